@@ -1,0 +1,1 @@
+"""Compare small transformers on combinations held out of training."""

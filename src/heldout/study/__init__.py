@@ -1,0 +1,1 @@
+"""Typed settings, their expansion into runs, and run identity."""

@@ -1,0 +1,159 @@
+"""A hypothesis with its names resolved into the very runs that decide it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from heldout.study.expansion import require_known
+from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side
+from heldout.study.runs import Run
+from heldout.study.schema import StudySettings
+from heldout.study.settings import Mistake, Settings, digest
+
+
+class Cell(Settings):
+    """One score. The labels find it in a table from elsewhere, and `work` finds it in the store."""
+
+    round: str
+    test: str
+    arm: str
+    seed: int
+    refine: int | None  # None: as trained
+    work: str
+
+    @property
+    def run_id(self) -> str:
+        return self.work.partition("/")[0]
+
+
+class Sample(Settings):
+    """One value per seed: the score in `cells`, less the one in `starts` if it is a gain."""
+
+    label: str
+    cells: tuple[Cell, ...]
+    starts: tuple[Cell, ...] = ()
+
+    def works(self) -> list[list[str]]:
+        return [[cell.work for cell in cells] for cells in (self.cells, self.starts)]
+
+
+class Comparison(Settings):
+    test: str
+    arm: Sample
+    against: Sample | None
+    baseline: Sample | None
+
+    def samples(self) -> list[Sample]:
+        return [sample for sample in (self.arm, self.against, self.baseline) if sample]
+
+    def cells(self) -> Iterator[Cell]:
+        for sample in self.samples():
+            yield from (*sample.cells, *sample.starts)
+
+
+class Plan(Settings):
+    """What is registered, and all that a verdict needs besides scores."""
+
+    rule: Rule
+    comparisons: tuple[Comparison, ...]
+    rounds: tuple[str, ...]
+    replicates: str | None
+    exploratory: bool
+    note: str
+
+    @property
+    def tests(self) -> list[str]:
+        return list(dict.fromkeys(comparison.test for comparison in self.comparisons))
+
+    @property
+    def wins_needed(self) -> int:
+        return self.rule.wins_needed or len(self.tests)
+
+    def run_ids(self) -> set[str]:
+        return {cell.run_id for comparison in self.comparisons for cell in comparison.cells()}
+
+    def fingerprint(self) -> str:
+        """Changes with the rule or the runs, but not with a name or a note."""
+        runs = sorted([sample.works() for sample in c.samples()] for c in self.comparisons)
+        return digest([self.rule.identity() | {"wins_needed": self.wins_needed}, runs, self.exploratory])
+
+
+def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]:
+    by_cell = defaultdict(list)
+    for run in runs:
+        by_cell[run.test, run.arm].append(run)
+    plans = {}
+    for name, hypothesis in study.hypotheses.items():
+        try:
+            plans[name] = _Resolver(study, hypothesis, by_cell).plan()
+        except Mistake as mistake:
+            raise mistake.under("hypotheses", name) from None
+    for name, plan in plans.items():
+        if plan.replicates:
+            at = ("hypotheses", name, "replicates")
+            require_known([plan.replicates], plans, "hypothesis", *at)
+            if plan.run_ids() & plans[plan.replicates].run_ids():
+                raise Mistake(f"shares runs with '{plan.replicates}'. Retest it on new seeds.", *at)
+    return plans
+
+
+class _Resolver:
+    def __init__(self, study: StudySettings, hypothesis: Hypothesis, by_cell: dict[tuple[str, str], list[Run]]) -> None:
+        self.study, self.hypothesis, self.by_cell = study, hypothesis, by_cell
+
+    def plan(self) -> Plan:
+        given = self.hypothesis
+        require_known(given.round, self.study.rounds, "round", "round")
+        require_known(given.tests, self.study.tests, "test", "tests")
+        return Plan(
+            rule=Rule(**{key: getattr(given, key) for key in Rule.model_fields}),
+            comparisons=tuple(self.comparison(test, side) for test in given.tests for side in given.arm),
+            rounds=given.round,
+            replicates=given.replicates,
+            exploratory=given.exploratory,
+            note=given.note,
+        )
+
+    def comparison(self, test: str, side: Side) -> Comparison:
+        given, baseline = self.hypothesis, None
+        arm = self.sample(test, side, "arm")
+        against = self.sample(test, given.against, "against") if given.against else None
+        if given.familiar_floor is not None:
+            scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
+            baseline = Sample(label=scored.label, cells=self.cells(test, scored, "baseline"))
+        return Comparison(test=test, arm=arm, against=against, baseline=baseline)
+
+    def sample(self, test: str, side: Side, key: str) -> Sample:
+        cells = self.cells(test, side.to, key)
+        starts = self.cells(test, side.start, key) if side.start else ()
+        if starts and [cell.seed for cell in starts] != [cell.seed for cell in cells]:
+            raise Mistake(f"a gain is taken seed by seed. Give both arms the same seeds on '{test}'.", key)
+        return Sample(label=side.label, cells=cells, starts=starts)
+
+    def cells(self, test: str, scored: Scored, key: str) -> tuple[Cell, ...]:
+        require_known([scored.arm], self.study.arms, "arm", key)
+        rounds = self.hypothesis.round
+        runs = {run.id: run for run in reversed(self.by_cell[test, scored.arm]) if run.round in rounds}
+        if not runs:
+            raise Mistake(
+                f"round {', '.join(rounds)} has no run of '{scored.arm}' on '{test}'. "
+                "Add it to the round, or name another.",
+                key,
+            )
+        if len({run.settings.recipe() for run in runs.values()}) > 1:
+            raise Mistake(
+                f"the runs of '{scored.arm}' on '{test}' differ in more than their seed, so they cannot "
+                "be pooled. Give each set of overrides an arm or a test of its own.",
+                key,
+            )
+        return tuple(self.cell(run, scored, key) for run in sorted(runs.values(), key=lambda run: run.seed))
+
+    def cell(self, run: Run, scored: Scored, key: str) -> Cell:
+        work = run.work_at(scored.refine)
+        if work != run.id and scored.refine not in [measure.refine for measure in run.measures]:
+            raise Mistake(
+                f"'{run.arm}' is not scored at refine {scored.refine}. "
+                "Only a refined arm is, at the numbers listed under measures.refine.",
+                key,
+            )
+        refine = None if work == run.id else scored.refine
+        return Cell(round=run.round, test=run.test, arm=run.arm, seed=run.seed, refine=refine, work=work)

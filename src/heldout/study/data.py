@@ -1,0 +1,59 @@
+"""What the settings of every kind of test have in common."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from heldout.study.model import Overrides
+from heldout.study.settings import Count, Natural, digest
+
+
+@dataclass(frozen=True)
+class Size:
+    """Rough figures for estimates, known before any data is made."""
+
+    tokens: float  # in an average example
+    answer_tokens: float
+    vocabulary: int
+    train: int  # examples
+    scored: int
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    url: str
+    name: str  # its place in a mirror
+    sha256: str
+
+
+class DataSettings(Overrides):
+    revision: ClassVar[int] = 1
+    model_defaults: ClassVar[dict[str, Any]] = {}
+
+    kind: str
+    data_seed: Natural = 0
+    """Seeds the examples and their split. All arms and training seeds share them."""
+    max_scored: Count | None = None
+    """Score a random sample of at most this many examples per set. Such scores are marked as capped."""
+
+    def resolved(self) -> Self:
+        """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
+        return self.model_copy(update={"model": None, "train": None})
+
+    def remote_files(self) -> dict[str, RemoteFile]:
+        """The public files needed, by the set that each becomes."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What is allowed but easily unintended, given resolved settings."""
+        return []
+
+    def size(self) -> Size:
+        raise NotImplementedError
+
+    def identity(self) -> dict[str, Any]:
+        remote = {name: file.sha256 for name, file in self.remote_files().items()}
+        return {"settings": super().identity(), "revision": self.revision, "remote": remote}
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}-{digest(self.identity())[:12]}"

@@ -1,0 +1,198 @@
+"""Settings of the three grid tests, and their choice of held-out combinations."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from heldout.errors import suggest
+from heldout.study.data import DataSettings, Size
+from heldout.study.grid_world import MAP_OF, MAPS, OPERATIONS, PAIRS, ROLES, SHIFTS, count_programs
+from heldout.study.settings import Count, Mistake, Natural, Several, Whole, digest
+
+WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
+
+
+class GridSettings(DataSettings):
+    default_choice: ClassVar[tuple[str, ...]] = ()
+
+    programs: Annotated[int, Field(ge=1, le=5_000_000), Whole] = 20_000
+    """Distinct programs in train."""
+    familiar: Annotated[int, Field(ge=1, le=500_000), Whole] = 2000
+    """Programs in the familiar set, and in the held-out set."""
+    max_steps: Annotated[int, Field(ge=1, le=10), Whole] = 4
+    answer: Literal["steps", "final"] = "steps"
+    """The point after every step, or only the last."""
+    held_out: Several[str] | None = None
+    """The held-out combinations, as a list."""
+    choice_seed: Natural | None = None
+    """Draws the held-out combinations instead."""
+    choices: Count | None = None
+    """How many combinations to draw; by default as many as the standard choice has."""
+
+    def combinations(self) -> Sequence[str]:
+        """All that could be held out."""
+        raise NotImplementedError
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        """What holding out `chosen` would keep from ever being learned."""
+        raise NotImplementedError
+
+    def spelled(self, name: str) -> str:
+        return " ".join(name.lower().split())
+
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        return self.missing_from_train([*chosen, name]) is None
+
+    def resolved(self) -> Self:
+        chosen = self._listed() if self.held_out else self._drawn()
+        if missing := self.missing_from_train(chosen):
+            raise Mistake(f"this choice leaves {missing} out of train. Hold out fewer.", "held_out")
+        self.check_supply(chosen)
+        update = {"held_out": tuple(sorted(chosen)), "choice_seed": None, "choices": None}
+        return super().resolved().model_copy(update=update)
+
+    def check_supply(self, chosen: Sequence[str]) -> None:
+        plain, marked = (sum(count_programs(set(chosen), self.max_steps, found)) for found in (0, 1))
+        if not marked:
+            raise Mistake("no program this short holds a held-out combination. Raise it.", "max_steps")
+        if self.programs + self.familiar > plain:
+            raise Mistake(
+                f"train and familiar need {self.programs + self.familiar:,} programs, but only {plain:,} "
+                f"exist with max_steps {self.max_steps}. Lower programs or raise max_steps.",
+                "programs",
+            )
+        if self.familiar > marked:
+            raise Mistake(
+                f"the held-out set needs {self.familiar:,} programs, but only {marked:,} exist with "
+                f"max_steps {self.max_steps}. Lower familiar or raise max_steps.",
+                "familiar",
+            )
+
+    def _listed(self) -> list[str]:
+        if self.choice_seed is not None or self.choices is not None:
+            raise Mistake("give either a list, or choice_seed and choices, not both.", "held_out")
+        chosen: list[str] = []
+        for index, given in enumerate(self.held_out or ()):
+            name = self.spelled(given)
+            if name not in self.combinations():
+                hint = suggest(name, self.combinations())
+                raise Mistake(f"'{given}' cannot be held out in {self.kind}. {hint}", "held_out", index)
+            if name in chosen:
+                raise Mistake(f"'{given}' is '{name}' again. List it once.", "held_out", index)
+            chosen.append(name)
+        return chosen
+
+    def _drawn(self) -> list[str]:
+        if self.default_choice and self.choice_seed is None and self.choices is None:
+            return list(self.default_choice)
+        wanted = self.choices or len(self.default_choice) or len(self.combinations()) // 4
+        chosen: list[str] = []
+        # Ordering by hash gives the same draw under every release of Python and numpy.
+        for name in sorted(self.combinations(), key=lambda name: digest([self.choice_seed or 0, name])):
+            if len(chosen) < wanted and self.may_draw(name, chosen):
+                chosen.append(name)
+        if len(chosen) < wanted:
+            raise Mistake(
+                f"this draw can hold out {len(chosen)} and still leave every operation and argument "
+                f"in train, not {wanted}. Ask for fewer.",
+                "choices",
+            )
+        return chosen
+
+    def size(self) -> Size:
+        steps = (self.max_steps + 1) / 2 + 0.5  # short programs run out
+        answer = 1 + (2 * steps if self.answer == "steps" else 2)
+        return Size(2 + 1.7 * steps + answer, answer, 16, self.programs, 2 * self.familiar)
+
+
+def _first_absent(wanted: Iterable[str], present: Iterable[str]) -> str | None:
+    seen = set(present)
+    return next((name for name in wanted if name not in seen), None)
+
+
+class GridPairs(GridSettings):
+    """Ordered pairs of adjacent operations are held out, written like `right-scale`."""
+
+    default_choice: ClassVar[tuple[str, ...]] = (
+        *("right-scale", "left-rotate", "up-flip", "down-right"),
+        *("scale-up", "rotate-down", "flip-left", "scale-rotate"),
+    )
+
+    kind: Literal["grid_pairs"]
+
+    def combinations(self) -> Sequence[str]:
+        return PAIRS
+
+    def spelled(self, name: str) -> str:
+        return "-".join(name.lower().replace("-", " ").split())
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = [pair.split("-") for pair in PAIRS if pair not in chosen]
+        for index, place in enumerate(("first", "second")):
+            if operation := _first_absent(OPERATIONS, (pair[index] for pair in kept)):
+                return f"'{operation}' as the {place} of a pair"
+        return None
+
+
+class GridRoles(GridSettings):
+    """Pairs of an operation and its argument are held out, written like `right 3`."""
+
+    default_choice: ClassVar[tuple[str, ...]] = ("right 3", "right 5", "left 1", "up 4", "down 2", "down 6")
+
+    kind: Literal["grid_roles"]
+
+    def combinations(self) -> Sequence[str]:
+        return ROLES
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = (half for role in ROLES if role not in chosen for half in role.split())
+        half = _first_absent((half for role in ROLES for half in role.split()), kept)
+        return half and f"the {'argument' if half.isdigit() else 'operation'} '{half}'"
+
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        keeps_synonym = name in SHIFTS and all(MAP_OF[name] != MAP_OF[other] for other in chosen)
+        return keeps_synonym and super().may_draw(name, chosen)
+
+    def notes(self) -> list[str]:
+        held_out = self.held_out or ()
+        kept = Counter(MAP_OF[role] for role in ROLES if role not in held_out)
+        if unseen := [role for role in held_out if not kept[MAP_OF[role]]]:
+            return [
+                f"no synonym of {', '.join(unseen)} stays in train. That is a different test: "
+                "the move itself is unseen, not just its spelling."
+            ]
+        return []
+
+
+class GridNames(GridSettings):
+    """An invented word stands for a map that it never stood for in train, written like `dax right 3`."""
+
+    kind: Literal["grid_names"]
+    words: Annotated[int, Field(ge=2, le=len(WORDS)), Whole] = 8
+    """Invented words in all."""
+    defined: Count = 1
+    """Words defined in each example."""
+
+    def combinations(self) -> Sequence[str]:
+        return [f"{word} {name}" for word in WORDS[: self.words] for name in MAPS]
+
+    def spelled(self, name: str) -> str:
+        word, _, step = super().spelled(name).partition(" ")
+        return f"{word} {MAP_OF.get(step, step)}"
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = (half for name in set(self.combinations()).difference(chosen) for half in name.split(" ", 1))
+        half = _first_absent((*WORDS[: self.words], *MAPS), kept)
+        return half and f"'{half}'"
+
+    def check_supply(self, chosen: Sequence[str]) -> None:
+        # With its worked examples, even one word and map make more inputs than may be asked for.
+        if self.defined > self.words:
+            raise Mistake(f"cannot define {self.defined} of {self.words} words. Raise words.", "defined")
+
+    def size(self) -> Size:
+        plain = super().size()
+        tokens = plain.tokens + 19 * self.defined - 1.5
+        return Size(tokens, plain.answer_tokens, 19 + self.words, plain.train, plain.scored)

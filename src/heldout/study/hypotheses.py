@@ -1,0 +1,113 @@
+"""Settings of a hypothesis: who is compared, on which tests, and by what rule."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from heldout.study.front_ends import Adjustments
+from heldout.study.settings import Count, Label, Mistake, NonNegative, Number, Settings, Several, Share
+
+
+def _named(value: Any) -> Any:
+    return {"arm": value} if isinstance(value, str) else value
+
+
+class Scored(Settings):
+    """An arm, as trained or at another number of adjustments. Its name alone means as trained."""
+
+    arm: Label
+    refine: Adjustments | None = None
+
+    @property
+    def label(self) -> str:
+        return self.arm if self.refine is None else f"{self.arm} at refine {self.refine}"
+
+
+ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]
+
+
+class Side(Settings):
+    """One side of a comparison: a score, or the gain `from` one score `to` another, seed by seed."""
+
+    start: ScoredOrName | None = Field(None, alias="from")
+    to: ScoredOrName
+
+    @property
+    def label(self) -> str:
+        return f"the gain from {self.start.label} to {self.to.label}" if self.start else self.to.label
+
+
+def _side(value: Any) -> Any:
+    return {"to": value} if isinstance(value, str) or (isinstance(value, dict) and "arm" in value) else value
+
+
+AnySide = Annotated[Side, BeforeValidator(_side, json_schema_input_type=Side | Scored | str)]
+Sides = Annotated[
+    Several[AnySide],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, dict) else value,
+        json_schema_input_type=list[Side | Scored | str] | Side | Scored | str,
+    ),
+]
+
+
+class Rule(Settings):
+    """All that turns scores into an outcome."""
+
+    score: Literal["held_out", "familiar"] = "held_out"
+    reaches: Share | None = None
+    """A reference line for the arm's mean, in place of `against`."""
+    wins_needed: Count | None = None
+    """Tests that must be won; by default all."""
+    rule: Literal["margin", "permutation"] = "margin"
+    margin_sds: NonNegative = 2.0
+    """Under the margin rule, a win is a difference above this many pooled standard deviations."""
+    alpha: Annotated[float, Field(gt=0, lt=1), Number] = 0.05
+    """Under the permutation rule, a win is a one-sided p of at most this, after Holm's correction."""
+    min_effect: Share = 0.0
+    """The smallest difference that counts as a win."""
+    familiar_within: Share | None = None
+    """How far apart the two sides' familiar means may be, on each readable test."""
+    familiar_floor: Share | None = None
+    """A test is unreadable if the baseline's familiar mean is below this."""
+
+
+class Hypothesis(Rule):
+    round: Several[Label]
+    """The round, or rounds, whose runs are judged."""
+    arm: Sides
+    """The arm under test. With a list, a test is won if any of them wins it."""
+    against: AnySide | None = None
+    tests: Several[Label]
+    baseline: Label | None = None
+    """The arm that must reach `familiar_floor`; by default the one compared against."""
+    replicates: Label | None = None
+    """The hypothesis whose lead this one retests. They may share no run."""
+    exploratory: bool = False
+    note: str = ""
+    """Shown beside the verdict."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.against is None) == (self.reaches is None):
+            raise Mistake("give exactly one of 'against' (an arm) and 'reaches' (a score).")
+        if (self.wins_needed or 0) > len(self.tests):
+            raise Mistake(f"is more than the {len(self.tests)} in 'tests'. Lower it.", "wins_needed")
+        if self.against and any((side.start is None) != (self.against.start is None) for side in self.arm):
+            raise Mistake("a gain can only be compared with a gain. Give 'from' on both sides.", "against")
+        if self.against in self.arm:
+            raise Mistake("is the arm under test. Name another.", "against")
+        self._no_idle_keys()
+        return self
+
+    def _no_idle_keys(self) -> None:
+        """A key that the rule ignores would make the plan say something that is never checked."""
+        if self.reaches is not None:
+            why, idle = "with 'reaches'", ["rule", "margin_sds", "alpha", "min_effect", "familiar_within"]
+        else:
+            why, idle = f"under the {self.rule} rule", ["alpha" if self.rule == "margin" else "margin_sds"]
+        for key in idle:
+            if getattr(self, key) != Rule.model_fields[key].default:
+                raise Mistake(f"has no effect {why}. Remove it.", key)
+        if self.baseline and self.familiar_floor is None:
+            raise Mistake("has no effect without 'familiar_floor'. Add that, or remove this.", "baseline")

@@ -1,0 +1,73 @@
+"""Find a study file and load it, checked and expanded."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from heldout.errors import HeldoutError, suggest
+from heldout.study.comparisons import Plan, resolve_hypotheses
+from heldout.study.expansion import expand, resolve_tests, round_order
+from heldout.study.runs import Run
+from heldout.study.schema import AnyData, StudySettings
+from heldout.study.settings import Mistake
+from heldout.study.validation import validate
+from heldout.study.yaml_file import Document, read_yaml
+
+STUDIES = Path("config/studies")
+
+
+@dataclass(frozen=True)
+class Study:
+    document: Document
+    settings: StudySettings
+    tests: dict[str, AnyData]  # resolved
+    round_order: list[str]
+    runs: list[Run]
+    plans: dict[str, Plan]
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.document.text.encode()).hexdigest()
+
+    def rounds_before(self, name: str) -> set[str]:
+        """The rounds that `name` waits for, directly or through others."""
+        waits = set(self.settings.rounds[name].after)
+        for other in reversed(self.round_order):
+            if other in waits:
+                waits.update(self.settings.rounds[other].after)
+        return waits
+
+    def notes(self) -> list[str]:
+        return [
+            str(self.document.error(("tests", name, "held_out"), f"note: {note}"))
+            for name, test in self.tests.items()
+            for note in test.notes()
+        ]
+
+
+def load_study(name_or_file: str | Path) -> Study:
+    """Load a file, or the study of that name in config/studies."""
+    return study_from(read_yaml(_find(str(name_or_file))))
+
+
+def study_from(document: Document) -> Study:
+    settings = validate(StudySettings, document)
+    try:
+        order, tests = round_order(settings), resolve_tests(settings)
+        runs = expand(settings, tests)
+        return Study(document, settings, tests, order, runs, resolve_hypotheses(settings, runs))
+    except Mistake as mistake:
+        raise document.error(mistake.at, str(mistake)) from None
+
+
+def _find(given: str) -> Path:
+    for path in (Path(given).expanduser(), *(STUDIES / f"{given}{end}" for end in ("", ".yaml", ".yml"))):
+        if path.is_file():
+            return path
+    names = [path.stem for path in sorted(STUDIES.glob("*.y*ml"))]
+    hint = suggest(given, names) if names else "Give the path of a study file."
+    raise HeldoutError(f"'{given}' is neither a file nor a study in {STUDIES}. {hint}")

@@ -1,0 +1,88 @@
+"""The study file."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from heldout.study.front_ends import Adjustments, AnyFrontEnd, Table
+from heldout.study.grid import GridNames, GridPairs, GridRoles
+from heldout.study.hypotheses import Hypothesis
+from heldout.study.model import ModelSettings, Overrides, TrainSettings
+from heldout.study.public_data import Cogs, Scan
+from heldout.study.settings import (
+    Count,
+    Items,
+    Label,
+    Mistake,
+    Natural,
+    NonNegative,
+    Positive,
+    Settings,
+    Several,
+    Whole,
+)
+
+AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs, Field(discriminator="kind")]
+
+_STORE_FOLDERS = ("data", "runs", "records", "format.json")
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w .-]{0,58}\w)?", name):
+        raise Mistake("becomes a folder's name. Use up to 60 letters and digits, with - _ . or spaces inside.")
+    if name.casefold() in _STORE_FOLDERS:
+        raise Mistake(f"the results folder keeps '{name}' for itself. Choose another name.")
+    return name
+
+
+class Arm(Overrides):
+    front_end: AnyFrontEnd = Table(kind="table")
+
+
+class RunsLine(Overrides):
+    """Every listed arm, on every listed test, with every listed seed."""
+
+    arms: Several[Label]
+    tests: Several[Label]
+    seeds: Several[Natural]
+
+
+class Round(Settings):
+    node: Label | None = None
+    """A kind of node from the site file; by default its first."""
+    after: Items[Label] = ()
+    """Rounds that must end before this one starts."""
+    runs: Annotated[tuple[RunsLine, ...], Field(min_length=1)]
+
+
+class Measures(Settings):
+    refine: Items[Adjustments] = ()
+    """Every refined model is also scored at these numbers of adjustments."""
+
+
+class Recording(Settings):
+    """What is kept of a run. None of this changes its scores or its id."""
+
+    checkpoint_seconds: Positive = 120.0
+    curve_points: Annotated[int, Field(ge=1, le=1000), Whole] = 20
+    """Times during training that the loss, both scores and the kit's health are recorded."""
+    curve_examples: Count = 256
+    """Examples of each set behind a point of the curve."""
+    keep_weights: bool = True
+    """If false, weights are dropped once a run's measures are made."""
+
+
+class StudySettings(Settings):
+    name: Annotated[str, AfterValidator(_folder_name)]
+    question: str = ""
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    arms: Annotated[dict[Label, Arm], Field(min_length=1)]
+    tests: Annotated[dict[Label, AnyData], Field(min_length=1)]
+    rounds: Annotated[dict[Label, Round], Field(min_length=1)]
+    measures: Measures = Measures()
+    hypotheses: dict[Label, Hypothesis] = Field(default_factory=dict)
+    record: Recording = Recording()
+    budget_node_hours: NonNegative | None = None
+    """No job is submitted or requeued that could take the study past this."""

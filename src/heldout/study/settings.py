@@ -1,0 +1,115 @@
+"""The base of all typed settings, and the kinds of value that they hold."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from heldout.errors import suggest
+
+T = TypeVar("T")
+
+
+class Mistake(ValueError):
+    """A wrong setting. `at` is its key path, below the settings that raise this."""
+
+    def __init__(self, message: str, *at: str | int) -> None:
+        super().__init__(message)
+        self.at = at
+
+    def under(self, *parents: str | int) -> "Mistake":
+        return Mistake(str(self), *parents, *self.at)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            keys = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in keys:
+                    hint = "Put a space after the colon." if ":" in key else suggest(key, keys)
+                    raise Mistake(f"is not a setting here. {hint}", key)
+        return given
+
+    def identity(self) -> dict[str, Any]:
+        """The settings as they enter a hash.
+
+        Defaults are left out, so a new setting whose default is the old behaviour changes no id.
+        It follows that a released default must never change.
+        """
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _whole(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if re.fullmatch(r"[1-9]\d{0,2}([,_ ']\d{3}){1,5}", text):
+        return int(re.sub(r"\D", "", text))
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise Mistake(f"{text} could mean {text.replace('.', '')} or about {text[:-4]}. Write it with no dot.")
+    if re.fullmatch(r"0\d+", text):
+        raise Mistake(f"{text} starts with a zero, like the tail of 1,{text}. Write plain digits, no commas.")
+    if re.fullmatch(r"[+-]?\d[\d_]{0,24}(\.\d{1,9})?([eE]\+?\d{1,2})?", text):
+        number = Decimal(text.replace("_", ""))
+        if number == number.to_integral_value():
+            return int(number)
+    raise Mistake(f"must be a whole number, not '{text[:40]}'. Write digits, such as 2000.")
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if "," in value:
+        raise Mistake(f"the comma in {value[:40]} is ambiguous. Write a decimal point and no other mark.")
+    text = value.strip()
+    try:
+        return float(Decimal(text[:-1]) / 100) if text.endswith("%") else float(text)
+    except (ArithmeticError, ValueError):
+        raise Mistake(f"must be a number, not '{text[:40]}'. Write it like 0.003 or 3e-3.") from None
+
+
+def _label(text: str) -> str:
+    if not text.strip() or len(text) > 100 or not text.isprintable():
+        raise Mistake("a name must be one line of 1 to 100 printable characters.")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _distinct(items: Sequence[Hashable]) -> Sequence[Hashable]:
+    for item, times in Counter(items).items():
+        if times > 1:
+            raise Mistake(f"{item} is listed {times} times. List it once.")
+    return items
+
+
+Whole = BeforeValidator(_whole)
+Number = BeforeValidator(_number)
+Count = Annotated[int, Field(ge=1, le=10**9), Whole]
+Natural = Annotated[int, Field(ge=0, le=2**31 - 1), Whole]
+Positive = Annotated[float, Field(gt=0), Number]
+NonNegative = Annotated[float, Field(ge=0), Number]
+Share = Annotated[float, Field(ge=0, le=1), Number]
+Label = Annotated[str, AfterValidator(_label)]
+# One value may stand for a list of one.
+Items = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Several = Annotated[Items[T], Field(min_length=1), AfterValidator(_distinct)]

@@ -1,0 +1,1 @@
+"""Every path and record in a results folder."""

@@ -1,0 +1,121 @@
+"""Writes that a kill cannot leave half done, and records that know when they are damaged."""
+
+import hashlib
+import json
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from heldout.errors import HeldoutError
+from heldout.study.settings import digest
+
+FORMAT = 1
+
+
+class Part(BaseModel):
+    """A value inside a record."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Record(Part):
+    """A JSON file with the format's version and a checksum of its own content."""
+
+    def encode(self) -> bytes:
+        content = {"format": FORMAT, **self.model_dump(mode="json", by_alias=True)}
+        return json.dumps(content | {"checksum": digest(content)}, indent=1, allow_nan=False).encode() + b"\n"
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, self.encode())
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """The record, or None if it is missing, cut short or edited."""
+        try:
+            content = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        if not isinstance(content, dict) or content.pop("checksum", None) != digest(content):
+            return None
+        refuse_newer(content["format"], path)
+        return cls.model_validate(content)
+
+
+def refuse_newer(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise HeldoutError(
+            f"{path} is in results format {version}, and this heldout reads up to format {FORMAT}. "
+            "Upgrade heldout, or choose another results folder."
+        )
+
+
+def scratch_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def write_bytes(path: Path, content: bytes, *, overwrite: bool = True) -> None:
+    """Put all of `content` on disk, or none. Without `overwrite`, raise FileExistsError if it is there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch_name(path)
+    try:
+        with scratch.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if overwrite:
+            scratch.replace(path)
+        else:
+            path.hardlink_to(scratch)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        scratch.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot sync a folder
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_sha256(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
+def names_in(folder: Path) -> list[str]:
+    """A folder's entries, sorted and without scratch files; none if it is not there."""
+    try:
+        return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def append_line(path: Path, entry: dict[str, Any]) -> None:
+    # The line break comes first, so a line torn by a full disk cannot swallow the next.
+    with path.open("a") as file:
+        file.write("\n" + json.dumps(entry))
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a JSON-lines file."""
+    entries = []
+    for line in path.read_bytes().splitlines():
+        with suppress(ValueError):
+            entries.append(json.loads(line))
+    return entries

@@ -1,0 +1,78 @@
+"""Where everything lies in a results folder."""
+
+import json
+from pathlib import Path
+
+from heldout.errors import HeldoutError
+from heldout.store.files import FORMAT, refuse_newer, write_bytes
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        """Opening writes nothing."""
+        self.root = Path(root).expanduser().absolute()
+        self.format_file = self.root / "format.json"
+        self.runs = self.root / "runs"
+        self.downloads = self.root / "data" / "downloads"
+        self.records = self.root / "records"
+        self.packs = self.records / "packs"
+        if self.root.exists() and not self.root.is_dir():
+            raise HeldoutError(f"{self.root} is a file. Results need a folder; choose another.")
+        self._has_format = self._check_format()
+
+    def _check_format(self) -> bool:
+        try:
+            version = int(json.loads(self.format_file.read_bytes())["format"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return False  # each record has the version too, so nothing depends on this file
+        refuse_newer(version, self.root)
+        return True
+
+    def create(self) -> None:
+        if not self._has_format:
+            write_bytes(self.format_file, json.dumps({"format": FORMAT}).encode() + b"\n")
+            self._has_format = True
+
+    def data(self, data_id: str) -> Path:
+        return self.root / "data" / data_id
+
+    def work(self, work_id: str) -> Path:
+        """The folder of a run, or of a measure inside it."""
+        return self.runs / work_id
+
+    def result(self, work_id: str) -> Path:
+        return self.runs / work_id / "result.json"
+
+    def evaluation(self, work_id: str) -> Path:
+        return self.runs / work_id / "evaluation.json"
+
+    def attempts(self, work_id: str) -> Path:
+        return self.runs / work_id / "attempts"
+
+    def set_aside(self, run_id: str) -> Path:
+        return self.runs / run_id / "set-aside"
+
+    def pack(self, pack_id: str) -> Path:
+        return self.packs / pack_id
+
+    def leases(self, study: str) -> Path:
+        return self.records / "studies" / study / "leases"
+
+    def registrations(self, study: str) -> Path:
+        return self.records / "studies" / study / "registrations"
+
+    def ledger(self, study: str) -> Path:
+        return self.records / "studies" / study / "finished.json"
+
+    def frozen_study(self, study: str, sha256: str) -> Path:
+        return self.records / "studies" / study / "files" / f"{sha256[:16]}.yaml"
+
+    def derived(self, study: str) -> Path:
+        """Tables, verdicts and pages: all that can be deleted and built again."""
+        return self.root / study
+
+    def report(self, study: str) -> Path:
+        return self.derived(study) / "report" / "index.html"
+
+    def status_page(self, study: str) -> Path:
+        return self.derived(study) / "report" / "status.html"

@@ -1,0 +1,192 @@
+"""The records of a pack: what was submitted, what its pool did, and what Slurm charged."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from heldout.errors import HeldoutError
+from heldout.store.files import Part, Record, append_line, names_in, read_lines, write_bytes
+from heldout.store.layout import Store
+from heldout.store.results import Code
+from heldout.study.runs import Measure, work_id
+from heldout.study.schema import Recording
+from heldout.study.site import Device
+
+PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"
+LOCAL = "local"  # the kind of node when there is no cluster
+
+
+class Member(Part):
+    run_id: str
+    data_id: str
+    test: str
+    arm: str
+    seed: int
+    settings: dict[str, Any]
+    measures: tuple[Measure, ...]
+    seconds: float  # estimated, for what remains of it
+
+    def works(self) -> dict[str, Measure | None]:
+        """The training, then the measures that need it."""
+        return {work_id(self.run_id, measure): measure for measure in (None, *self.measures)}
+
+
+class Request(Part):
+    """What is asked of Slurm."""
+
+    partition: str
+    account: str | None
+    qos: str | None
+    reservation: str | None
+    constraint: str | None
+    gpu_type: str | None
+    gpus: int
+    cores: int
+    memory_mb: int
+    minutes: int
+    exclusive: bool
+    node_share: float
+
+    @property
+    def gres(self) -> str | None:
+        return ":".join(filter(None, ("gpu", self.gpu_type, str(self.gpus)))) if self.gpus else None
+
+    @property
+    def warning_seconds(self) -> int:
+        """How long before the time limit the runs checkpoint and stop."""
+        return min(120, self.minutes * 15)
+
+
+class Pack(Record):
+    """All that a job reads. It is written before submission and never changed."""
+
+    id: str
+    study: str
+    round: str
+    node: str
+    created: float
+    members: tuple[Member, ...]
+    device: Device
+    slots: int  # runs at a time
+    gpus: int
+    cores: int
+    seconds: float  # estimated
+    request: Request | None = None  # None on one machine
+    after: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    record: Recording = Recording()
+    code: Code = Code()
+    study_sha256: str = ""  # names the frozen copy of the study file
+    allowed_seconds: float | None = None  # its part of the budget, over all requeues
+
+    @property
+    def node_hours(self) -> float:
+        return self.seconds / 3600 * (self.request.node_share if self.request else 1)
+
+
+class Accounting(Record):
+    """Rows of `sacct -X -D`, as it printed them."""
+
+    rows: list[dict[str, str]]
+    settled: list[str]  # jobs that have ended and whose rows are all here
+
+
+@dataclass(frozen=True)
+class Span:
+    """One attempt's time in a slot."""
+
+    work: str
+    start: float
+    end: float
+    outcome: str | None  # None: still going, or its pool was killed
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """One start of a pack's pool. A requeued job has several."""
+
+    job: str | None
+    start: float
+    end: float
+    spans: list[Span]
+    made_progress: bool
+    problem: str  # why it stopped early, if the reason concerns the whole pack
+
+
+def new_invocation_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+class PackFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.file = path / "pack.json"
+        self.pool_log = path / "pool.log"
+        self.job_logs = path / "jobs"  # Slurm's own, each named by its job's id
+        self.accounting_file = path / "sacct.json"
+
+    def store(self) -> Store:
+        return Store(self.path.parents[2])
+
+    def freeze(self, pack: Pack) -> None:
+        write_bytes(self.file, pack.encode(), overwrite=False)
+        self.job_logs.mkdir()
+
+    def read(self) -> Pack:
+        if pack := Pack.read(self.file):
+            return pack
+        raise HeldoutError(f"{self.file} is missing or damaged. Start the study again to make a new pack.")
+
+    def accounting(self) -> Accounting:
+        return Accounting.read(self.accounting_file) or Accounting(rows=[], settled=[])
+
+    def job_ids(self) -> set[str]:
+        """Every job that ran this pack, even one that died before its pool started."""
+        logged = {name.partition(".")[0] for name in names_in(self.job_logs)}
+        pooled = {name.partition("-")[0] for name in names_in(self.path / "events")}
+        return {job for job in logged | pooled if job.isdigit()}
+
+    def note_job(self, job: str) -> None:
+        (self.job_logs / f"{job}.log").touch()
+
+    def cancel(self, run_id: str) -> None:
+        write_bytes(self.path / "cancelled" / run_id, b"")
+
+    def cancelled(self) -> set[str]:
+        return set(names_in(self.path / "cancelled"))
+
+    def sittings(self) -> list[Sitting]:
+        journals = (read_lines(self.path / "events" / name) for name in names_in(self.path / "events"))
+        return sorted((_sitting(events) for events in journals if events), key=lambda one: one.start)
+
+
+class Journal:
+    """A pool's own clock: the fallback for cost, and the only record of which run had which slot when."""
+
+    def __init__(self, folder: PackFolder, job: str | None) -> None:
+        self.path = folder.path / "events" / f"{job or LOCAL}-{secrets.token_hex(4)}.jsonl"
+        self.path.parent.mkdir(exist_ok=True)
+        self.add("start", job=job)
+
+    def add(self, event: str, **facts: Any) -> None:
+        append_line(self.path, {"event": event, "time": round(time.time(), 3), **facts})
+
+
+def _sitting(events: list[dict[str, Any]]) -> Sitting:
+    end, begun, spans = events[-1]["time"], {}, []
+    for event in events:
+        if event["event"] == "begin":
+            begun[event["work"]] = event["time"]
+        elif event["event"] == "end" and event["work"] in begun:
+            spans.append(Span(event["work"], begun.pop(event["work"]), event["time"], event["outcome"]))
+    spans += [Span(work, start, end, None) for work, start in begun.items()]
+    first, last = events[0], events[-1]
+    return Sitting(first.get("job"), first["time"], end, spans, last.get("progress", True), last.get("problem", ""))
+
+
+def pack_folders(store: Store) -> list[PackFolder]:
+    return [PackFolder(store.pack(name)) for name in names_in(store.packs) if re.fullmatch(PACK_ID, name)]

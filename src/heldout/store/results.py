@@ -1,0 +1,189 @@
+"""The records of one piece of work: its progress, its result and its evaluation."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from heldout.errors import HeldoutError
+from heldout.store.claims import Claim, claims_in
+from heldout.store.files import Part, Record, file_sha256, names_in, sha256, write_bytes
+from heldout.store.layout import Store
+
+PREDICTIONS = "predictions.json"
+WEIGHTS = "weights.safetensors"
+CHECKPOINTS = "checkpoint-*.safetensors"
+
+
+class KitHealth(Part):
+    parts: int
+    used: int
+    perplexity: float
+
+    @property
+    def collapsed(self) -> bool:
+        return self.used < self.parts / 4 or self.perplexity < 8
+
+
+class CurvePoint(Part):
+    """Scores on samples, for looking at. They never choose a checkpoint."""
+
+    step: int
+    loss: float
+    familiar: float | None
+    held_out: float | None
+    kit: KitHealth | None = None
+
+
+class Code(Part):
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+class Provenance(Part):
+    """Where one attempt ran, and on what."""
+
+    attempt: int
+    host: str
+    job: str | None
+    node: str | None  # the site file's kind of node
+    gpu: str | None
+    device: str
+    hardware: str
+    code: Code
+    source: str  # hash of the source files that decide results
+    versions: dict[str, str]
+
+
+class Progress(Record):
+    step: int
+    steps: int
+    seconds: float
+    curve: list[CurvePoint]
+
+
+class Result(Record):
+    work: str
+    outcome: Literal["finished", "diverged"]
+    attempt: int
+    settings: dict[str, Any]
+    measure: dict[str, Any] | None = None
+    data_id: str
+    data: dict[str, str]  # checksum of each set
+    files: dict[str, str]  # checksum of each file in the attempt's folder
+    steps: int
+    parameters: int
+    tokens: int
+    flops: float
+    train_seconds: float
+    score_seconds: float
+    curve: list[CurvePoint]
+    kit: KitHealth | None
+    provenance: list[Provenance]  # every attempt whose steps are in the model
+
+    def path(self, store: Store, name: str) -> Path:
+        return store.attempts(self.work) / str(self.attempt) / name
+
+
+class Tally(Part):
+    right: int
+    total: int
+
+
+class WrongAnswer(Part):
+    category: str
+    input: str
+    target: str
+    prediction: str
+
+
+class SetScores(Tally):
+    full_size: int  # more than `total` if the set was capped
+    categories: dict[str, Tally]
+    groups: dict[str, Tally]
+    first_wrong_step: dict[str, int]
+    mistakes: list[WrongAnswer]
+
+    @property
+    def score(self) -> float | None:
+        return self.right / self.total if self.total else None
+
+
+class Evaluation(Record):
+    """Derived from the predictions and the answers, and made again whenever its `basis` changes."""
+
+    basis: str
+    familiar: SetScores
+    held_out: SetScores
+
+
+def read_result(store: Store, work: str) -> Result | None:
+    """The result, if the work is finished: its record parses, and its predictions match their checksum.
+
+    Weights are checked when they are loaded. They may be dropped, and hashing them would slow a dry run.
+    """
+    result = Result.read(store.result(work))
+    if result is None or result.work != work:
+        return None
+    if result.measure:  # it holds only for the very weights that it measured
+        trained = Result.read(store.result(work.partition("/")[0]))
+        if trained is None or trained.files.get(WEIGHTS) != result.measure["weights"]:
+            return None
+    expected = result.files.get(PREDICTIONS)
+    return result if expected is None or file_sha256(result.path(store, PREDICTIONS)) == expected else None
+
+
+def publish(store: Store, claim: Claim, result: Result, files: dict[str, bytes]) -> None:
+    """Write the files, then the record that makes the work finished; only then drop checkpoints."""
+    for name, content in files.items():
+        write_bytes(claim.folder / name, content)
+    record = result.model_copy(update={"files": {name: sha256(content) for name, content in files.items()}})
+    path = store.result(result.work)
+    if path.exists() and read_result(store, result.work) is None:
+        path.rename(claim.folder / "damaged-result.json")
+    write_bytes(path, record.encode(), overwrite=False)
+    for attempt in claims_in(store.attempts(result.work)):
+        for spent in (*attempt.folder.glob(CHECKPOINTS), *attempt.folder.glob(".*.partial")):
+            spent.unlink(missing_ok=True)
+
+
+def read_file(store: Store, result: Result, name: str) -> bytes:
+    path = result.path(store, name)
+    content = path.read_bytes() if name in result.files and path.exists() else None
+    if content is None or sha256(content) != result.files[name]:
+        raise HeldoutError(
+            f"{path} {'is not there' if content is None else 'does not match its checksum'}. "
+            "To train this run again, choose it with `heldout rerun`."
+        )
+    return content
+
+
+def read_predictions(store: Store, result: Result) -> dict[str, list[str]]:
+    predictions: dict[str, list[str]] = json.loads(read_file(store, result, PREDICTIONS))
+    return predictions
+
+
+def checkpoints(store: Store, work: str) -> list[Path]:
+    """Newest first, across all attempts."""
+    found = store.attempts(work).glob(f"*/{CHECKPOINTS}")
+    return sorted(found, key=lambda path: (checkpoint_step(path), path.parent.name), reverse=True)
+
+
+def checkpoint_step(path: Path) -> int:
+    return int(path.name.split("-")[1])
+
+
+def progress_file(claim: Claim) -> Path:
+    return claim.folder / "progress.json"
+
+
+def set_aside(store: Store, run_id: str) -> Path | None:
+    """Move all that is stored of a run out of the way, so that it remains. Nothing is deleted."""
+    folder, aside = store.work(run_id), store.set_aside(run_id)
+    names = [name for name in names_in(folder) if name != aside.name]
+    if not names:
+        return None
+    target = aside / str(len(names_in(aside)) + 1)
+    target.mkdir(parents=True)
+    for name in names:
+        (folder / name).rename(target / name)
+    return target

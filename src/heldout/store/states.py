@@ -1,0 +1,116 @@
+"""The state of each run. The dry run, `status`, the status page and the report all read this."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from heldout.store.claims import Claim, Holder, claims_in
+from heldout.store.files import Record
+from heldout.store.layout import Store
+from heldout.store.packs import pack_folders
+from heldout.store.results import Progress, Result, progress_file, read_result
+from heldout.study.runs import Measure, Run, work_id
+
+State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]
+
+
+class Ledger(Record):
+    """Runs seen finished. It is written anew by every invocation, so a purge by age takes it last."""
+
+    runs: list[str]
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    cause: str = ""
+    result: Result | None = None
+    progress: Progress | None = None
+    holder: Holder | None = None
+    log: Path | None = None
+
+
+class Survey:
+    def __init__(self, store: Store, study: str, runs: Iterable[Run], queued: Mapping[str, str]) -> None:
+        """`queued` maps the runs in live Slurm jobs to those jobs."""
+        self.store, self.study, self.queued = store, study, queued
+        self.runs = list(runs)
+        self.statuses: dict[str, Status] = {}
+        self.refresh(queued)
+
+    def refresh(self, queued: Mapping[str, str]) -> None:
+        """Look again at all that had not finished."""
+        self.queued = queued
+        works = (work_id(run.id, measure) for run in self.runs for measure in (None, *run.measures))
+        for work in dict.fromkeys(works):
+            if work not in self.statuses or self.statuses[work].result is None:
+                self.statuses[work] = self._status(work)
+
+    def distinct(self) -> list[Run]:
+        """Each run once, in its first place."""
+        first: dict[str, Run] = {}
+        for run in self.runs:
+            first.setdefault(run.id, run)
+        return list(first.values())
+
+    def remaining(self) -> list[Run]:
+        return [run for run in self.distinct() if self.statuses[run.id].result is None]
+
+    def remaining_measures(self, run: Run) -> list[Measure]:
+        return [measure for measure in run.measures if not self.statuses[work_id(run.id, measure)].result]
+
+    def unfinished(self) -> list[Run]:
+        """Runs with training or measures still to do."""
+        return [run for run in self.distinct() if not self.statuses[run.id].result or self.remaining_measures(run)]
+
+    def save_ledger(self) -> None:
+        finished = {run.id for run in self.runs if self.statuses[run.id].result}
+        Ledger(runs=sorted(finished | self._ledger())).write(self.store.ledger(self.study))
+
+    def _ledger(self) -> set[str]:
+        ledger = Ledger.read(self.store.ledger(self.study))
+        return set(ledger.runs if ledger else ())
+
+    @cached_property
+    def _once_finished(self) -> set[str]:
+        sittings = (sitting for folder in pack_folders(self.store) for sitting in folder.sittings())
+        spans = (span for sitting in sittings for span in sitting.spans)
+        return self._ledger() | {span.work for span in spans if span.outcome in ("finished", "diverged")}
+
+    def _status(self, work: str) -> Status:
+        if result := read_result(self.store, work):
+            cause = f"its numbers stopped being finite by step {result.steps}" * (result.outcome == "diverged")
+            return Status(result.outcome, cause, result, log=result.path(self.store, "log.txt"))
+        attempts = claims_in(self.store.attempts(work))
+        status = self._attempted(work, attempts) if attempts else self._unattempted(work)
+        job = self.queued.get(work.partition("/")[0])
+        failed_there = status.state == "failed" and status.holder and status.holder.job == job
+        if job and status.state != "running" and not failed_there:
+            return replace(status, state="queued", cause=f"in job {job}")
+        return status
+
+    def _attempted(self, work: str, attempts: list[Claim]) -> Status:
+        last = attempts[-1]
+        progress = next(filter(None, (Progress.read(progress_file(one)) for one in reversed(attempts))), None)
+        status = Status("running", "", None, progress, last.holder(), last.log)
+        if last.is_live():
+            return status
+        if read_result(self.store, work):  # it finished since the first look
+            return self._status(work)
+        ending = last.ending()
+        if ending and ending.outcome == "failed":
+            return replace(status, state="failed", cause=ending.cause)
+        if self.store.result(work).exists() and (ending is None or ending.outcome != "stopped"):
+            return replace(status, state="lost", cause="its result or predictions are damaged")
+        if ending and ending.outcome != "stopped":
+            return replace(status, state="lost", cause="it had finished, and its result is gone")
+        return replace(status, state="interrupted", cause=ending.cause if ending else "its worker vanished")
+
+    def _unattempted(self, work: str) -> Status:
+        if self.store.set_aside(work.partition("/")[0]).exists():
+            return Status("new", "set aside by `heldout rerun`")
+        if work in self._once_finished or self.store.result(work).exists():
+            return Status("lost", "it had finished, and its files are gone")
+        return Status("new")

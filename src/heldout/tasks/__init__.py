@@ -1,0 +1,1 @@
+"""The examples of each test, and the checking of answers."""

@@ -1,0 +1,52 @@
+"""Examples as text, and their files."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+SETS = ("train", "familiar", "held_out")
+SCORED_SETS = SETS[1:]
+SEPARATOR, END = "<sep>", "<end>"
+SEEN = "seen"  # the category of an example with no held-out combination
+
+_HEADER = "input\ttarget\tcategory\n"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs and targets are tokens joined by single spaces."""
+
+    inputs: list[str]
+    targets: list[str]
+    categories: list[str]
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[str]]) -> "Examples":
+        examples = cls([], [], [])
+        for given, target, category in rows:
+            examples.inputs.append(given)
+            examples.targets.append(target)
+            examples.categories.append(category)
+        return examples
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def rows(self) -> Iterable[tuple[str, str, str]]:
+        return zip(self.inputs, self.targets, self.categories, strict=True)
+
+    def pick(self, indices: Iterable[int]) -> "Examples":
+        return Examples.of((self.inputs[i], self.targets[i], self.categories[i]) for i in indices)
+
+    def encode(self) -> bytes:
+        return (_HEADER + "".join(f"{a}\t{b}\t{c}\n" for a, b, c in self.rows())).encode()
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Examples":
+        return cls.of(line.split("\t") for line in content.decode().split("\n")[1:-1])
+
+
+def random_stream(*seeds: int) -> np.random.RandomState:
+    # numpy keeps RandomState's streams fixed across releases; it does not promise that for Generator.
+    return np.random.RandomState(list(seeds))

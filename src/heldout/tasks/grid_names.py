@@ -1,0 +1,93 @@
+"""The names test: a word is defined by three worked examples, then used in a program."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from heldout.study.grid import WORDS, GridNames
+from heldout.study.grid_world import MAPS, POINTS, STEPS
+from heldout.tasks.examples import SEEN, Examples, random_stream
+from heldout.tasks.grid import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers, share_evenly
+
+_MAP_STEPS = np.array([STEPS.index(name) for name in MAPS])
+_WORKED = [[f"{POINT_TEXT[p]} > {POINT_TEXT[to]}" for p, to in enumerate(row)] for row in LANDING]
+_CHUNK = 50_000
+
+Row = tuple[str, str, str]
+
+
+def generate(settings: GridNames) -> dict[str, Examples]:
+    random = random_stream(settings.data_seed)
+    writer = _Writer(settings, random)
+    lengths = share_evenly(settings.programs + settings.familiar, [10**9] * settings.max_steps)
+    pool = writer.distinct(lengths, held_out=False)
+    order = random.permutation(len(pool))
+    familiar = order[: settings.familiar]
+    matched = np.bincount(np.searchsorted(np.cumsum(lengths), familiar, side="right"))
+    marked = writer.distinct(matched.tolist(), held_out=True)
+    return {
+        "train": Examples.of(pool[i] for i in order[settings.familiar :].tolist()),
+        "familiar": Examples.of(pool[i] for i in familiar.tolist()),
+        "held_out": Examples.of(marked[i] for i in random.permutation(len(marked)).tolist()),
+    }
+
+
+class _Writer:
+    def __init__(self, settings: GridNames, random: np.random.RandomState) -> None:
+        self.settings, self.random = settings, random
+        chosen = set(settings.held_out or ())
+        self.is_held_out = np.array([[f"{w} {name}" in chosen for name in MAPS] for w in WORDS[: settings.words]])
+
+    def distinct(self, lengths: Sequence[int], held_out: bool) -> list[Row]:
+        """`lengths[i]` examples of i + 1 steps, shortest first."""
+        rows: dict[str, Row] = {}
+        for length, total in enumerate(np.cumsum(lengths).tolist(), 1):
+            while len(rows) < total:
+                rows.update((row[0], row) for row in self._draw(min(total - len(rows), _CHUNK), length, held_out))
+        return list(rows.values())
+
+    def _draw(self, count: int, length: int, held_out: bool) -> Iterator[Row]:
+        defined, every = self.settings.defined, np.arange(count)[:, None]
+        words, meanings = self._bindings(count, held_out)
+        shown = self._worked_points(meanings.ravel()).reshape(count, defined, 3)
+        # The first word, which is the held-out one if any is, is always used; the rest as far as steps allow.
+        places = self._shuffled(count, length)[:, :defined]
+        steps = self.random.choice(len(STEPS), (count, length), p=STEP_CHANCE)
+        steps[every, places] = meanings[:, :length]
+        spelled = steps.copy()
+        spelled[every, places] = len(STEPS) + words[:, :length]
+        starts = self.random.randint(len(POINTS), size=count)
+        texts = (*STEPS, *WORDS)
+        columns = (words, meanings, shown, self._shuffled(count, defined), starts, spelled)
+        targets = answers(starts, steps, self.settings.answer)
+        for word, meaning, points, order, start, program, target in zip(
+            *(column.tolist() for column in columns), targets, strict=True
+        ):
+            parts = [f"{WORDS[word[i]]} {' , '.join(_WORKED[meaning[i]][p] for p in points[i])}" for i in order]
+            parts.append(" ".join([POINT_TEXT[start], *[texts[index] for index in program]]))
+            yield " ; ".join(parts), target, f"{WORDS[word[0]]} {STEPS[meaning[0]]}" if held_out else SEEN
+
+    def _bindings(self, count: int, held_out: bool) -> tuple[Indices, Indices]:
+        """Distinct words and the steps that they stand for, both [count, defined]."""
+        firsts = np.argwhere(self.is_held_out == held_out)
+        first_word, first_map = firsts[self.random.randint(len(firsts), size=count)].T
+        ranks = self.random.random_sample((count, self.settings.words))
+        ranks[np.arange(count), first_word] = -1
+        words = np.argsort(ranks, axis=1, kind="stable")[:, : self.settings.defined]
+        maps = (self.random.random_sample((*words.shape, len(MAPS))) - self.is_held_out[words]).argmax(axis=2)
+        maps[:, 0] = first_map
+        return words, _MAP_STEPS[maps]
+
+    def _worked_points(self, steps: Indices) -> Indices:
+        """For each step, three distinct points whose landings fit its map and no other."""
+        points = np.zeros((len(steps), 3), np.int64)
+        open_ = np.arange(len(steps))
+        while len(open_):
+            drawn = points[open_] = self.random.randint(len(POINTS), size=(len(open_), 3))
+            fits = (LANDING[_MAP_STEPS][:, drawn] == LANDING[steps[open_, None], drawn]).all(axis=2)
+            repeats = (drawn == np.roll(drawn, 1, axis=1)).any(axis=1)
+            open_ = open_[repeats | (fits.sum(axis=0) > 1)]
+        return points
+
+    def _shuffled(self, count: int, size: int) -> Indices:
+        return np.argsort(self.random.random_sample((count, size)), axis=1, kind="stable")

@@ -1,0 +1,1 @@
+"""One transformer, and the front ends that plug into it."""

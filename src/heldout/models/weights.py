@@ -1,0 +1,16 @@
+"""First weights."""
+
+import torch
+from torch import nn
+
+
+def rows(count: int, width: int, learns: bool = True) -> nn.Parameter:
+    """Vectors of about unit length. Every front end's first output is brought to this scale."""
+    return nn.Parameter(torch.randn(count, width) * width**-0.5, requires_grad=learns)
+
+
+def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    """With no bias; it multiplies the size of its inputs by about `gain`."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=gain * inputs**-0.5)
+    return layer

@@ -1,0 +1,185 @@
+"""One attempt at one piece of work: resume, train or measure, score, and publish."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from heldout.errors import HeldoutError
+from heldout.models.front_ends.reader import ReaderFrontEnd
+from heldout.models.transformer import Transformer
+from heldout.store.claims import Claim, Outcome
+from heldout.store.layout import Store
+from heldout.store.packs import Member, Pack
+from heldout.store.results import (
+    PREDICTIONS,
+    WEIGHTS,
+    KitHealth,
+    Progress,
+    Result,
+    checkpoint_step,
+    checkpoints,
+    progress_file,
+    publish,
+    read_result,
+)
+from heldout.study.flops import forward_flops
+from heldout.study.runs import Measure, RunSettings
+from heldout.tasks.examples import SCORED_SETS
+from heldout.training.loop import train
+from heldout.training.prediction import Diverged, predict
+from heldout.training.provenance import provenance
+from heldout.training.state import TrainState
+from heldout.training.stored import load_data, load_model
+
+_PROGRESS_SECONDS = 3
+
+
+class Stopped(Exception):
+    """Asked to stop, or superseded by a later attempt."""
+
+
+class Attempt:
+    def __init__(
+        self,
+        store: Store,
+        pack: Pack,
+        member: Member,
+        work: str,
+        claim: Claim,
+        device: torch.device,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self.store, self.pack, self.member, self.work, self.claim = store, pack, member, work, claim
+        self.device, self.should_stop = device, should_stop
+        self.run = RunSettings(**member.settings)
+        if self.run.id() != member.run_id:
+            raise HeldoutError("heldout changed what this run computes after it was submitted. Submit it again.")
+        if (holder := claim.holder()) is None:
+            raise HeldoutError(f"{claim.folder} was removed while in use.")
+        self.provenance = provenance(claim.number, holder, pack.code, device)
+        self.dataset, self.sets = load_data(store.root, member.data_id)
+        self.state: TrainState | None = None
+        self.saved_step = 0
+        self.saved_at = self.reported_at = time.monotonic()
+
+    def make(self) -> Outcome:
+        torch.set_num_threads(self.run.train.threads)
+        measure = self.member.works()[self.work]
+        try:
+            result, files = self._measure(measure) if measure else self._train()
+            if self.claim.is_superseded():
+                raise Stopped
+        except Stopped:
+            return "stopped"
+        publish(self.store, self.claim, result, files)
+        return result.outcome
+
+    def _train(self) -> tuple[Result, dict[str, bytes]]:
+        state = self.state = self._resumed()
+        files, kit, began = {}, None, None
+        try:
+            train(state, self.run, self.sets, self.pack.record, self._between)
+            began = time.monotonic()
+            files[PREDICTIONS], kit = self._score(state.model)
+            files[WEIGHTS] = state.weights()
+        except Diverged:
+            print(f"Diverged by step {state.history.step}.")
+        history = state.history
+        forward = forward_flops(self.run, len(self.dataset.vocabulary), history.tokens, history.answers, history.pairs)
+        result = Result(
+            **self._common(files, kit, began),
+            steps=history.step,
+            parameters=state.model.parameter_count(),
+            tokens=history.tokens,
+            flops=3 * forward,
+            train_seconds=history.seconds,
+            curve=history.curve,
+            provenance=history.provenance,
+        )
+        return result, files
+
+    def _measure(self, measure: Measure) -> tuple[Result, dict[str, bytes]]:
+        if (trained := read_result(self.store, self.member.run_id)) is None:
+            raise HeldoutError("The run that this measures is no longer finished. Start the study again.")
+        files, kit, began = {}, None, time.monotonic()
+        if trained.outcome == "finished":
+            model = load_model(self.store, trained, self.dataset).to(self.device)
+            assert isinstance(model.front_end, ReaderFrontEnd) and measure.refine is not None
+            model.front_end.adjustments = measure.refine
+            with suppress(Diverged):
+                files[PREDICTIONS], kit = self._score(model)
+        own = {
+            "measure": measure.model_dump() | {"weights": trained.files.get(WEIGHTS)},
+            "curve": [],
+            "provenance": [*trained.provenance, self.provenance],
+        }
+        return trained.model_copy(update=self._common(files, kit, began) | own), files
+
+    def _common(self, files: dict[str, bytes], kit: KitHealth | None, began: float | None) -> dict[str, Any]:
+        return {
+            "work": self.work,
+            "outcome": "finished" if files else "diverged",
+            "attempt": self.claim.number,
+            "settings": self.member.settings,
+            "data_id": self.dataset.id,
+            "data": self.dataset.checksums,
+            "files": {},
+            "kit": kit,
+            "score_seconds": time.monotonic() - began if began else 0.0,
+        }
+
+    def _score(self, model: Transformer) -> tuple[bytes, KitHealth | None]:
+        texts, kit = {}, None
+        for name in SCORED_SETS:
+            made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self._between)
+            texts[name] = [" ".join([self.dataset.vocabulary[i] for i in answer]) for answer in made.answers]
+            kit = kit or made.kit
+            print(f"{name}: {made.score} of {len(made.answers)} examples")
+        return json.dumps(texts, indent=0).encode(), kit
+
+    def _resumed(self) -> TrainState:
+        state = TrainState(self.run, self.dataset, self.device)
+        for path in checkpoints(self.store, self.work):
+            if state.load(path):
+                self.saved_step = state.history.step
+                print(f"Resumed at step {self.saved_step}.")
+                break
+            print(f"{path} is damaged, and is set aside.")
+            path.rename(path.with_suffix(".damaged"))
+        state.history.provenance.append(self.provenance)
+        return state
+
+    def _between(self) -> None:
+        now, stopping = time.monotonic(), self.should_stop()
+        saving = stopping or now - self.saved_at >= self.pack.record.checkpoint_seconds
+        if saving or now - self.reported_at >= _PROGRESS_SECONDS:
+            if self.claim.is_superseded():
+                raise Stopped
+            if self.state:
+                self._report(self.state)
+                if saving:
+                    self._checkpoint(self.state)
+            self.reported_at = time.monotonic()
+        if stopping:
+            raise Stopped
+
+    def _report(self, state: TrainState) -> None:
+        history = state.history
+        progress = Progress(step=history.step, steps=self.run.train.steps, seconds=history.seconds, curve=history.curve)
+        progress.write(progress_file(self.claim))
+
+    def _checkpoint(self, state: TrainState) -> None:
+        """Keep the one before as well, in case the newest is damaged later."""
+        if state.history.step > self.saved_step:
+            state.save(self.claim.folder)
+            for path in checkpoints(self.store, self.work):
+                if checkpoint_step(path) < self.saved_step:
+                    path.unlink(missing_ok=True)
+            self.saved_step = state.history.step
+            print(f"Checkpoint at step {self.saved_step}.")
+        self.saved_at = time.monotonic()

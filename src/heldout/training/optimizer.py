@@ -1,0 +1,51 @@
+"""Fused AdamW, on torch's functional form.
+
+The `Optimizer` class would import the compiler, which costs every worker seconds of allocation.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from heldout.study.model import TrainSettings
+
+_KINDS = ("mean", "square", "steps")
+
+
+class AdamW:
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        self.settings = settings
+        self.learning = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        self.state: dict[str, Tensor] = {}
+        for name, value in self.learning.items():
+            self.state[f"mean/{name}"], self.state[f"square/{name}"] = torch.zeros_like(value), torch.zeros_like(value)
+            self.state[f"steps/{name}"] = torch.zeros((), device=value.device)
+
+    @torch.no_grad()
+    def step(self, rate: float | Tensor) -> None:
+        """Clip, update and clear the gradients. Only matrices decay."""
+        settings = self.settings
+        gradients = {name: value.grad for name, value in self.learning.items() if value.grad is not None}
+        if settings.clip:
+            nn.utils.clip_grad_norm_(self.learning.values(), settings.clip, foreach=True)
+        for decays in (True, False):
+            names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == decays]
+            means, squares, steps = ([self.state[f"{kind}/{name}"] for name in names] for kind in _KINDS)
+            adamw(
+                [self.learning[name] for name in names],
+                [gradients[name] for name in names],
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                beta1=settings.beta1,
+                beta2=settings.beta2,
+                lr=rate,
+                weight_decay=settings.weight_decay * decays,
+                eps=1e-8,
+            )
+        for value in self.learning.values():
+            value.grad = None

@@ -1,0 +1,59 @@
+"""All that a run needs to go on from where it is, and its checkpoints."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from heldout.models.transformer import Transformer
+from heldout.store.files import Part, file_sha256, sha256, write_bytes
+from heldout.store.results import CurvePoint, Provenance
+from heldout.study.runs import RunSettings
+from heldout.tasks.datasets import DataSet
+from heldout.training.optimizer import AdamW
+
+
+class History(Part, frozen=False):
+    """The batches follow from the seed and `step`, and nothing else is random, so no generator is saved."""
+
+    step: int = 0
+    seconds: float = 0
+    tokens: int = 0
+    answers: int = 0
+    pairs: int = 0
+    curve: list[CurvePoint]
+    provenance: list[Provenance]
+
+
+class TrainState:
+    def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
+        self.model = Transformer(run, len(dataset.vocabulary), dataset.longest).to(device)
+        self.optimizer = AdamW(self.model, run.train)
+        self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
+        self.history = History(curve=[], provenance=[])
+
+    def weights(self) -> bytes:
+        return safetensors.torch.save(self.model.state_dict())
+
+    def tensors(self) -> dict[str, Tensor]:
+        weights = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        return weights | self.optimizer.state | {"loss_sum": self.loss_sum}
+
+    def save(self, folder: Path) -> Path:
+        """The file's name holds its checksum, so one write makes a checkpoint that can be checked."""
+        content = safetensors.torch.save(self.tensors(), {"history": self.history.model_dump_json()})
+        path = folder / f"checkpoint-{self.history.step}-{sha256(content)[:16]}.safetensors"
+        write_bytes(path, content)
+        return path
+
+    def load(self, path: Path) -> bool:
+        """False, with nothing changed, if the checkpoint is damaged."""
+        if not path.stem.endswith(f"-{str(file_sha256(path))[:16]}"):
+            return False
+        with safe_open(path, "pt") as file:
+            self.history = History.model_validate_json(file.metadata()["history"])
+            for name, value in self.tensors().items():
+                value.copy_(file.get_tensor(name))
+        return True

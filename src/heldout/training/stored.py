@@ -1,0 +1,30 @@
+"""Data sets and trained models, from the store into memory."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import safetensors.torch
+
+from heldout.errors import HeldoutError
+from heldout.models.transformer import Transformer
+from heldout.store.layout import Store
+from heldout.store.results import WEIGHTS, Result, read_file
+from heldout.study.runs import RunSettings
+from heldout.tasks.datasets import DataSet, read_examples, stored_dataset
+from heldout.tasks.examples import SETS
+from heldout.training.batches import Encoded
+
+
+@lru_cache(maxsize=12)  # a worker takes many runs on few data sets
+def load_data(root: Path, data_id: str) -> tuple[DataSet, dict[str, Encoded]]:
+    store = Store(root)
+    dataset = stored_dataset(store, data_id)
+    if dataset is None:
+        raise HeldoutError(f"{store.data(data_id)} is missing or damaged. Start the study again to remake it.")
+    return dataset, {name: Encoded(read_examples(store, dataset, name), dataset.vocabulary) for name in SETS}
+
+
+def load_model(store: Store, result: Result, dataset: DataSet) -> Transformer:
+    model = Transformer(RunSettings(**result.settings), len(dataset.vocabulary), dataset.longest)
+    model.load_state_dict(safetensors.torch.load(read_file(store, result, WEIGHTS)))
+    return model.eval()

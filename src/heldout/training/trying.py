@@ -1,0 +1,44 @@
+"""Ask a trained model one question."""
+
+from dataclasses import dataclass
+
+from heldout.errors import HeldoutError, suggest
+from heldout.store.layout import Store
+from heldout.store.results import Result
+from heldout.study.runs import RunSettings
+from heldout.tasks.datasets import ensure_dataset
+from heldout.tasks.examples import END, SEPARATOR
+from heldout.training.prediction import decode
+from heldout.training.stored import load_model
+
+
+@dataclass(frozen=True)
+class Answer:
+    tokens: list[str]
+    ended: bool
+    parts: list[tuple[str, dict[int, float]]]  # for each token read, the parts chosen and their weights
+
+
+def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
+    if result.outcome == "diverged":
+        raise HeldoutError(f"{result.work} diverged, so it has no model to ask.")
+    run = RunSettings(**result.settings)
+    dataset = ensure_dataset(store, run.data, mirror)
+    vocabulary, words = dataset.vocabulary, text.split()
+    if not 0 < len(words) < dataset.longest:
+        raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {dataset.longest - 1}.")
+    known = [token for token in vocabulary if token not in (SEPARATOR, END)]
+    for word in words:
+        if word not in known:
+            raise HeldoutError(f"'{word}' is not a token of this test. {suggest(word, known)}")
+    prompt = [vocabulary.index(word) for word in (*words, SEPARATOR)]
+    answer, firsts = decode(load_model(store, result, dataset), run, prompt, vocabulary.index(END), dataset.longest)
+    mixes = [
+        dict(sorted(zip(parts, weights, strict=True), key=lambda pair: -pair[1]))
+        for first in firsts
+        if first.parts is not None and first.weights is not None
+        for parts, weights in zip(first.parts[0].tolist(), first.weights[0].tolist(), strict=True)
+    ]
+    tokens = [vocabulary[index] for index in answer]
+    parts = list(zip([*words, SEPARATOR, *tokens], mixes, strict=False))
+    return Answer([token for token in tokens if token != END], END in tokens, parts)

@@ -1,0 +1,1 @@
+"""Packs, the worker pool, and all talk with Slurm."""

@@ -1,0 +1,64 @@
+"""Save what Slurm charged for each pack, so that cost can be rebuilt without Slurm."""
+
+import time
+
+from heldout.cluster import slurm
+from heldout.store.layout import Store
+from heldout.store.packs import Accounting, Pack, PackFolder, pack_folders
+
+_FIELDS = (
+    *("JobIDRaw", "Partition", "State", "Submit", "Start", "End", "ElapsedRaw"),
+    *("NNodes", "AllocCPUS", "CPUTimeRAW", "AllocTRES", "NodeList", "JobName"),
+)
+_CLOCK_SLACK_SECONDS = 3600
+
+
+def save_accounting(store: Store, patience: float = 0) -> str | None:
+    """Returns why some rows could not be had. sacct lags a job's end, so it is asked for up to `patience` s."""
+    deadline = time.monotonic() + patience
+    try:
+        while (late := _save_once(store)) and time.monotonic() < deadline:
+            time.sleep(2)
+    except slurm.SlurmError as error:
+        return str(error)
+    return f"sacct has no final rows yet for job {', '.join(late)}" if late else None
+
+
+def _save_once(store: Store) -> list[str]:
+    """Returns the jobs that have ended but are not settled."""
+    unsettled = {folder: folder.job_ids() - set(folder.accounting().settled) for folder in pack_folders(store)}
+    ids = sorted({job for jobs in unsettled.values() for job in jobs})
+    if not ids:
+        return []
+    live = {job.id for job in slurm.queue() if job.is_live}
+    # Without -D a requeued job's earlier attempts vanish; without -X its steps repeat the time.
+    table = slurm.call("sacct", "-X", "-D", "-P", "-n", f"--jobs={','.join(ids)}", f"--format={','.join(_FIELDS)}")
+    rows = [dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=False)) for line in table.splitlines()]
+    late = []
+    for folder, jobs in unsettled.items():
+        if jobs and (pack := Pack.read(folder.file)):
+            late += _merge(folder, jobs, [row for row in rows if _is_ours(row, pack, jobs)], live)
+    return late
+
+
+def _is_ours(row: dict[str, str], pack: Pack, jobs: set[str]) -> bool:
+    """Job ids come round again, and a results folder may be carried to another cluster."""
+    if row["JobIDRaw"] not in jobs or not row["JobName"].startswith(slurm.JOB_NAME):
+        return False
+    return int(row["Submit"]) > pack.created - _CLOCK_SLACK_SECONDS
+
+
+def _merge(folder: PackFolder, jobs: set[str], rows: list[dict[str, str]], live: set[str]) -> list[str]:
+    saved, sittings = folder.accounting(), folder.sittings()
+    answered = {row["JobIDRaw"] for row in rows}
+    ended = set()
+    for job in answered - live:
+        own = [row for row in rows if row["JobIDRaw"] == job]
+        starts = sum(sitting.job == job for sitting in sittings)
+        if all(row["End"].isdigit() for row in own) and len(own) >= starts:
+            ended.add(job)
+    kept = [row for row in saved.rows if row["JobIDRaw"] not in answered]
+    merged = Accounting(rows=kept + rows, settled=sorted({*saved.settled, *ended}))
+    if merged != saved:
+        merged.write(folder.accounting_file)
+    return sorted(jobs - live - ended)

@@ -1,0 +1,67 @@
+"""What a pool has left to do, and the claims and retries that decide what comes next."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from heldout.store.claims import Claim, Holder, Outcome, take
+from heldout.store.packs import Journal, Pack, PackFolder
+from heldout.store.results import WEIGHTS, checkpoint_step, checkpoints, read_result
+
+MOST_FAILURES = 3  # in a row, with no new checkpoint between them
+
+
+@dataclass(frozen=True)
+class Assignment:
+    member: int
+    run_id: str
+    work: str
+    claim: Claim
+    from_step: int
+
+
+class Agenda:
+    def __init__(self, folder: PackFolder, pack: Pack, journal: Journal) -> None:
+        self.folder, self.store, self.pack, self.journal = folder, folder.store(), pack, journal
+        self.waiting = sorted(range(len(pack.members)), key=lambda index: -pack.members[index].seconds)
+        self.failures: Counter[str] = Counter()
+        self.given_up: list[str] = []
+        self.made_progress = False
+
+    def claim_next(self, holder: Holder) -> Assignment | None:
+        """The longest waiting work that nobody alive has. What another job has stays waiting."""
+        cancelled = self.folder.cancelled()
+        for index in list(self.waiting):
+            run_id, work = self.pack.members[index].run_id, self._next_work(index)
+            if work is None or run_id in cancelled:
+                self.waiting.remove(index)
+                self.given_up += [work] if work else []
+            elif claim := take(self.store.attempts(work), holder):
+                if result := read_result(self.store, work):  # its last holder finished it just now
+                    claim.end(result.outcome, "by the attempt before")
+                    continue
+                self.waiting.remove(index)
+                self.journal.add("begin", work=work, attempt=claim.number, gpu=holder.gpu)
+                return Assignment(index, run_id, work, claim, self._saved_step(work))
+        return None
+
+    def settle(self, done: Assignment, outcome: Outcome, cause: str) -> None:
+        progressed = outcome in ("finished", "diverged") or self._saved_step(done.work) > done.from_step
+        self.made_progress |= progressed
+        self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
+        if self.failures[done.work] >= MOST_FAILURES:
+            self.given_up.append(done.work)
+        elif self._next_work(done.member):
+            self.waiting.insert(0, done.member)
+        self.journal.add("end", work=done.work, outcome=outcome)
+        if done.claim.folder.exists():
+            done.claim.end(outcome, cause)
+
+    def _next_work(self, index: int) -> str | None:
+        member = self.pack.members[index]
+        work = next((work for work in member.works() if not read_result(self.store, work)), None)
+        if not work and not self.pack.record.keep_weights and (result := read_result(self.store, member.run_id)):
+            result.path(self.store, WEIGHTS).unlink(missing_ok=True)
+        return work
+
+    def _saved_step(self, work: str) -> int:
+        return max(map(checkpoint_step, checkpoints(self.store, work)), default=0)

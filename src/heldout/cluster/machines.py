@@ -1,0 +1,102 @@
+"""What a pack runs on: a kind of node of a cluster, or this machine."""
+
+import math
+import os
+import subprocess
+from dataclasses import dataclass
+from typing import Any
+
+from heldout.cluster.estimates import Speed
+from heldout.errors import HeldoutError
+from heldout.store.packs import LOCAL, Request
+from heldout.study.site import Device, NodeKind, Site
+
+_STARTUP_MINUTES = 10
+_WORKER_MB, _POOL_MB = 8000, 2000
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    device: Device
+    gpus: int
+    cores: int
+    site: Site | None = None
+
+    @classmethod
+    def local(cls, cores: int, device: Device | None) -> "Machine":
+        gpus = 0 if device == "cpu" else len(visible_gpus())
+        if device == "cuda" and not gpus:
+            raise HeldoutError("device=cuda, but this machine shows no GPU. Leave it out to train on the CPU.")
+        return cls(LOCAL, "cuda" if gpus else "cpu", gpus, cores)
+
+    @classmethod
+    def of_site(cls, site: Site, name: str, device: Device | None = None) -> "Machine":
+        return cls(name, device or site.device, site.nodes[name].gpus, site.nodes[name].cores, site)
+
+    @property
+    def kind(self) -> NodeKind | None:
+        return self.site.nodes[self.name] if self.site else None
+
+    @property
+    def runs_per_gpu(self) -> int:
+        return self.kind.runs_per_gpu if self.kind else 1
+
+    def speed(self) -> Speed:
+        tflops = self.kind.tflops if self.kind else NodeKind.model_fields["tflops"].default
+        return Speed(self.device, tflops, self.runs_per_gpu)
+
+    def slots(self, threads: int) -> int:
+        """Runs at a time."""
+        by_cores = max(1, self.cores // threads)
+        if self.device == "cuda":
+            return self.gpus * self.runs_per_gpu
+        return min(self.gpus * self.runs_per_gpu, by_cores) if self.gpus else by_cores
+
+    def shape(self, slots: int, seconds: float) -> dict[str, Any]:
+        """The fields of a Pack that say where it runs."""
+        request = self._request(slots, seconds) if self.site else None
+        return {
+            "node": self.name,
+            "device": self.device,
+            "slots": slots,
+            "seconds": seconds,
+            "gpus": request.gpus if request else self.gpus,
+            "cores": request.cores if request else self.cores,
+            "request": request,
+            "setup": (*self.site.setup, *self.kind.setup) if self.site and self.kind else (),
+        }
+
+    def _request(self, slots: int, seconds: float) -> Request:
+        site, kind = self.site, self.kind
+        assert site and kind
+        whole = kind.allocation == "whole"
+        gpus = kind.gpus if whole else min(kind.gpus, math.ceil(slots / kind.runs_per_gpu))
+        share = gpus / kind.gpus
+        memory_mb = kind.memory_gb * 1000 * share if kind.memory_gb else _POOL_MB + _WORKER_MB * slots
+        return Request(
+            partition=kind.partition,
+            account=kind.account or site.account,
+            qos=kind.qos or site.qos,
+            reservation=kind.reservation or site.reservation,
+            constraint=kind.constraint,
+            gpu_type=kind.gpu_type,
+            gpus=gpus,
+            cores=max(1, int(kind.cores * share)),
+            memory_mb=int(memory_mb),
+            # Only time used is charged, so the limit can be generous.
+            minutes=min(kind.max_minutes, math.ceil(2 * seconds / 60) + _STARTUP_MINUTES),
+            exclusive=whole,
+            node_share=share,
+        )
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, found without importing torch."""
+    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [gpu for gpu in named.split(",") if gpu.strip() not in ("", "-1", "NoDevFiles")]
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listed.splitlines()))]

@@ -1,0 +1,197 @@
+"""Run one pack: `python -m heldout.cluster.pool PACK_FOLDER`. It is the same locally and in a Slurm job.
+
+It exits with 0 only if all of the pack's work is finished.
+"""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import wait
+from pathlib import Path
+from types import FrameType
+
+from heldout.cluster import slurm
+from heldout.cluster.agenda import MOST_FAILURES, Agenda, Assignment
+from heldout.cluster.machines import visible_gpus
+from heldout.cluster.slots import WorkerProcess
+from heldout.errors import HeldoutError, some
+from heldout.store.claims import HEARTBEAT_SECONDS, Holder
+from heldout.store.packs import Journal, PackFolder
+
+_TIME_LIMIT = "the job's time limit was near"
+_STATUS_PAGE_SECONDS = 60
+_MOST_IDLE_SITTINGS = 2
+
+
+class Pool:
+    def __init__(self, folder: PackFolder) -> None:
+        self.folder, self.pack = folder, folder.read()
+        request = self.pack.request
+        self.job = os.environ.get("SLURM_JOB_ID") if request else None
+        self.began = self.beaten_at = time.monotonic()
+        # Slurm's warning is lost if it comes before this process does, so keep a clock as well.
+        self.deadline = self.began + (request.minutes * 60 - request.warning_seconds if request else math.inf)
+        self.stop_reason = self.problem = ""
+        for number in (signal.SIGURG, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        self.journal = Journal(folder, self.job)
+        self.agenda = Agenda(folder, self.pack, self.journal)
+        self.workers: dict[WorkerProcess, Assignment | None] = {}
+        self.failed_starts = 0
+        self.page_builder: subprocess.Popen[bytes] | None = None
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if number != signal.SIGURG:
+            self.stop_reason = f"its job was stopped by {signal.Signals(number).name}"
+        elif self.job:
+            self.stop_reason = self.stop_reason or _TIME_LIMIT
+
+    def run(self) -> bool:
+        try:
+            for gpu in self._slot_gpus():
+                self._start_worker(gpu)
+            while self._has_work():
+                self._turn()
+        except (HeldoutError, OSError) as error:
+            self.problem = self.problem or str(error)
+        finally:
+            for worker in self.workers:
+                worker.connection.close()
+            for worker in self.workers:
+                worker.close()
+        left = [self.pack.members[index].run_id for index in self.agenda.waiting] + self.agenda.given_up
+        say(self.problem or (f"Not finished: {some(left)}" if left else "All of this pack is finished."))
+        with suppress(OSError):
+            self.journal.add("stop", progress=self.agenda.made_progress, problem=self.problem)
+        if self.agenda.waiting and self.stop_reason == _TIME_LIMIT and not self.problem:
+            self._requeue()
+        return not left and not self.problem
+
+    def _slot_gpus(self) -> list[str | None]:
+        gpus = visible_gpus()[: self.pack.gpus]
+        if self.pack.device == "cuda" and len(gpus) < self.pack.gpus:
+            raise HeldoutError(
+                f"The job asked for {self.pack.gpus} GPUs but cannot see its GPUs: it was shown {len(gpus)}. "
+                "Check gpus and gpu_type in the site file with `heldout doctor`."
+            )
+        return [gpus[slot % len(gpus)] if gpus else None for slot in range(self.pack.slots)]
+
+    def _start_worker(self, gpu: str | None) -> None:
+        self.workers[WorkerProcess(self.folder, self.pack, gpu)] = None
+
+    def _has_work(self) -> bool:
+        if any(self.workers.values()):
+            return True
+        # A pack with no runs is a test of the node: it lasts until every worker has started.
+        probing = not self.pack.members and not all(worker.is_ready for worker in self.workers)
+        return (bool(self.agenda.waiting) or probing) and not (self.stop_reason or self.problem)
+
+    def _turn(self) -> None:
+        if time.monotonic() > self.deadline:
+            self.stop_reason = self.stop_reason or _TIME_LIMIT
+        cancelled, stopping = self.folder.cancelled(), self.stop_reason or self.problem
+        for worker, assignment in self.workers.items():
+            if assignment and (stopping or assignment.run_id in cancelled):
+                worker.send(stop=1)
+            elif worker.is_ready and not assignment and not stopping:
+                self._assign(worker)
+        readable = wait([worker.connection for worker in self.workers], timeout=0.5)
+        for worker in [worker for worker in self.workers if worker.connection in readable]:
+            self._hear(worker)
+        if time.monotonic() - self.beaten_at > HEARTBEAT_SECONDS:
+            self._beat()
+
+    def _assign(self, worker: WorkerProcess) -> None:
+        place = {"pack": self.pack.id, "job": self.job, "node": self.pack.node, "gpu": worker.gpu}
+        if assignment := self.agenda.claim_next(Holder.of(worker.process.pid, **place)):
+            self.workers[worker] = assignment
+            worker.send(member=assignment.member, work=assignment.work, attempt=assignment.claim.number)
+            say(f"{assignment.work}: attempt {assignment.claim.number} starts")
+
+    def _hear(self, worker: WorkerProcess) -> None:
+        message, assignment = worker.receive(), self.workers[worker]
+        if message and "ready" in message:
+            worker.is_ready, self.failed_starts = True, 0
+            say(f"A worker is ready{f' for GPU {worker.gpu}' if worker.gpu else ''}: {message['ready']}")
+            return
+        message = message or {"outcome": "failed"}
+        outcome, cause = message.get("outcome", "failed"), message.get("cause", "")
+        self.problem = self.problem or message.get("fatal", "")
+        self.workers[worker] = None
+        if outcome == "failed" or message.get("signalled"):
+            death = self._replace(worker)
+            cause = cause or (death if outcome == "failed" else "")
+        if assignment:
+            if outcome == "stopped":
+                cancelled = assignment.run_id in self.folder.cancelled()
+                cause = "cancelled" if cancelled else self.stop_reason or self.problem or "its worker was stopped"
+            say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
+            self.agenda.settle(assignment, outcome, cause)
+
+    def _replace(self, worker: WorkerProcess) -> str:
+        del self.workers[worker]
+        death = worker.close()
+        self.failed_starts += not worker.is_ready and not self.stop_reason
+        if self.failed_starts >= MOST_FAILURES * self.pack.slots and not self.problem:
+            self.problem = f"No worker can start ({death}). Check the site file's setup lines."
+        if not (self.stop_reason or self.problem):
+            self._start_worker(worker.gpu)
+        return death
+
+    def _beat(self) -> None:
+        self.beaten_at = time.monotonic()
+        self.journal.add("beat")
+        for assignment in filter(None, self.workers.values()):
+            assignment.claim.beat()
+        self._refresh_status_page()
+
+    def _refresh_status_page(self) -> None:
+        """A controller keeps the page fresh. When there is none, the jobs do."""
+        store, pack = self.folder.store(), self.pack
+        page = store.status_page(pack.study)
+        is_stale = page.exists() and time.time() - page.stat().st_mtime > _STATUS_PAGE_SECONDS
+        if is_stale and pack.members and (self.page_builder is None or self.page_builder.poll() is not None):
+            study = store.frozen_study(pack.study, pack.study_sha256)
+            command = [sys.executable, "-m", "heldout", "status", str(study), f"--results={store.root}"]
+            self.page_builder = subprocess.Popen([*command, "--page"], stdout=subprocess.DEVNULL)
+
+    def _requeue(self) -> None:
+        """The job goes back in the queue under its own id, so whoever waits for it just goes on waiting."""
+        assert self.job and self.pack.request
+        sittings, limit = self.folder.sittings(), self.pack.request.minutes * 60
+        recent = sittings[-_MOST_IDLE_SITTINGS:]
+        if len(recent) == _MOST_IDLE_SITTINGS and not any(sitting.made_progress for sitting in recent):
+            self._give_up(f"The time limit came twice before any progress. Raise max_minutes for {self.pack.node}.")
+        elif self.pack.allowed_seconds is not None and (len(sittings) + 1) * limit > self.pack.allowed_seconds:
+            self._give_up("The job was not requeued, since that could exceed its part of budget_node_hours.")
+        else:
+            try:
+                say("Requeuing, to go on from the checkpoints.")
+                slurm.call("scontrol", "requeue", self.job)
+            except slurm.SlurmError as error:
+                self._give_up(f"The time limit came, and the job could not be requeued: {error}.")
+
+    def _give_up(self, problem: str) -> None:
+        say(problem)
+        self.journal.add("stop", progress=self.agenda.made_progress, problem=problem)
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # a full disk must not keep the pool from stopping in order
+        print(time.strftime("%F %T"), text, flush=True)
+
+
+def main(folder: str) -> int:
+    try:
+        return 0 if Pool(PackFolder(Path(folder).resolve())).run() else 1
+    except (HeldoutError, OSError) as error:
+        say(str(error))
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

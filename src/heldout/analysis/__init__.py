@@ -1,0 +1,1 @@
+"""Scores, verdicts, statistics and cost, from the records on disk."""

@@ -1,0 +1,117 @@
+"""What a study's jobs cost, from saved sacct rows, shared out among its runs by the pools' clocks.
+
+A job is charged to the study that submitted it, so a run that two studies share is counted once.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from heldout.store.layout import Store
+from heldout.store.packs import LOCAL, Pack, PackFolder, Sitting, pack_folders
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+
+USES = ("training", "measuring", "failed", "unfinished", "idle")
+SACCT, PROVISIONAL, CLOCK = "sacct", "sacct (not final)", "clock"
+
+
+@dataclass(frozen=True)
+class CostLine:
+    round: str
+    node: str
+    job: str
+    use: str
+    test: str
+    arm: str
+    seed: int | None
+    run_id: str
+    node_hours: float
+    gpu_hours: float
+    core_hours: float
+    source: str
+
+
+@dataclass(frozen=True)
+class _Charge:
+    seconds: float
+    node_seconds: float
+    gpu_seconds: float
+    core_seconds: float
+    source: str
+
+
+def cost_lines(store: Store, study: Study) -> list[CostLine]:
+    """Every second of every job is in exactly one line. Runs that the study no longer lists still count."""
+    current = {run.id: run for run in reversed(study.runs)}
+    lines: list[CostLine] = []
+    for folder in pack_folders(store):
+        if (pack := Pack.read(folder.file)) and pack.study == study.name:
+            renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
+            round_ = pack.round if pack.round in study.settings.rounds else next(renamed, pack.round)
+            lines += _pack_lines(folder, pack, round_, current)
+    return lines
+
+
+def damaged_packs(store: Store) -> list[str]:
+    """Packs that ran, but whose record is gone, so that their cost is in no total."""
+    return [folder.id for folder in pack_folders(store) if not Pack.read(folder.file) and folder.sittings()]
+
+
+def node_hours(lines: Iterable[CostLine]) -> float:
+    return sum(line.node_hours for line in lines)
+
+
+def cluster_node_hours(lines: Iterable[CostLine]) -> float:
+    return node_hours(line for line in lines if line.node != LOCAL)
+
+
+def _pack_lines(folder: PackFolder, pack: Pack, round_: str, current: dict[str, Run]) -> Iterator[CostLine]:
+    saved, sittings = folder.accounting(), folder.sittings()
+    members = {member.run_id: current.get(member.run_id, member) for member in pack.members}
+    for job in sorted({row["JobIDRaw"] for row in saved.rows} | {one.job or "" for one in sittings}):
+        own = [one for one in sittings if (one.job or "") == job]
+        charge = _charge(pack, [row for row in saved.rows if row["JobIDRaw"] == job], job in saved.settled, own)
+        for (use, run_id), share in _shares(own, charge.seconds * pack.slots).items():
+            run = members.get(run_id)
+            hours = (
+                share / 3600 * charge.node_seconds,
+                share / 3600 * charge.gpu_seconds,
+                share / 3600 * charge.core_seconds,
+            )
+            test, arm, seed = (run.test, run.arm, run.seed) if run else ("", "", None)
+            yield CostLine(round_, pack.node, job, use, test, arm, seed, run_id, *hours, charge.source)
+
+
+def _charge(pack: Pack, rows: list[dict[str, str]], settled: bool, sittings: list[Sitting]) -> _Charge:
+    node_share = pack.request.node_share if pack.request else 1.0
+    clocked, charged = (sum(one.end - one.start for one in sittings), sum(int(row["ElapsedRaw"]) for row in rows))
+    if not settled and charged <= clocked:
+        return _Charge(clocked, clocked * node_share, clocked * pack.gpus, clocked * pack.cores, CLOCK)
+    return _Charge(
+        charged,
+        node_share * sum(int(row["ElapsedRaw"]) * int(row["NNodes"]) for row in rows),
+        sum(int(row["ElapsedRaw"]) * _gpus(row["AllocTRES"], pack.gpus) for row in rows),
+        sum(int(row["CPUTimeRAW"]) for row in rows),
+        SACCT if settled else PROVISIONAL,
+    )
+
+
+def _gpus(resources: str, requested: int) -> int:
+    """GPUs are listed both with and without their type, and at some sites not at all."""
+    untyped = re.search(r"gres/gpu=(\d+)", resources)
+    return int(untyped[1]) if untyped else sum(map(int, re.findall(r"gres/gpu:[^=]+=(\d+)", resources))) or requested
+
+
+def _shares(sittings: list[Sitting], slot_seconds: float) -> dict[tuple[str, str], float]:
+    """The share of a job that went to each use and run. They add up to 1."""
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    for sitting in sittings:
+        for span in sitting.spans:
+            run_id, is_measure, _ = span.work.partition("/")
+            use = {"failed": "failed", None: "unfinished"}.get(span.outcome, "measuring" if is_measure else "training")
+            seconds[use, run_id] += span.end - span.start
+    whole = max(slot_seconds, sum(seconds.values()))
+    shares = {key: spent / whole for key, spent in seconds.items()} if whole else {}
+    return shares | {("idle", ""): max(0.0, 1 - sum(shares.values()))}

@@ -1,0 +1,146 @@
+"""All that is known of a study, and the tables that are derived from it."""
+
+from collections import defaultdict
+from dataclasses import astuple, fields
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from heldout.analysis.cost import CLOCK, PROVISIONAL, USES, CostLine, cost_lines, damaged_packs, node_hours
+from heldout.analysis.evaluation import Evaluated, Evaluator, Score
+from heldout.analysis.table import Table, Value
+from heldout.errors import count, some
+from heldout.store.packs import LOCAL
+from heldout.store.registrations import Registration, read_registrations
+from heldout.store.states import Survey
+from heldout.study.comparisons import Cell
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+
+if TYPE_CHECKING:
+    from heldout.analysis.judgements import Judgement
+
+_PLACE = ("study", "round", "test", "arm", "seed", "run_id")
+
+
+class Findings:
+    def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
+        self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
+        self.evaluated: dict[str, Evaluated] = {
+            work: evaluated
+            for work, status in survey.statuses.items()
+            if status.result and (evaluated := evaluator.of(work, status.result))
+        }
+        self.scored = [(run, self.evaluated[run.id]) for run in study.runs if run.id in self.evaluated]
+
+    @cached_property
+    def registrations(self) -> list[Registration]:
+        return read_registrations(self.store, self.study.name)
+
+    @cached_property
+    def verdicts(self) -> dict[str, "Judgement"]:
+        from heldout.analysis.judgements import judge_study  # scipy is slow to import, and `status` needs none
+
+        return judge_study(self.study, self.registrations, self._score)
+
+    @cached_property
+    def cost(self) -> list[CostLine]:
+        return cost_lines(self.store, self.study)
+
+    def _score(self, cell: Cell) -> Score | None:
+        # An amended hypothesis was registered on runs that the study may no longer list.
+        listed = cell.work in self.survey.statuses
+        evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
+        return evaluated.score if evaluated else None
+
+    def files(self) -> dict[str, str]:
+        """The same records always give the same bytes."""
+        from heldout.analysis.judgements import as_json
+
+        return {
+            "scores.csv": self.scores().csv(),
+            "measures.csv": self.measures().csv(),
+            "categories.csv": self.categories().csv(),
+            "verdicts.json": as_json(self.verdicts),
+            "cost.csv": self.cost_by("round", "node").csv(),
+            "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in self.cost]).csv(),
+        }
+
+    def _place(self, run: Run) -> tuple[Value, ...]:
+        return self.study.name, run.round, run.test, run.arm, run.seed, run.id
+
+    def scores(self) -> Table:
+        columns = (
+            *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped"),
+            *("familiar_examples", "held_out_examples", "steps", "parameters", "flops"),
+            *("parts_used", "perplexity", "collapsed", "hardware", "source"),
+        )
+        rows = []
+        for run, one in self.scored:
+            score, result, sets, kit = one.score, one.result, one.evaluation, one.result.kit
+            rows.append(
+                (
+                    *(*self._place(run), score.familiar, score.held_out),
+                    *(round(result.train_seconds, 3), result.outcome, score.capped),
+                    *((sets.familiar.total, sets.held_out.total) if sets else (None, None)),
+                    *(result.steps, result.parameters, result.flops),
+                    *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
+                    *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
+                )
+            )
+        return Table(columns, rows)
+
+    def measures(self) -> Table:
+        rows = [
+            (*self._place(run), refine, one.score.familiar, one.score.held_out, one.result.outcome, one.score.capped)
+            for run, _ in self.scored
+            for refine in sorted(set(self.study.settings.measures.refine))
+            if getattr(run.settings.front_end, "refine", 0) and (one := self.evaluated.get(run.work_at(refine)))
+        ]
+        return Table((*_PLACE, "refine", "familiar", "held_out", "state", "capped"), rows)
+
+    def categories(self) -> Table:
+        rows: list[tuple[Value, ...]] = []
+        for run, one in self.scored:
+            if one.evaluation:
+                held_out, place, capped = one.evaluation.held_out, self._place(run), one.score.capped
+                for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
+                    rows += [(*place, kind, k, t.right, t.total, t.right / t.total, capped) for k, t in tallies.items()]
+                rows += [
+                    (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, capped)
+                    for step, wrong in held_out.first_wrong_step.items()
+                ]
+        return Table((*_PLACE, "kind", "name", "count", "examples", "share", "capped"), rows)
+
+    def cost_by(self, *keys: str) -> Table:
+        """Each way of grouping adds up to the same total; idle time has an empty arm, test and run."""
+        groups: dict[tuple[Value, ...], list[CostLine]] = defaultdict(list)
+        for line in self.cost:
+            groups[tuple(getattr(line, key) for key in keys)].append(line)
+        rows = [
+            (
+                *(*group, node_hours(lines), sum(c.gpu_hours for c in lines), sum(c.core_hours for c in lines)),
+                *(float(node_hours(line for line in lines if line.use == use)) for use in USES),
+                " + ".join(sorted({line.source for line in lines})),
+            )
+            for group, lines in groups.items()
+        ]
+        uses = (f"{use}_node_hours" for use in USES)
+        return Table((*keys, "node_hours", "gpu_hours", "core_hours", *uses, "source"), rows)
+
+    def caveats(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        notes = [f"{work} finished but cannot be scored: {why}" for work, why in self.evaluator.problems.items()][:5]
+        if capped := dict.fromkeys(run.test for run, one in self.scored if one.score.capped):
+            notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")
+        if diverged := [run.label for run, one in self.scored if one.score.diverged]:
+            notes.append(f"{count(len(diverged), 'run')} diverged, each scored as 0: {some(diverged, 3)}.")
+        if jobs := sorted({c.job for c in self.cost if c.node != LOCAL and c.source in (CLOCK, PROVISIONAL)}):
+            notes.append(
+                f"sacct has given no final rows for job {some(jobs)}, so cost falls back on the workers' own "
+                "clocks or on rows so far, and may be low. `heldout report` asks sacct again."
+            )
+        if free := len({run.id for run, _ in self.scored} - {line.run_id for line in self.cost}):
+            notes.append(f"The cost leaves out {count(free, 'finished run')} that no job of this study trained.")
+        if damaged := damaged_packs(self.store):
+            notes.append(f"The record of pack {some(damaged)} is damaged, so its cost is in no total.")
+        return notes

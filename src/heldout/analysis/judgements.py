@@ -1,0 +1,60 @@
+"""Each hypothesis's verdict with its standing: the content of verdicts.json."""
+
+import json
+from typing import Any
+
+from heldout.analysis.contrasts import Lookup
+from heldout.analysis.registration import Status, standings
+from heldout.analysis.verdicts import Verdict, judge
+from heldout.store.files import Part
+from heldout.store.registrations import Registration
+from heldout.study.loading import Study
+
+
+class Registered(Part):
+    status: Status
+    why: str
+    time: str | None
+    hash: str | None
+    commit: str | None
+    amended_at: tuple[str, ...]
+    original: Verdict | None  # of an amended hypothesis: its first rule, on the runs first registered
+
+
+class Judgement(Verdict):
+    rounds: tuple[str, ...]
+    replicates: str | None
+    note: str
+    registration: Registered
+
+
+def judge_study(study: Study, records: list[Registration], lookup: Lookup) -> dict[str, Judgement]:
+    judged = {}
+    for name, standing in standings(study, records).items():
+        plan, first, original = standing.plan, standing.first, standing.original
+        registered = Registered(
+            status=standing.status,
+            why=standing.why,
+            time=first.time if first else None,
+            hash=original.plan.fingerprint() if original else None,
+            commit=first.code.commit if first else None,
+            amended_at=standing.amended_at,
+            original=judge(original.plan, lookup) if original and standing.status == "amended" else None,
+        )
+        own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note}
+        judged[name] = Judgement(**dict(judge(plan, lookup)), **own, registration=registered)
+    return judged
+
+
+def as_json(judged: dict[str, Judgement]) -> str:
+    content = {name: _rounded(one.model_dump(mode="json")) for name, one in judged.items()}
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _rounded(value: Any) -> Any:
+    """To ten decimals, which hides the last bits in which two machines' maths libraries differ."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return round(value, 10) + 0.0 if isinstance(value, float) else value

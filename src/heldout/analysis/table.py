@@ -1,0 +1,33 @@
+"""A table of plain values, and its CSV form."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Value = str | int | float | bool | None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Value]]
+    title: str = ""
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (self.columns, *self.rows))
+        return text.getvalue()
+
+
+def _cell(value: Value) -> str:
+    if isinstance(value, str):
+        return as_text(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def as_text(label: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label

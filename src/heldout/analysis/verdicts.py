@@ -1,0 +1,114 @@
+"""The decision rule. It alone gives the outcome; every other statistic is context."""
+
+from typing import Literal
+
+from heldout.analysis.contrasts import TOLERANCE, Contrast, Lookup, contrast
+from heldout.analysis.statistics import holm
+from heldout.errors import count, some
+from heldout.store.files import Part
+from heldout.study.comparisons import Plan
+from heldout.study.hypotheses import Rule
+
+Outcome = Literal["supported", "failed", "inconclusive", "incomplete"]
+
+FEWEST_SEEDS = 5  # a win on fewer is only a lead
+
+
+class TestVerdict(Contrast):
+    """The comparison that decides a test. With several arms it is the best, and `arms` has them all."""
+
+    arms: dict[str, Contrast] | None = None
+
+    def contrasts(self) -> list[Contrast]:
+        return list(self.arms.values()) if self.arms else [self]
+
+
+class Verdict(Part):
+    outcome: Outcome
+    wins: int
+    wins_needed: int
+    reason: str
+    lead: bool
+    rule: Rule
+    tests: dict[str, TestVerdict]
+
+
+def judge(plan: Plan, lookup: Lookup) -> Verdict:
+    contrasts = [contrast(comparison, plan.rule, lookup) for comparison in plan.comparisons]
+    for one, adjusted in zip(contrasts, holm([one.p or 1.0 for one in contrasts]), strict=True):
+        one.p_holm = None if one.p is None else adjusted
+        one.win = _wins(one, plan.rule, len(contrasts))
+        one.lead = bool(one.win and one.against and min(one.arm.planned, one.against.planned) < FEWEST_SEEDS)
+    by_test: dict[str, list[Contrast]] = {test: [] for test in plan.tests}
+    for comparison, one in zip(plan.comparisons, contrasts, strict=True):
+        by_test[comparison.test].append(one)
+    tests = {test: _deciding(arms) for test, arms in by_test.items()}
+    wins = sum(test.win is True for test in tests.values())
+    outcome, reason = _outcome(plan, tests, wins, [name for one in contrasts for name in one.missing])
+    return Verdict(
+        outcome=outcome,
+        wins=wins,
+        wins_needed=plan.wins_needed,
+        reason=reason,
+        lead=any(one.lead for one in contrasts),
+        rule=plan.rule,
+        tests=tests,
+    )
+
+
+def _wins(one: Contrast, rule: Rule, family: int) -> bool | None:
+    if one.difference is None or one.margin is None or "unreadable" in one.flags:
+        return None
+    if rule.reaches is not None:
+        return one.difference >= -TOLERANCE
+    large_enough = one.difference >= rule.min_effect - TOLERANCE
+    if rule.rule == "margin":
+        return large_enough and one.difference > one.margin + TOLERANCE
+    assert one.p_holm is not None and one.p_floor is not None
+    if large_enough and one.p_holm <= rule.alpha + TOLERANCE:
+        return True
+    highest = one.welch_interval[1] if one.welch_interval else one.difference
+    if rule.min_effect:
+        underpowered = highest >= rule.min_effect - TOLERANCE
+    else:
+        underpowered = one.p_floor * family > rule.alpha + TOLERANCE
+    if underpowered:
+        one.flags.append("too little power")
+    return None if underpowered else False
+
+
+def _deciding(arms: list[Contrast]) -> TestVerdict:
+    rank = {True: 2, None: 1, False: 0}
+    best = max(arms, key=lambda one: (rank[one.win], (one.difference or 0) - (one.margin or 0)))
+    return TestVerdict(**dict(best), arms={one.arm.label: one for one in arms} if len(arms) > 1 else None)
+
+
+def _outcome(plan: Plan, tests: dict[str, TestVerdict], wins: int, missing: list[str]) -> tuple[Outcome, str]:
+    if missing := list(dict.fromkeys(missing)):
+        return "incomplete", f"{count(len(missing), 'score')} missing: {some(missing, 3)}"
+    rule, needed = plan.rule, plan.wins_needed
+    tally = f"{count(wins, 'win')} of {len(tests)}, with {needed} needed"
+    untold = [name for name, test in tests.items() if test.win is None]
+    if wins + len(untold) < needed:
+        return "failed", tally
+    readable = {name: test for name, test in tests.items() if "unreadable" not in test.flags}
+    if rule.familiar_within is not None:
+        gaps = {name: abs(test.familiar_difference or 0) for name, test in readable.items()}
+        if apart := [name for name, gap in gaps.items() if gap > rule.familiar_within + TOLERANCE]:
+            return ("failed", f"{tally}, but familiar scores are over {rule.familiar_within:g} apart on {some(apart)}")
+    if wins < needed:
+        why = (f"{name} ({_why_untold(tests[name])})" for name in untold)
+        return "inconclusive", f"{tally}, and no verdict on {some(why)}"
+    if unchecked := [name for name, test in readable.items() if _lacks_familiar(test, rule)]:
+        return "incomplete", f"{tally}, but the rule also needs familiar scores on {some(unchecked)}"
+    return "supported", tally
+
+
+def _why_untold(test: TestVerdict) -> str:
+    return next((flag for flag in test.flags if flag in ("unreadable", "too little power")), "one seed")
+
+
+def _lacks_familiar(test: TestVerdict, rule: Rule) -> bool:
+    return (rule.familiar_within is not None and test.familiar_difference is None) or (
+        rule.familiar_floor is not None and test.baseline_familiar is None
+    )

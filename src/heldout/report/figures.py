@@ -1,0 +1,143 @@
+"""The report's figures. An arm has the same colour and marker in all of them."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from heldout.analysis.evaluation import Evaluated
+from heldout.analysis.findings import Findings
+from heldout.report.tables import by_cell, tests_and_arms
+
+# Paul Tol's muted scheme, which is safe for colour-blind readers, then black and grey.
+COLOURS = (
+    *("#332288", "#CC6677", "#117733", "#88CCEE", "#882255", "#DDCC77"),
+    *("#44AA99", "#AA4499", "#999933", "#000000", "#888888"),
+)
+_MARKERS = "osD^vPX"
+_COLUMNS, _MOST_PANELS = 4, 12
+_STYLE: Any = {
+    "text.parse_math": False,  # a label's $ is a dollar sign
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    kind: str
+    files: dict[str, bytes]  # by ending
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """Some of one round's tests, with the finished seeds of each arm."""
+
+    tests: list[str]
+    arms: list[str]
+    seeds: dict[tuple[str, str], list[Evaluated]]
+    style: dict[str, int]
+
+    def colour(self, arm: str) -> str:
+        return COLOURS[self.style[arm] % len(COLOURS)]
+
+    def panels(self, height: float, margin: float) -> tuple[Figure, list[tuple[str, Axes]]]:
+        columns = min(_COLUMNS, len(self.tests))
+        rows = math.ceil(len(self.tests) / columns)
+        figure = Figure(figsize=(max(6.4, margin + 2.5 * columns), 0.8 + height * rows), layout="constrained")
+        grid = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()
+        for spare in grid[len(self.tests) :]:
+            spare.remove()
+        for test, axes in zip(self.tests, grid, strict=False):
+            capped = any(one.score.capped for arm in self.arms for one in self.seeds.get((test, arm), ()))
+            axes.set_title(_short(test) + " (capped)" * capped)
+        return figure, list(zip(self.tests, grid, strict=False))
+
+
+def draw_round(findings: Findings, round_: str) -> Iterator[Drawing]:
+    cells = by_cell(run for run, _ in findings.scored if run.round == round_)
+    tests, arms = tests_and_arms(findings, cells)
+    seeds = {(test, arm): [findings.evaluated[run.id] for run in runs] for (_, test, arm), runs in cells.items()}
+    style = {arm: index for index, arm in enumerate(findings.study.settings.arms)}
+    for begin in range(0, len(tests), _MOST_PANELS):
+        sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, style)
+        for kind, draw in (("scores", _scores), ("curves", _curves)):
+            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                files = _saved(draw(sheet))
+            yield Drawing(kind, files)
+
+
+def _scores(sheet: _Sheet) -> Figure:
+    figure, panels = sheet.panels(height=0.6 + 0.3 * len(sheet.arms), margin=1.2)
+    for test, axes in panels:
+        for row, arm in enumerate(sheet.arms):
+            if scores := [one.score for one in sheet.seeds.get((test, arm), ())]:
+                values = [score.held_out or 0.0 for score in scores]
+                heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
+                marker = _MARKERS[sheet.style[arm] % len(_MARKERS)]
+                axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
+                axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
+                if familiar := [score.familiar for score in scores if score.familiar is not None]:
+                    axes.plot(fmean(familiar), row, "o", mfc="none", mec="#777777", ms=10, zorder=1.4)
+        axes.set(xlim=(-0.06, 1.06), xticks=(0, 0.5, 1), ylim=(len(sheet.arms) - 0.5, -0.5), xlabel="exact match")
+        axes.set_yticks(range(len(sheet.arms)), [_short(arm) for arm in sheet.arms])
+        axes.grid(axis="y", color="#EEEEEE")
+        axes.set_axisbelow(True)
+    keys = {
+        "held-out, one seed": Line2D([], [], marker="o", ls="", color="#555555", ms=5),
+        "held-out mean": Line2D([], [], marker="|", ls="", color="black", ms=12),
+        "familiar mean": Line2D([], [], marker="o", ls="", mfc="none", mec="#777777", ms=10),
+    }
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _curves(sheet: _Sheet) -> Figure:
+    figure, panels = sheet.panels(height=2.1, margin=1.2)
+    for test, axes in panels:
+        for arm in sheet.arms:
+            curves = [one.result.curve for one in sheet.seeds.get((test, arm), ()) if one.result.curve]
+            for score, dashes in (("familiar", "dotted"), ("held_out", "solid")):
+                lines = [np.array([(p.step, getattr(p, score)) for p in curve], float) for curve in curves]
+                axes.add_collection(LineCollection(lines, colors=sheet.colour(arm), linestyles=dashes, linewidths=1))
+        last = max(one.result.steps for arm in sheet.arms for one in sheet.seeds.get((test, arm), ()))
+        axes.set(xlim=(0, last), ylim=(-0.03, 1.03), yticks=(0, 0.5, 1), xlabel="step")
+        axes.locator_params(axis="x", nbins=4, integer=True)
+    handles = [Line2D([], [], color=sheet.colour(arm), lw=3) for arm in sheet.arms]
+    handles += [Line2D([], [], color="#555555", ls=dashes) for dashes in ("solid", "dotted")]
+    labels = [*map(_short, sheet.arms), "held-out", "familiar"]
+    columns = max(1, int(figure.get_figwidth() / (0.65 + 0.08 * max(map(len, labels)))))
+    figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // columns))
+    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=columns, frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # given directly, a label that starts with _ may be dropped
+    figure.supylabel("exact match", size=9)
+    return figure
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= 28 else f"{label[:14]}…{label[-13:]}"
+
+
+def _saved(figure: Figure) -> dict[str, bytes]:
+    files = {}
+    for ending, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
+        figure.savefig(content := io.BytesIO(), format=ending, dpi=150, metadata=metadata)
+        figure.set_layout_engine("none")  # it is laid out once
+        files[ending] = content.getvalue()
+    return files

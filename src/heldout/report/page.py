@@ -1,0 +1,100 @@
+"""The report: one page that opens offline, with its figures and tables as files beside it."""
+
+import base64
+import re
+from typing import Any
+
+from heldout.analysis.findings import Findings
+from heldout.analysis.table import Table
+from heldout.report import sentences, tables
+from heldout.report.figures import draw_round
+from heldout.report.formats import FORMATS
+from heldout.report.rendering import render
+from heldout.store.files import names_in, write_bytes
+
+
+class _Exports:
+    """The files beside the page. Their names hold none of the user's text but letters and digits."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+
+    def _stem(self, folder: str, ending: str, words: tuple[str, ...]) -> str:
+        stem = base = f"{folder}/{re.sub(r'[^a-z0-9]+', '-', '-'.join(words).lower())[:80].strip('-')}"
+        number = 1
+        while f"{stem}.{ending}" in self.files:
+            stem = f"{base}-{(number := number + 1)}"
+        return stem
+
+    def table(self, table: Table, *words: str) -> dict[str, Any]:
+        stem = self._stem("tables", "csv", words)
+        if table.rows:
+            self.files |= {f"{stem}.{ending}": write(table).encode() for ending, write in FORMATS.items()}
+        return {"table": table, "stem": stem}
+
+    def figure(self, files: dict[str, bytes], *words: str) -> dict[str, str]:
+        stem = self._stem("figures", "png", words)
+        self.files |= {f"{stem}.{ending}": content for ending, content in files.items()}
+        return {"stem": stem, "png": base64.b64encode(files["png"]).decode()}
+
+
+def write_report(findings: Findings) -> None:
+    exports, verdicts = _Exports(), findings.verdicts
+    simple = (
+        "verdicts",
+        "replications",
+        "measures",
+        "kits",
+        "mistakes",
+        "models",
+        "provenance",
+        "data",
+        "registrations",
+    )
+    raised = {
+        flag for one in verdicts.values() for test in one.tests.values() for c in test.contrasts() for flag in c.flags
+    }
+    page = render(
+        "report.html",
+        findings,
+        sentences=sentences,
+        verdicts=verdicts,
+        flags={flag: meaning for flag, meaning in sentences.FLAGS.items() if flag in raised},
+        comparisons={
+            name: exports.table(tables.comparisons(one), "hypothesis", name) for name, one in verdicts.items()
+        },
+        originals={
+            name: exports.table(tables.comparisons(original), "hypothesis", name, "as registered")
+            for name, one in verdicts.items()
+            if (original := one.registration.original)
+        },
+        rounds=[_round(findings, exports, name) for name in findings.study.settings.rounds],
+        categories={key: exports.table(one, "categories", *key) for key, one in tables.categories(findings).items()},
+        costs={
+            key: exports.table(tables.cost(findings, key), "cost by", key.removesuffix("_id"))
+            for key in ("round", "node", "arm", "test", "run_id")
+        },
+        tables={name: exports.table(getattr(tables, name)(findings), name) for name in simple},
+    )
+    index = findings.store.report(findings.study.name)
+    for name, content in exports.files.items():
+        path = index.parent / name
+        if not path.exists() or path.read_bytes() != content:
+            write_bytes(path, content)
+    write_bytes(index, page)
+    for folder in ("figures", "tables"):  # a stale file would look like a current result
+        for name in names_in(index.parent / folder):
+            if f"{folder}/{name}" not in exports.files and name.rpartition(".")[2] in (*FORMATS, "png", "pdf"):
+                (index.parent / folder / name).unlink(missing_ok=True)
+
+
+def _round(findings: Findings, exports: _Exports, name: str) -> dict[str, Any]:
+    figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": []}
+    for drawing in draw_round(findings, name):
+        figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
+    return {
+        "name": name,
+        "figures": figures,
+        "held_out": exports.table(tables.scores(findings, name, "held_out"), "held-out", name),
+        "familiar": exports.table(tables.scores(findings, name, "familiar"), "familiar", name),
+    }

@@ -1,0 +1,55 @@
+"""Fill a page's template. Everything is escaped, and a page loads nothing from elsewhere."""
+
+import time
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from heldout.analysis.cost import node_hours
+from heldout.analysis.findings import Findings
+from heldout.report.run_rows import RunRow, run_rows
+
+_CURVE_POINTS = 40
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("heldout.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(curve=_curve, zip=zip)
+    return environment
+
+
+def _curve(row: RunRow, score: str) -> str:
+    """The points of a polyline in a box of 100 by 20."""
+    points = row.curve[:: -max(1, len(row.curve) // _CURVE_POINTS)]
+    known = ((point.step, value) for point in points if (value := getattr(point, score)) is not None)
+    return " ".join(f"{100 * step / row.steps:.0f},{20 - 20 * value:.1f}" for step, value in known)
+
+
+def render(template: str, findings: Findings, **more: Any) -> bytes:
+    survey, settings, rows = findings.survey, findings.study.settings, run_rows(findings)
+    states = Counter(survey.statuses[run.id].state for run in survey.distinct())
+    page = _environment().get_template(template)
+    return page.render(
+        study=settings,
+        rows=rows,
+        states=states,
+        total=states.total(),
+        done=states["finished"] + states["diverged"],
+        node_hours=node_hours(findings.cost),
+        caveats=findings.caveats(),
+        filters={
+            key: list(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("round", "arm", "test", "state")
+        },
+        built=time.time(),
+        built_text=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
+        **more,
+    ).encode()

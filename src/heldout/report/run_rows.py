@@ -1,0 +1,75 @@
+"""One row for each run, as the status page, the report and `heldout status` show it."""
+
+from dataclasses import dataclass
+
+from heldout.analysis.findings import Findings
+from heldout.store.results import CurvePoint
+from heldout.store.states import Status, Survey
+from heldout.study.runs import Run, work_id
+
+
+@dataclass(frozen=True)
+class RunRow:
+    round: str
+    test: str
+    arm: str
+    seed: int
+    run_id: str
+    state: str
+    cause: str
+    step: int
+    steps: int
+    seconds_left: float | None
+    where: str
+    familiar: float | None
+    held_out: float | None
+    capped: bool
+    log: str | None
+    curve: list[CurvePoint]
+
+
+def is_live(survey: Survey) -> bool:
+    return any(status.state in ("running", "queued") for status in survey.statuses.values())
+
+
+def run_rows(findings: Findings) -> list[RunRow]:
+    return [_row(findings, run) for run in findings.study.runs]
+
+
+def _row(findings: Findings, run: Run) -> RunRow:
+    status, evaluated = findings.survey.statuses[run.id], findings.evaluated.get(run.id)
+    result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
+    is_going = status.state == "running" and progress and progress.step
+    return RunRow(
+        round=run.round,
+        test=run.test,
+        arm=run.arm,
+        seed=run.seed,
+        run_id=run.id,
+        state=status.state,
+        cause=status.cause or _measures_left(findings.survey, run),
+        step=result.steps if result else progress.step if progress else 0,
+        steps=run.settings.train.steps,
+        seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
+        where=_where(status),
+        familiar=score.familiar if score else None,
+        held_out=score.held_out if score else None,
+        capped=bool(score and score.capped),
+        log=str(status.log) if status.log else None,
+        curve=result.curve if result else progress.curve if progress else [],
+    )
+
+
+def _measures_left(survey: Survey, run: Run) -> str:
+    if not survey.statuses[run.id].result:
+        return ""
+    left = ((measure, survey.statuses[work_id(run.id, measure)]) for measure in survey.remaining_measures(run))
+    return "; ".join(f"{measure.label} is {one.state}{one.cause and ': '}{one.cause}" for measure, one in left)
+
+
+def _where(status: Status) -> str:
+    place = status.result.provenance[-1] if status.result else status.holder
+    if place is None:
+        return ""
+    parts = (place.node, place.host, place.gpu and f"GPU {place.gpu}", place.job and f"job {place.job}")
+    return ", ".join(filter(None, parts))

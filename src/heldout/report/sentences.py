@@ -1,0 +1,76 @@
+"""Verdicts in plain words, for the page and the terminal alike."""
+
+from heldout.analysis.contrasts import Contrast, Seeds
+from heldout.analysis.judgements import Judgement
+from heldout.analysis.verdicts import Verdict
+from heldout.errors import some
+
+FLAGS = {
+    "unreadable": "the baseline missed its floor on the familiar set, so the test gives no verdict",
+    "ceiling": "both sides score at least 0.98, so there is no room for a difference",
+    "diverged run": "a run's loss stopped being finite, and it is scored as 0",
+    "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
+    "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
+    "capped": "scored on a sample of each set",
+    "mixed hardware": "the runs were made on more than one kind of processor",
+    "mixed source": "the model or training code differed between the runs",
+    "too little power": "these seeds can neither show the registered effect nor rule it out",
+}
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return "" if value is None else format(value, form)
+
+
+def mean_and_seeds(mean: float | None, values: list[float], planned: int) -> str:
+    listed = ", ".join([*(f"{value:.2f}" for value in values), *["?"] * (planned - len(values))])
+    return f"{'?' if mean is None else format(mean, '.3f')} ({listed})"
+
+
+def seeds(side: Seeds | None) -> str:
+    return mean_and_seeds(side.mean, list(side.values.values()), side.planned) if side else ""
+
+
+def claim(verdict: Verdict) -> str:
+    """What the hypothesis says."""
+    rule, tests = verdict.rule, list(verdict.tests)
+    first = verdict.tests[tests[0]]
+    arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
+    where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} tests"
+    score = " in familiar score" if rule.score == "familiar" else ""
+    if first.against is None:
+        return f"{arm} reaches {rule.reaches:g}{score} on {where}"
+    if rule.rule == "margin":
+        terms = [f"by more than {rule.margin_sds:g} pooled standard deviations"]
+    else:
+        terms = [f"by a permutation test at {rule.alpha:g}, with Holm's correction"]
+    if rule.min_effect:
+        terms.append(f"by at least {rule.min_effect:g}")
+    if rule.familiar_within is not None:
+        terms.append(f"with familiar scores within {rule.familiar_within:g}")
+    return f"{arm} beats {first.against.label}{score} on {where}, {' and '.join(terms)}"
+
+
+def finding(verdict: Verdict) -> str:
+    leads = [name for name, test in verdict.tests.items() if any(one.lead for one in test.contrasts())]
+    lead = f" With under five seeds, the win on {some(leads)} is only a lead." if leads else ""
+    return f"{verdict.reason}.{lead}"
+
+
+def standing(judged: Judgement) -> str:
+    entry = judged.registration
+    if entry.status == "exploratory":
+        return f"Exploratory: {entry.why}."
+    commit = f", commit {entry.commit[:10]}" if entry.commit else ""
+    recorded = f"Registered {entry.time} (hash {(entry.hash or '')[:10]}{commit})"
+    if entry.status == "registered":
+        return f"{recorded}, {entry.why}."
+    when = f" {', '.join(entry.amended_at)}" if entry.amended_at else ""
+    original = f" As registered: {entry.original.outcome}, {entry.original.reason}." if entry.original else ""
+    return f"{recorded}, then {entry.status}{when}: {entry.why}.{original}"
+
+
+def result(one: Contrast) -> str:
+    if not one.complete:
+        return "incomplete"
+    return "no verdict" if one.win is None else "lead" if one.lead else "win" if one.win else "no win"

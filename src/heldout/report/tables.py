@@ -1,0 +1,247 @@
+"""The report's tables, with numbers rounded for reading."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from heldout.analysis.evaluation import Evaluated
+from heldout.analysis.findings import Findings
+from heldout.analysis.table import Table, Value
+from heldout.analysis.verdicts import Verdict
+from heldout.report import sentences
+from heldout.report.sentences import number
+from heldout.study.runs import Run
+
+Place = tuple[str, str, str]
+_PLACE = ("round", "test", "arm")
+_MOST_MISTAKES = 300
+
+
+def by_cell(runs: Iterable[Run]) -> dict[Place, list[Run]]:
+    """The seeds of each round, test and arm."""
+    cells: dict[Place, list[Run]] = defaultdict(list)
+    for run in runs:
+        cells[run.round, run.test, run.arm].append(run)
+    return {place: sorted(seeds, key=lambda run: run.seed) for place, seeds in cells.items()}
+
+
+def cell_text(findings: Findings, runs: list[Run], score: str, refine: int | None = None) -> str:
+    """`mean (seeds)`, with ? for a seed that has no score yet."""
+    scores = [one.score for run in runs if (one := findings.evaluated.get(run.work_at(refine)))]
+    values = [value for one in scores if (value := getattr(one, score)) is not None]
+    if not values:
+        return "?" if runs and not scores else ""
+    marks = {
+        "capped": any(one.capped for one in scores),
+        "diverged": any(one.diverged for one in scores),
+        "mixed settings": len({(run.settings.model, run.settings.train) for run in runs}) > 1,
+    }
+    notes = "".join(f" [{mark}]" for mark, applies in marks.items() if applies)
+    return sentences.mean_and_seeds(fmean(values), values, len(runs)) + notes
+
+
+def scores(findings: Findings, round_: str, score: str) -> Table:
+    cells = by_cell(run for run in findings.study.runs if run.round == round_)
+    tests, arms = tests_and_arms(findings, cells)
+    rows = [(test, *(cell_text(findings, cells.get((round_, test, arm), []), score) for arm in arms)) for test in tests]
+    return Table(("test", *arms), rows, f"{'Familiar' if score == 'familiar' else 'Held-out'} score: mean (seeds)")
+
+
+def tests_and_arms(findings: Findings, cells: Iterable[Place]) -> tuple[list[str], list[str]]:
+    """Those that occur, in the study file's order."""
+    settings, places = findings.study.settings, list(cells)
+    tests, arms = {test for _, test, _ in places}, {arm for _, _, arm in places}
+    return [name for name in settings.tests if name in tests], [name for name in settings.arms if name in arms]
+
+
+def comparisons(verdict: Verdict) -> Table:
+    columns = (
+        *("test", "arm", "its seeds", "against", "difference", "margin", "result"),
+        *("p (floor)", "Holm p", "Welch 95%", "P(better)", "flags"),
+    )
+    rows = [
+        (
+            *(
+                name,
+                one.arm.label,
+                sentences.seeds(one.arm),
+                sentences.seeds(one.against) or number(verdict.rule.reaches),
+            ),
+            *(number(one.difference, "+.3f"), number(one.margin), sentences.result(one)),
+            *("" if one.p is None else f"{one.p:.2g} ({one.p_floor:.2g})", number(one.p_holm, ".2g")),
+            " to ".join(f"{end:.2f}" for end in one.welch_interval or ()),
+            *(number(one.probability_of_improvement, ".2f"), ", ".join(one.flags)),
+        )
+        for name, test in verdict.tests.items()
+        for one in test.contrasts()
+    ]
+    return Table(columns, rows)
+
+
+def verdicts(findings: Findings) -> Table:
+    rows = [
+        (name, one.outcome, one.registration.status, sentences.claim(one), sentences.finding(one))
+        for name, one in findings.verdicts.items()
+    ]
+    return Table(("hypothesis", "outcome", "standing", "claim", "finding"), rows, "Verdicts")
+
+
+def replications(findings: Findings) -> Table:
+    """Each lead, then its retests. They are never pooled."""
+    rows: list[tuple[Value, ...]] = []
+    for name in dict.fromkeys(
+        one.replicates for one in findings.verdicts.values() if one.replicates in findings.verdicts
+    ):
+        assert name
+        retests = {other: one for other, one in findings.verdicts.items() if one.replicates == name}
+        retested = {
+            (test, c.arm.label) for one in retests.values() for test, t in one.tests.items() for c in t.contrasts()
+        }
+        for other, judged in {name: findings.verdicts[name], **retests}.items():
+            rows += [
+                (
+                    *("original" if other == name else "retest", other, test, one.arm.label),
+                    *(sentences.seeds(one.arm), sentences.seeds(one.against)),
+                    *(number(one.difference, "+.3f"), number(one.margin), sentences.result(one)),
+                )
+                for test, deciding in judged.tests.items()
+                for one in deciding.contrasts()
+                if other != name or one.lead or (test, one.arm.label) in retested
+            ]
+    columns = ("role", "hypothesis", "test", "arm", "its seeds", "against", "difference", "margin", "result")
+    return Table(columns, rows, "Leads beside their replications")
+
+
+def measures(findings: Findings) -> Table:
+    at = sorted(set(findings.study.settings.measures.refine))
+    rows = [
+        (*place, *(cell_text(findings, runs, "held_out", refine) for refine in at))
+        for place, runs in by_cell(findings.study.runs).items()
+        if runs[0].measures
+    ]
+    return Table(
+        (*_PLACE, *(f"refine {refine}" for refine in at)), rows, "Held-out score at other numbers of adjustments"
+    )
+
+
+def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:
+    for place, runs in by_cell(run for run, _ in findings.scored).items():
+        yield place, [findings.evaluated[run.id] for run in runs]
+
+
+def categories(findings: Findings) -> dict[tuple[str, str], Table]:
+    """For each round and test: the mean over seeds, category by arm. A diverged run counts as 0."""
+    means: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(dict)
+    for (round_, test, arm), seeds in _finished(findings):
+        sums: dict[str, float] = defaultdict(float)
+        for held_out in (one.evaluation.held_out for one in seeds if one.evaluation):
+            tallies = {f"all {name}": tally for name, tally in held_out.groups.items()} | held_out.categories
+            for name, tally in tallies.items():
+                sums[name] += tally.right / tally.total
+            for step, wrong in held_out.first_wrong_step.items():
+                sums["fails to stop" if step == "end" else f"first wrong at step {step}"] += wrong / held_out.total
+        means[round_, test][arm] = {name: total / len(seeds) for name, total in sums.items()}
+    capped, tables = {run.test for run, one in findings.scored if one.score.capped}, {}
+    for (round_, test), arms in means.items():
+        names = {name for sums in arms.values() for name in sums}
+        ordered = sorted(
+            names, key=lambda name: (not name.startswith("all "), name.startswith(("first ", "fails ")), name)
+        )
+        rows = [(name, *(number(sums.get(name, 0.0)) for sums in arms.values())) for name in ordered]
+        tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}{' [capped]' * (test in capped)}")
+    return tables
+
+
+def models(findings: Findings) -> Table:
+    rows = []
+    for place, seeds in _finished(findings):
+        results = [one.result for one in seeds if one.evaluation] or [seeds[0].result]
+        means = (fmean(getattr(result, key) for result in results) for key in ("tokens", "flops", "train_seconds"))
+        rows.append((*place, f"{results[0].parameters:,}", *map(format, means, (",.0f", ".4g", ",.1f"))))
+    return Table((*_PLACE, "parameters", "tokens", "training FLOPs", "seconds"), rows, "Size and work of a run")
+
+
+def kits(findings: Findings) -> Table:
+    rows = [
+        (
+            *(*place, f"{', '.join(str(kit.used) for kit in kits_)} of {kits_[0].parts}"),
+            *(
+                ", ".join(f"{kit.perplexity:.1f}" for kit in kits_),
+                f"{sum(kit.collapsed for kit in kits_)} of {len(kits_)}",
+            ),
+        )
+        for place, seeds in _finished(findings)
+        if (kits_ := [one.result.kit for one in seeds if one.result.kit])
+    ]
+    return Table((*_PLACE, "parts used", "perplexity", "collapsed"), rows, "Kit use at the end, by seed")
+
+
+def mistakes(findings: Findings) -> Table:
+    cells = list(_finished(findings))
+    each = max(1, _MOST_MISTAKES // max(1, len(cells)))
+    rows = [
+        (*place, wrong.category, *(_clipped(text) for text in (wrong.input, wrong.target, wrong.prediction)))
+        for place, seeds in cells
+        for wrong in next(
+            (one.evaluation.held_out.mistakes for one in seeds if one.evaluation and one.evaluation.held_out.mistakes),
+            [],
+        )[:each]
+    ]
+    return Table(
+        (*_PLACE, "category", "input", "target", "answer up to its first wrong token"), rows, "Sample mistakes"
+    )
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= 160 else f"{text[:75]} ... {text[-75:]}"
+
+
+def cost(findings: Findings, key: str) -> Table:
+    exact = findings.cost_by(key)
+    rows = [(row[0] or "(idle)", *row[1:]) for row in exact.rows]
+    if rows:
+        totals = (
+            sum(value for value in column if isinstance(value, float)) for column in list(zip(*rows, strict=True))[1:-1]
+        )
+        rows.append(("(total)", *totals, ""))
+    columns = [
+        name.replace("_node_hours", "").replace("_hours", "-hours").replace("gpu", "GPU") for name in exact.columns
+    ]
+    rounded = [[number(value) if isinstance(value, float) else value for value in row] for row in rows]
+    return Table(columns, rounded, f"Cost by {key.removesuffix('_id')}")
+
+
+def provenance(findings: Findings) -> Table:
+    counts: Counter[tuple[str, ...]] = Counter()
+    for result in {run.id: one.result for run, one in findings.scored}.values():
+        counts.update(
+            {
+                (
+                    *(
+                        one.node or "",
+                        one.hardware,
+                        (one.code.commit or "none")[:10] + " (dirty)" * bool(one.code.dirty),
+                    ),
+                    *(one.source, ", ".join(f"{name} {version}" for name, version in one.versions.items())),
+                ): 1
+                for one in result.provenance
+            }
+        )
+    rows: list[tuple[Value, ...]] = [(*key, runs) for key, runs in counts.items()]
+    return Table(
+        ("node", "hardware", "commit", "source hash", "versions", "runs"), rows, "What the runs were made with"
+    )
+
+
+def data(findings: Findings) -> Table:
+    results = {run.test: one.result for run, one in findings.scored}
+    rows = [(test, one.data_id, *(checksum[:12] for checksum in one.data.values())) for test, one in results.items()]
+    return Table(("test", "data set", "train SHA-256", "familiar SHA-256", "held-out SHA-256"), rows, "Data")
+
+
+def registrations(findings: Findings) -> Table:
+    rows = [
+        (one.time, ", ".join(one.rounds), len(one.hypotheses), one.study_sha256[:16], (one.code.commit or "none")[:10])
+        for one in findings.registrations
+    ]
+    return Table(("time", "rounds", "hypotheses", "study file SHA-256", "commit"), rows, "Registrations")

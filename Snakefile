@@ -1,0 +1,33 @@
+# Run studies from file to verdict. The options are in config/config.yaml.
+
+import sys
+
+from snakemake.utils import min_version
+
+from heldout.control import workflow as wiring
+
+min_version("9.27")
+
+INVOCATION = wiring.Invocation(workflow, config)
+
+
+rule all:
+    input:
+        INVOCATION.targets,
+    localrule: True
+
+
+include: "workflow/rules/training.smk"
+include: "workflow/rules/results.smk"
+
+
+onstart:
+    INVOCATION.start()
+
+
+onsuccess:
+    INVOCATION.finish(succeeded=True)
+
+
+onerror:
+    INVOCATION.finish(succeeded=False)

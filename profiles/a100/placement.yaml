@@ -1,0 +1,3 @@
+# Every round goes to this kind of node.
+cluster: true
+node: a100

@@ -1,0 +1,2 @@
+# Each round goes to the kind of node that it names.
+cluster: true

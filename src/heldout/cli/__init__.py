@@ -1,0 +1,35 @@
+"""The command line: parse, call, print. Each command imports what it needs only when it is called."""
+
+import typer
+
+from heldout.cli import cluster, results, studies
+from heldout.errors import explained
+
+app = typer.Typer(
+    help="Find out whether an architecture idea helps on combinations held out of training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+
+_COMMANDS = {
+    "Before the runs": (studies.check, studies.plan, studies.data, cluster.doctor),
+    "During the runs": (cluster.submit, results.status, cluster.logs, cluster.cancel, cluster.rerun),
+    "After the runs": (
+        results.verdict,
+        results.report,
+        studies.follow_up,
+        results.verify,
+        results.archive,
+        results.try_,
+    ),
+}
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    with explained():
+        app(prog_name="heldout")

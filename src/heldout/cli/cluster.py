@@ -1,0 +1,104 @@
+"""Commands about jobs and single runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from heldout.cli.arguments import Arms, Mirror, Results, Rounds, Seeds, SiteFile, StudyName, Tests, opened, options
+from heldout.errors import count
+
+
+def doctor(
+    site: SiteFile = None,
+    wait: Annotated[float, Option(min=0, help="Minutes to wait for the test jobs; 0 submits none.")] = 30,
+    results: Results = None,
+) -> None:
+    """Check the site file against the cluster, with one short job per kind of node. Exits with 1 on a problem."""
+    from heldout.control.doctor import examine
+    from heldout.store.layout import Store
+    from heldout.study.site import load_site
+
+    given, levels = options(site=site, results=results), set()
+    for level, text in examine(load_site(Path(given.site)), Store(given.results), wait):
+        levels.add(level)
+        print(f"{level:<8} {text}", flush=True)
+    raise Exit(1 if "problem" in levels else 0)
+
+
+def submit(
+    study: StudyName,
+    rounds: Annotated[str | None, Option("--rounds", "--round", metavar="A,B", help="Only these rounds.")] = None,
+    node: Annotated[str | None, Option(help="Send every round to this kind of node.")] = None,
+    go_ahead: Annotated[bool, Option("--go-ahead", help="Submit even hours of work on CPUs.")] = False,
+    site: SiteFile = None,
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Send the remaining packs to Slurm and exit. The jobs requeue themselves, and a last one builds the report."""
+    from heldout.control.launch import Launch
+    from heldout.control.submit import submit_study
+
+    flags = {"rounds": rounds, "node": node, "site": site, "results": results, "mirror": mirror}
+    launch = Launch(options(study=[study], cluster=True, go_ahead=go_ahead or None, **flags))
+    try:
+        raise Exit(0 if submit_study(launch) else 1)
+    finally:
+        launch.release()
+
+
+def logs(
+    study: StudyName,
+    rounds: Rounds = None,
+    arms: Arms = None,
+    tests: Tests = None,
+    seeds: Seeds = None,
+    results: Results = None,
+) -> None:
+    """Show the log of every attempt at the chosen runs."""
+    from heldout.control.single_runs import choose, works_of
+    from heldout.store.claims import claims_in
+
+    loaded, store, _ = opened(study, results)
+    for run in choose(loaded, round=rounds, arm=arms, test=tests, seed=seeds):
+        attempts = [claim for work in works_of(run) for claim in claims_in(store.attempts(work))]
+        print(f"== {run.label}: {count(len(attempts), 'attempt')}")
+        for claim in attempts:
+            print(f"-- {claim.log}")
+            print(claim.log.read_text(errors="replace") if claim.log.exists() else "", end="")
+            if ending := claim.ending():
+                print(f"{ending.outcome}{ending.cause and ': '}{ending.cause}")
+
+
+def cancel(
+    study: StudyName,
+    rounds: Rounds = None,
+    arms: Arms = None,
+    tests: Tests = None,
+    seeds: Seeds = None,
+    results: Results = None,
+) -> None:
+    """Stop the chosen runs. They keep their checkpoints, and the other runs in their jobs go on."""
+    from heldout.control import single_runs
+
+    loaded, store, _ = opened(study, results)
+    done = single_runs.cancel(store, single_runs.choose(loaded, round=rounds, arm=arms, test=tests, seed=seeds))
+    print("\n".join(done) or "None of these runs is running or queued.")
+
+
+def rerun(
+    study: StudyName,
+    rounds: Rounds = None,
+    arms: Arms = None,
+    tests: Tests = None,
+    seeds: Seeds = None,
+    results: Results = None,
+) -> None:
+    """Set the chosen runs' results aside, so that they remain. Nothing is deleted."""
+    from heldout.control import single_runs
+
+    loaded, store, _ = opened(study, results)
+    moved = single_runs.rerun(store, single_runs.choose(loaded, round=rounds, arm=arms, test=tests, seed=seeds))
+    for run, folder in moved:
+        print(f"{run.label}: moved to {folder}")
+    print(f"Set aside {count(len(moved), 'run')}. Start the study again to train what remains.")

@@ -1,0 +1,132 @@
+"""Commands that read results."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened, options
+from heldout.errors import HeldoutError, count, suggest
+
+_WATCH_SECONDS = 10
+
+
+def status(
+    study: StudyName,
+    every: Annotated[bool, Option("--all", help="List every run.")] = False,
+    watch: Annotated[bool, Option("--watch", help="Keep showing it until nothing is running or queued.")] = False,
+    page: Annotated[bool, Option("--page", help="Also write the status page.")] = False,
+    results: Results = None,
+    mirror: Mirror = None,
+    as_json: Json = False,
+) -> None:
+    """Show what is finished, running, queued or failed and why, and the cost so far."""
+    from heldout.control.status import StatusView
+
+    view = StatusView(*opened(study, results, mirror))
+    while True:
+        view.refresh(page)
+        clear = "\033[H\033[2J" if watch and sys.stdout.isatty() else ""
+        print(clear + (json.dumps(view.as_data(), indent=2) if as_json else view.as_text(every)), flush=True)
+        if not (watch and view.is_live()):
+            return
+        time.sleep(_WATCH_SECONDS)
+
+
+def verdict(
+    study: StudyName,
+    scores: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Judge this table instead: test, arm, seed, held_out, and optionally familiar and round.",
+        ),
+    ] = None,
+    results: Results = None,
+    mirror: Mirror = None,
+    as_json: Json = False,
+) -> None:
+    """Judge the hypotheses, on the stored runs or on a score table from elsewhere."""
+    from heldout.analysis import judgements
+    from heldout.analysis.score_sheet import ScoreSheet
+    from heldout.control.aggregate import findings_of
+    from heldout.report.terminal import verdict_lines
+
+    loaded, store, mirror = opened(study, results, mirror)
+    if scores:
+        sheet = ScoreSheet(scores, loaded)
+        judged, notes = judgements.judge_study(loaded, [], sheet.lookup), sheet.notes()
+    else:
+        findings = findings_of(store, loaded, mirror)
+        judged, notes = findings.verdicts, findings.caveats()
+    print(judgements.as_json(judged) if as_json else "\n".join([*verdict_lines(judged), ""]), end="")
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
+def report(study: StudyName, results: Results = None, mirror: Mirror = None) -> None:
+    """Build the tables, verdicts, cost and report now, from whatever has finished."""
+    from heldout.control.aggregate import aggregate
+    from heldout.report.terminal import summary
+
+    loaded, store, mirror = opened(study, results, mirror)
+    print(summary(aggregate(store, loaded, mirror, patience=10)))
+
+
+def verify(study: StudyName, results: Results = None, mirror: Mirror = None) -> None:
+    """Recompute scores, verdicts and cost from the raw records. Exits with 1 on any difference."""
+    from heldout.control.verify import differences
+
+    loaded, store, mirror = opened(study, results, mirror)
+    found, checked = differences(store, loaded, mirror)
+    print(*found, f"Checked {count(checked, 'result')}: {count(len(found), 'difference')}.", sep="\n")
+    raise Exit(1 if found else 0)
+
+
+def archive(
+    study: StudyName,
+    file: Annotated[Path, Argument(help="The archive to write: a .zip, or else a tar file.")],
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Write one file, without weights, from which the study can be verified and reported elsewhere."""
+    from heldout.control.aggregate import aggregate
+    from heldout.control.archive import write_archive
+
+    loaded, store, mirror = opened(study, results, mirror)
+    files = write_archive(aggregate(store, loaded, mirror), file)
+    print(f"{file}: {files} files. Unpack it, and there run `heldout verify study.yaml`.")
+
+
+def try_(
+    run: Annotated[str, Argument(help="A run's id as in scores.csv, a unique start of one, or its folder.")],
+    text: Annotated[str, Argument(metavar="INPUT", help='Tokens with spaces between, such as "3 4 right 3".')],
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Show a trained model's answer, and the parts that it chose for each token."""
+    from heldout.store.files import names_in
+    from heldout.store.layout import Store
+    from heldout.store.results import read_result
+
+    given, folder = options(results=results, mirror=mirror), Path(run).absolute()
+    is_folder = folder.is_dir() and folder.parent.name == "runs"
+    store, start = (Store(folder.parents[1]), folder.name) if is_folder else (Store(given.results), run)
+    known = names_in(store.runs)
+    matches = [name for name in known if name.startswith(start)]
+    if len(matches) != 1:
+        raise HeldoutError(
+            f"{count(len(matches), 'run')} in {store.runs} match '{run}'. {suggest(run, matches or known)}"
+        )
+    if (result := read_result(store, matches[0])) is None:
+        raise HeldoutError(f"{matches[0]} has not finished. `heldout status` says why.")
+    from heldout.training.trying import ask
+
+    answer = ask(store, result, text, given.mirror)
+    print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut at the test's greatest length)"))
+    width = max((len(token) for token, _ in answer.parts), default=0)
+    for token, parts in answer.parts:
+        print(f"  {token:<{width}}  parts " + "  ".join(f"{part:>3} ({weight:.2f})" for part, weight in parts.items()))

@@ -1,0 +1,92 @@
+"""Commands about the study file."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from heldout.cli.arguments import Json, Mirror, Results, SiteFile, StudyName, opened, options
+from heldout.errors import HeldoutError, count, suggest
+
+
+def check(study: StudyName, site: SiteFile = None, results: Results = None, mirror: Mirror = None) -> None:
+    """Check a study file, and with --site its kinds of node. Exits with 2 on a mistake."""
+    from heldout.control.schedule import Placement
+    from heldout.study.site import load_site
+
+    loaded, _, _ = opened(study, results, mirror)
+    if site:
+        placement = Placement(options(site=site), load_site(Path(site)))
+        for name in loaded.round_order:
+            placement.machine(loaded, name)
+    runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
+    print(*loaded.notes(), f"{loaded.document.path} is valid: {runs} in {rounds}.", sep="\n")
+
+
+def plan(
+    study: StudyName,
+    effect: Annotated[
+        float, Option(min=1e-6, max=1e6, help="The true difference to detect, in the unit of --sd.")
+    ] = 2.0,
+    sd: Annotated[float, Option(min=1e-6, max=1e6, help="The standard deviation between seeds.")] = 1.0,
+    site: SiteFile = None,
+    results: Results = None,
+    mirror: Mirror = None,
+    as_json: Json = False,
+) -> None:
+    """Show the runs, node-hours and disk to come, and what the design can and cannot detect."""
+    from heldout.control.aggregate import survey_of
+    from heldout.control.planning import describe, plan_study
+    from heldout.control.schedule import Placement
+    from heldout.study.site import load_site
+
+    loaded, store, _ = opened(study, results, mirror)
+    given = options(site=site)
+    on_site = load_site(Path(given.site)) if site or Path(given.site).exists() else None
+    made = plan_study(loaded, survey_of(store, loaded), Placement(given, on_site, os.cpu_count() or 1), effect / sd)
+    print(json.dumps(made, indent=2) if as_json else describe(loaded, made))
+
+
+def data(
+    study: StudyName,
+    test: Annotated[str, Argument(help="A test of the study.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write.")],
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Write a test's examples as train.tsv, familiar.tsv and held_out.tsv."""
+    from heldout.store.files import write_bytes
+    from heldout.tasks.datasets import capped, generate
+
+    loaded, store, mirror = opened(study, results, mirror)
+    if test not in loaded.tests:
+        raise HeldoutError(f"{loaded.document.path} has no test '{test}'. {suggest(test, loaded.tests)}")
+    full = generate(store, loaded.tests[test], mirror)
+    for name, examples in capped(full, loaded.tests[test]).items():
+        write_bytes(path := folder / f"{name}.tsv", examples.encode())
+        cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))
+        print(f"{path}: {count(len(examples), 'example')}{cap}")
+
+
+def follow_up(
+    study: StudyName,
+    seeds: Annotated[int, Option(min=2, max=1000, help="How many unused seeds to retest on.")] = 5,
+    dry_run: Annotated[bool, Option("--dry-run", "-n", help="Print the draft and change nothing.")] = False,
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Add a round and hypotheses to the study file that retest each lead on unused seeds."""
+    from heldout.control.aggregate import findings_of
+    from heldout.control.follow_up import add_to_file, draft_follow_up
+
+    loaded, store, mirror = opened(study, results, mirror)
+    draft = draft_follow_up(findings_of(store, loaded, mirror), seeds)
+    if draft is None:
+        print("No lead awaits a retest, so nothing was drafted. A lead is a win on fewer than five seeds.")
+    elif dry_run:
+        print(draft.text(), end="")
+    else:
+        add_to_file(loaded, draft)
+        print(f"{draft.text()}\nAdded to {loaded.document.path}. Start the study again to register and run it.")

@@ -1,0 +1,1 @@
+"""The steps of an invocation, shared by the Snakefile and the command line."""

@@ -1,0 +1,36 @@
+"""Bring a study's derived files up to date with its records."""
+
+from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.findings import Findings
+from heldout.cluster import slurm
+from heldout.cluster.accounting import save_accounting
+from heldout.control.launch import known_jobs, say
+from heldout.report.status_page import write_status_page
+from heldout.store.files import write_bytes
+from heldout.store.layout import Store
+from heldout.store.states import Survey
+from heldout.study.loading import Study
+
+
+def survey_of(store: Store, study: Study) -> Survey:
+    return Survey(store, study.name, study.runs, slurm.queued_runs(known_jobs(store)))
+
+
+def findings_of(store: Store, study: Study, mirror: str | None = None) -> Findings:
+    """Checks any new predictions against the answers."""
+    return Findings(study, survey_of(store, study), Evaluator(store, mirror))
+
+
+def aggregate(store: Store, study: Study, mirror: str | None = None, patience: float = 0) -> Findings:
+    from heldout.report.page import write_report  # matplotlib is slow to import
+
+    store.create()
+    if slurm.is_installed() and (problem := save_accounting(store, patience)):
+        say(f"Cost is not final: {problem}.")
+    findings = findings_of(store, study, mirror)
+    findings.survey.save_ledger()
+    for name, text in findings.files().items():
+        write_bytes(store.derived(study.name) / name, text.encode())
+    write_status_page(findings)
+    write_report(findings)
+    return findings

@@ -1,0 +1,24 @@
+"""The commit that a study is started from."""
+
+import subprocess
+from pathlib import Path
+
+from heldout.store.results import Code
+
+
+def code_version() -> Code:
+    """Of heldout's own checkout if it runs from one, and otherwise of the working folder."""
+    for folder, tracked in ((Path(__file__).parent, Path(__file__).name), (Path.cwd(), ".")):
+        if _git(folder, "ls-files", tracked) and (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
+            return Code(commit=commit, dirty=bool(_git(folder, "status", "--porcelain", "--untracked-files=no")))
+    return Code()
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=30
+        ).stdout.strip()
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

@@ -1,0 +1,258 @@
+"""All that comes before the first job, whether Snakemake or `heldout submit` sends it."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from heldout.analysis.cost import cluster_node_hours, cost_lines
+from heldout.analysis.registration import register
+from heldout.cluster import preflight, slurm
+from heldout.cluster.accounting import save_accounting
+from heldout.control import wording
+from heldout.control.code_version import code_version
+from heldout.control.options import Options
+from heldout.control.schedule import Placement, Schedule
+from heldout.errors import HeldoutError, count, some, suggest
+from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
+from heldout.store.files import write_bytes
+from heldout.store.layout import Store
+from heldout.store.packs import Pack, PackFolder
+from heldout.store.results import WEIGHTS
+from heldout.store.states import Survey
+from heldout.study.loading import Study, load_study
+from heldout.study.runs import Run
+from heldout.study.schema import AnyData
+from heldout.study.site import load_site
+from heldout.tasks.datasets import stored_dataset
+from heldout.tasks.downloads import fetch
+
+_ASK_FIRST_SECONDS = 2 * 3600
+_POLL_SECONDS = 5, 30  # at first, and at most
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def known_jobs(store: Store) -> dict[str, Pack]:
+    """For looking only: if Slurm does not answer, say so and go on."""
+    try:
+        return slurm.live_jobs(store)
+    except slurm.SlurmError as error:
+        print(f"Queued jobs are not shown, since {error}.", file=sys.stderr)
+        return {}
+
+
+class Launch:
+    def __init__(self, options: Options, cores: int = 1) -> None:
+        """Reads and checks every file, and writes nothing."""
+        if not options.study:
+            raise HeldoutError("No study is named. Pass --config study=NAME, or name one in config/config.yaml.")
+        self.options, self.store = options, Store(options.results)
+        self.studies = [load_study(name) for name in options.study]
+        if len({study.name for study in self.studies}) < len(self.studies):
+            raise HeldoutError(f"Two of {some(options.study)} have the same name. Give each its own.")
+        rounds = [name for study in self.studies for name in study.round_order]
+        for name in options.rounds or ():
+            if name not in rounds:
+                raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
+        self.placement = Placement(options, load_site(Path(options.site)) if options.cluster else None, cores)
+        for study in self.studies:
+            for name in self.rounds(study):
+                self.placement.machine(study, name)
+        self.schedule = Schedule(self.placement)
+        self.surveys: dict[str, Survey] = {}
+        self.leases: list[Claim] = []
+        self.held_back: dict[str, str] = {}  # why a run that remains is in no pack
+
+    def rounds(self, study: Study) -> list[str]:
+        return [name for name in study.round_order if name in (self.options.rounds or study.round_order)]
+
+    def preview(self) -> None:
+        """The dry run."""
+        self._survey(known_jobs(self.store))
+        self._announce()
+        self._plan()
+        self._announce_packs()
+
+    def prepare(self, *, wait: bool) -> None:
+        """Take the lease, settle what remains, register it and freeze the packs."""
+        if self.options.cluster and not slurm.is_installed():
+            raise HeldoutError("Slurm's sbatch is not on this machine. Run on a login node, or here with --cores N.")
+        self._take_leases()
+        jobs = self._live_jobs()
+        self._survey(jobs)
+        self._announce()
+        if self._ours(jobs):
+            self._survey(self._outwait(jobs) if wait else self._refuse_queued(jobs))
+            self._announce()
+        if self.options.cluster:
+            save_accounting(self.store)
+        self._plan()
+        self._require_go_ahead()
+        self._require_acceptance()
+        self.store.create()
+        if self._fetch():
+            self._plan()
+        self._announce_packs()
+        self._freeze()
+
+    def release(self) -> None:
+        while self.leases:
+            self.leases.pop().end("finished")
+
+    def data_needed(self) -> dict[str, AnyData]:
+        """The data sets that the packs use and the store lacks."""
+        used = {member.data_id for pack in self.schedule.packs for member in pack.members}
+        tests = {test.id: test for study in self.studies for test in study.tests.values()}
+        return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
+
+    def _take_leases(self) -> None:
+        for study in self.studies:
+            if lease := take(self.store.leases(study.name), Holder.of(os.getpid())):
+                self.leases.append(lease)
+            else:
+                raise HeldoutError(_taken(study, last_claim(self.store.leases(study.name))))
+
+    def _live_jobs(self) -> dict[str, Pack]:
+        try:
+            return slurm.live_jobs(self.store)
+        except slurm.SlurmError as error:
+            raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
+
+    def _ours(self, jobs: dict[str, Pack]) -> list[str]:
+        wanted = {run.id for survey in self.surveys.values() for run in survey.runs}
+        return [job for job, pack in jobs.items() if any(member.run_id in wanted for member in pack.members)]
+
+    def _outwait(self, jobs: dict[str, Pack]) -> dict[str, Pack]:
+        say(
+            f"Job {some(self._ours(jobs))} from an earlier command is still queued or running, and is not submitted "
+            "again. Waiting for it, then going on. Ctrl-C leaves it running; `heldout cancel STUDY` stops it."
+        )
+        began = time.monotonic()
+        while self._ours(jobs):
+            time.sleep(min(max(_POLL_SECONDS[0], (time.monotonic() - began) / 20), _POLL_SECONDS[1]))
+            for lease in self.leases:
+                lease.beat()
+            try:
+                jobs = slurm.live_jobs(self.store)
+            except slurm.SlurmError as error:
+                say(f"Still waiting: {error}.")
+        return jobs
+
+    def _refuse_queued(self, jobs: dict[str, Pack]) -> dict[str, Pack]:
+        raise HeldoutError(
+            f"Job {some(self._ours(jobs))} of this study is still queued or running, so nothing was submitted. "
+            "Submit again once it has ended, or stop it with `heldout cancel STUDY`."
+        )
+
+    def _survey(self, jobs: dict[str, Pack]) -> None:
+        for study in self.studies:
+            order = {name: index for index, name in enumerate(self.rounds(study))}
+            runs = sorted((run for run in study.runs if run.round in order), key=lambda run: order[run.round])
+            self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs))
+
+    def _announce(self) -> None:
+        for study in self.studies:
+
+            def node_of(run: Run, study: Study = study) -> str:
+                return self.placement.machine(study, run.round).name
+
+            lines = wording.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
+            say("\n".join([*study.notes(), *lines]))
+
+    def _plan(self) -> None:
+        self.schedule = Schedule(self.placement)
+        for study in self.studies:
+            survey, budget = self.surveys[study.name], study.settings.budget_node_hours
+            runs = [run for run in survey.unfinished() if run.id not in survey.queued and self._can_go(run, survey)]
+            if budget is not None and self.options.cluster:
+                spent = cluster_node_hours(cost_lines(self.store, study))
+                before = self.schedule.over_budget
+                self.schedule.add(study, survey, runs, max(0.0, budget - spent))
+                if held := self.schedule.over_budget - before:
+                    self.held_back[study.name] = (
+                        f"{study.name} has spent {spent:.3f} of its budget of {budget:g} node-hours, so "
+                        f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
+                    )
+            else:
+                self.schedule.add(study, survey, runs)
+
+    def _can_go(self, run: Run, survey: Survey) -> bool:
+        result = survey.statuses[run.id].result
+        if result and result.outcome == "finished" and not result.path(self.store, WEIGHTS).exists():
+            self.held_back["weights"] = (
+                f"Runs such as {run.label} lack a measure, but their weights were not kept. "
+                "Train them again with `heldout rerun`, or remove the measure."
+            )
+            return False
+        return run.data_id not in self.held_back
+
+    def _fetch(self) -> bool:
+        """Compute nodes have no internet, so downloads happen here. True if some runs must be held back."""
+        problems: dict[tuple[str, ...], str] = {}
+        for data_id, settings in self.data_needed().items():
+            files = tuple(file.name for file in settings.remote_files().values())
+            try:
+                if files not in problems:
+                    fetch(self.store, settings, self.options.mirror)
+            except HeldoutError as error:
+                problems[files] = f"{error}\nThe runs that need no download go ahead."
+            if files in problems:
+                self.held_back[data_id] = problems[files]
+        return bool(problems)
+
+    def _require_go_ahead(self) -> None:
+        seconds = sum(pack.seconds for pack in self.schedule.packs if pack.device == "cpu")
+        if seconds > _ASK_FIRST_SECONDS and not self.options.go_ahead:
+            raise HeldoutError(
+                f"With no GPU this would take about {wording.duration(seconds)} ({self.schedule.basis()}), so "
+                "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
+                "`--config study=demo`, or insist with `--config go_ahead=true`."
+            )
+
+    def _require_acceptance(self) -> None:
+        longest = sorted(self.schedule.packs, key=lambda pack: pack.seconds)
+        for node, request in {pack.node: pack.request for pack in longest}.items():
+            if request and (reason := preflight.refusal(node, request)):
+                raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
+
+    def _announce_packs(self) -> None:
+        if packs := self.schedule.packs:
+            if self.options.cluster:
+                work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
+            else:
+                work = f"{wording.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
+            say(f"{count(len(packs), 'pack')}, about {work} ({self.schedule.basis()})")
+        for reason in self.reasons_held_back():
+            say(reason)
+
+    def reasons_held_back(self) -> Sequence[str]:
+        return list(dict.fromkeys(self.held_back.values()))
+
+    def _freeze(self) -> None:
+        code = code_version()
+        self.schedule.stamp(code)
+        for study in self.studies:
+            write_bytes(self.store.frozen_study(study.name, study.sha256), study.document.text.encode())
+            register(self.store, study, self.rounds(study), code)
+            self.surveys[study.name].save_ledger()
+        for pack in self.schedule.packs:
+            PackFolder(self.store.pack(pack.id)).freeze(pack)
+
+
+def _taken(study: Study, lease: Claim | None) -> str:
+    holder = lease.holder() if lease else None
+    if holder is None:
+        return f"Another command has just started {study.name}. Follow it with `heldout status`."
+    where = (
+        "" if holder.host == socket.gethostname() else f" If it died, its lease lapses within {LAPSE_SECONDS} seconds."
+    )
+    return (
+        f"{study.name} is already being run by process {holder.pid} on {holder.host}, so nothing was started. "
+        f"Follow it with `heldout status STUDY --watch`, or stop it there with `kill -INT {holder.pid}` "
+        f"and type this command again.{where}"
+    )

@@ -1,0 +1,42 @@
+"""The last words of an invocation: what did not finish, why, and what to do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from heldout.control import wording
+from heldout.control.launch import Launch
+from heldout.store.packs import Pack, PackFolder
+from heldout.store.states import Survey
+
+_TAIL_LINES = 5
+
+
+def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
+    """Nothing if all that was asked for is finished."""
+    surveys = [Survey(launch.store, name, earlier.runs, {}) for name, earlier in launch.surveys.items()]
+    unfinished = {run.id for survey in surveys for run in survey.unfinished()}
+    if not unfinished:
+        return []
+    lines = [line for survey in surveys for line in ("", *wording.remaining(survey))]
+    lines += [_tail(log) for log in step_logs if log.parent.name == "data" and log.stat().st_size]
+    for pack in launch.schedule.packs:
+        if any(member.run_id in unfinished for member in pack.members):
+            lines.append(f"Round {pack.round}: {_what_happened(PackFolder(launch.store.pack(pack.id)), pack)}")
+    lines += launch.reasons_held_back()
+    return [*dict.fromkeys(lines), "Type the same command to go on. No finished run is trained again."]
+
+
+def _what_happened(folder: PackFolder, pack: Pack) -> str:
+    sittings, rows = folder.sittings(), folder.accounting().rows
+    ended = f"job {rows[-1]['JobIDRaw']} ended as {rows[-1]['State']}" if rows else "its pack ended early"
+    if sittings:
+        return f"{ended}. {sittings[-1].problem} Log: {folder.pool_log}".replace("  ", " ")
+    if folder.job_ids():
+        return f"{ended} before any run began. Logs: {folder.path}"
+    if pack.after:
+        return "did not start. It waits for earlier rounds; rounds=NAME runs it regardless."
+    return f"did not start. {_tail(folder.pool_log) if folder.pool_log.exists() else ''}".strip()
+
+
+def _tail(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-_TAIL_LINES:])

@@ -1,0 +1,90 @@
+"""`heldout plan`: what a study will cost, and what it can detect."""
+
+from dataclasses import asdict
+from typing import Any
+
+from heldout.analysis.cost import cluster_node_hours, cost_lines
+from heldout.analysis.power import sensitivity
+from heldout.control.schedule import Placement, Schedule
+from heldout.errors import count
+from heldout.store.states import Survey
+from heldout.study.flops import estimated_parameters, scored_examples
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+
+_BYTES_PER_TOKEN = 4  # in a text file
+
+
+def plan_study(study: Study, survey: Survey, placement: Placement, effect: float) -> dict[str, Any]:
+    schedule = Schedule(placement)
+    schedule.add(study, survey, survey.unfinished())
+    rounds = {
+        name: {
+            "node": placement.machine(study, name).name,
+            "runs": sum(run.round == name for run in survey.distinct()),
+            "remaining": sum(run.round == name for run in survey.remaining()),
+            "packs": sum(pack.round == name for pack in schedule.packs),
+            "node_hours": sum(pack.node_hours for pack in schedule.packs if pack.round == name),
+        }
+        for name in study.round_order
+    }
+    return {
+        "runs": len(survey.distinct()),
+        "remaining": len(survey.remaining()),
+        "node_hours": sum(pack.node_hours for pack in schedule.packs),
+        "basis": schedule.basis() if schedule.packs else "nothing remains",
+        "spent_node_hours": cluster_node_hours(cost_lines(survey.store, study)),
+        "disk_gb": _disk_bytes(study, survey.distinct()) / 1e9,
+        "rounds": rounds,
+        "effect_sds": effect,
+        "hypotheses": {name: (one := sensitivity(plan, effect)) and asdict(one) for name, plan in study.plans.items()},
+    }
+
+
+def _disk_bytes(study: Study, runs: list[Run]) -> float:
+    sizes = [test.size() for test in {run.data_id: run.settings.data for run in runs}.values()]
+    data = sum((size.train + size.scored) * size.tokens for size in sizes)
+    answers = sum(
+        scored_examples(r.settings) * r.settings.data.size().answer_tokens * (1 + len(r.measures)) for r in runs
+    )
+    weights = sum(4 * estimated_parameters(run.settings) for run in runs) * study.settings.record.keep_weights
+    return (data + answers) * _BYTES_PER_TOKEN + weights
+
+
+def describe(study: Study, plan: dict[str, Any]) -> str:
+    lines = [f"{study.name}: {plan['remaining']} of {plan['runs']} runs remain"]
+    for name, one in plan["rounds"].items():
+        packs = count(one["packs"], "pack")
+        lines.append(
+            f"  {name}: {one['remaining']} of {one['runs']} on {one['node']}, {packs}, "
+            f"{one['node_hours']:.2f} node-hours"
+        )
+    lines.append(
+        f"To come: about {plan['node_hours']:.2f} node-hours ({plan['basis']}). Spent: {plan['spent_node_hours']:.2f}."
+    )
+    lines.append(f"Disk: about {plan['disk_gb']:.3g} GB when finished, and 6 times its weights for each running run.")
+    for name, one in plan["hypotheses"].items():
+        lines += ["", f"{name}:", *(f"  {line}" for line in _sensitivity(study, name, one, plan["effect_sds"]))]
+    if any(plan["hypotheses"].values()):
+        lines += ["", "Rates assume normal scores and independent tests, and leave out min_effect and familiar checks."]
+    return "\n".join(lines)
+
+
+def _sensitivity(study: Study, name: str, one: dict[str, Any] | None, effect: float) -> list[str]:
+    if one is None:
+        is_line = study.plans[name].rule.reaches is not None
+        return [
+            "A reference line has no error rate." if is_line else "One seed has no spread: it will be inconclusive."
+        ]
+    two_modes = one["false_positive_rate_two_modes"]
+    split = "" if two_modes is None else f" ({two_modes:.1%} if seeds land high or low)"
+    needed = one["seeds_needed"] or "no number is enough under this rule"
+    if one["seeds_needed_permutation"] != one["seeds_needed"]:
+        needed = f"{needed}; {one['seeds_needed_permutation'] or 'over 10,000'} with rule: permutation"
+    return [
+        f"With {one['seeds']} seeds, a false positive: {one['false_positive_rate']:.2%} a comparison{split}, "
+        f"{one['false_positive_rate_overall']:.2%} for the hypothesis",
+        f"Power at {effect:.3g} standard deviations: {one['power']:.0%} a comparison, "
+        f"{one['power_overall']:.0%} for the hypothesis",
+        f"Seeds for 80% power a comparison: {needed}",
+    ]

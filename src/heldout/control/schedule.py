@@ -1,0 +1,143 @@
+"""Decide which remaining runs go in which packs."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import count
+
+from heldout.cluster import packing
+from heldout.cluster.estimates import Speed
+from heldout.cluster.machines import Machine
+from heldout.control.options import Options
+from heldout.errors import HeldoutError, suggest
+from heldout.store.packs import Member, Pack, new_invocation_id
+from heldout.store.results import Code
+from heldout.store.states import Survey
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+from heldout.study.site import Site
+
+
+class Placement:
+    """Where each round runs."""
+
+    def __init__(self, options: Options, site: Site | None, cores: int = 1) -> None:
+        self.options, self.site = options, site
+        self.local = None if site else Machine.local(cores, options.device)
+        if site and options.node and options.node not in site.nodes:
+            hint = suggest(options.node, site.nodes)
+            raise HeldoutError(f"{options.site} has no kind of node '{options.node}'. {hint}")
+
+    def machine(self, study: Study, round_: str) -> Machine:
+        if self.site is None:
+            assert self.local
+            return self.local
+        name = self.options.node or study.settings.rounds[round_].node or next(iter(self.site.nodes))
+        if name not in self.site.nodes:
+            message = f"{self.options.site} has no kind of node '{name}'. {suggest(name, self.site.nodes)}"
+            raise study.document.error(("rounds", round_, "node"), message)
+        return Machine.of_site(self.site, name, self.options.device)
+
+
+@dataclass
+class Schedule:
+    placement: Placement
+    id: str = field(default_factory=new_invocation_id)
+    packs: list[Pack] = field(default_factory=list)
+    speeds: dict[str, Speed] = field(default_factory=dict)
+    over_budget: int = 0  # runs
+
+    def add(self, study: Study, survey: Survey, runs: list[Run], budget: float | None = None) -> None:
+        """Pack `runs`, as far as they fit in `budget` node-hours. A run already packed is not packed again."""
+        packed = {work for pack in self.packs for member in pack.members for work in member.works()}
+        by_round: dict[str, list[tuple[Run, Member]]] = defaultdict(list)
+        left = math.inf if budget is None else budget
+        for run in runs:
+            machine = self.placement.machine(study, run.round)
+            member = self._member(run, survey, machine)
+            if not packed.issuperset(member.works()):
+                left -= member.seconds / 3600 / machine.slots(run.settings.train.threads)
+                if left < 0:
+                    self.over_budget += 1
+                else:
+                    by_round[run.round].append((run, member))
+        first = len(self.packs)
+        for round_ in (name for name in study.round_order if name in by_round):
+            self._add_round(study, round_, by_round[round_], len(by_round))
+        if budget is not None:
+            self.packs[first:] = self._rationed(self.packs[first:], budget)
+
+    def _member(self, run: Run, survey: Survey, machine: Machine) -> Member:
+        if machine.name not in self.speeds:
+            results = ((one.settings, survey.statuses[one.id].result) for one in survey.distinct())
+            self.speeds[machine.name] = machine.speed().calibrated(machine.name, ((s, r) for s, r in results if r))
+        speed, status = self.speeds[machine.name], survey.statuses[run.id]
+        seconds = speed.scoring(run.settings) * (len(survey.remaining_measures(run)) + (status.result is None))
+        if status.result is None:
+            done = status.progress.step / status.progress.steps if status.progress else 0
+            seconds += speed.training(run.settings) * (1 - done)
+        return Member(
+            run_id=run.id,
+            data_id=run.data_id,
+            test=run.test,
+            arm=run.arm,
+            seed=run.seed,
+            settings=run.settings.model_dump(mode="json"),
+            measures=run.measures,
+            seconds=seconds,
+        )
+
+    def _add_round(self, study: Study, round_: str, entries: list[tuple[Run, Member]], rounds: int) -> None:
+        machine, site = self.placement.machine(study, round_), self.placement.site
+        slots = machine.slots(max(run.settings.train.threads for run, _ in entries))
+        members = [member for _, member in entries]
+        # One place in the queue is kept for the last job of `heldout submit`.
+        groups = (
+            packing.split(members, slots, site.pack_minutes * 60, (site.max_jobs - 1) // rounds) if site else [members]
+        )
+        earlier = study.rounds_before(round_)
+        awaited = {run.id for run in study.runs if run.round in earlier}
+        after = tuple(pack.id for pack in self.packs if any(m.run_id in awaited for m in pack.members))
+        for number, group in zip(count(len(self.packs) + 1), groups):
+            used = min(slots, len(group))
+            self.packs.append(
+                Pack(
+                    id=f"{self.id}-{number}",
+                    study=study.name,
+                    round=round_,
+                    created=time.time(),
+                    members=tuple(group),
+                    after=after,
+                    record=study.settings.record,
+                    study_sha256=study.sha256,
+                    **machine.shape(used, packing.length(group, used)),
+                )
+            )
+
+    def _rationed(self, packs: list[Pack], budget: float) -> list[Pack]:
+        """Each pack gets a part of the budget in step with its work, and a time limit that fits in it."""
+        while packs:
+            total, rationed = sum(pack.node_hours for pack in packs), []
+            for pack in packs:
+                assert pack.request
+                allowed = pack.seconds * budget / total
+                request = pack.request.model_copy(update={"minutes": min(pack.request.minutes, int(allowed // 60))})
+                rationed.append(pack.model_copy(update={"request": request, "allowed_seconds": allowed}))
+            if all(pack.request and pack.request.minutes for pack in rationed):
+                return rationed
+            self.over_budget += len(packs[-1].members)
+            packs = packs[:-1]
+        return []
+
+    def stamp(self, code: Code) -> None:
+        self.packs = [pack.model_copy(update={"code": code}) for pack in self.packs]
+
+    def basis(self) -> str:
+        measured = [
+            f"{speed.measured_runs} finished runs on {name}"
+            for name, speed in self.speeds.items()
+            if speed.measured_runs
+        ]
+        assumed = [name for name, speed in self.speeds.items() if not speed.measured_runs]
+        return "from " + " and ".join(measured + [f"FLOPs at an assumed rate on {', '.join(assumed)}"] * bool(assumed))

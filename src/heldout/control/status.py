@@ -1,0 +1,68 @@
+"""`heldout status`: the status page's content, for a terminal or a script."""
+
+from collections import Counter
+from typing import Any, get_args
+
+from heldout.analysis.cost import node_hours
+from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.findings import Findings
+from heldout.cluster import slurm
+from heldout.control import wording
+from heldout.control.launch import known_jobs
+from heldout.report.run_rows import RunRow, is_live, run_rows
+from heldout.report.status_page import write_status_page
+from heldout.store.layout import Store
+from heldout.store.states import State, Survey
+from heldout.study.loading import Study
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_RUNNING = 40
+
+
+class StatusView:
+    def __init__(self, study: Study, store: Store, mirror: str | None) -> None:
+        self.study, self.evaluator = study, Evaluator(store, mirror)
+        self.survey = Survey(store, study.name, study.runs, {})
+
+    def refresh(self, page: bool) -> None:
+        self.survey.refresh(slurm.queued_runs(known_jobs(self.survey.store)))
+        self.findings = Findings(self.study, self.survey, self.evaluator)
+        if page:
+            write_status_page(self.findings)
+
+    def is_live(self) -> bool:
+        return is_live(self.survey)
+
+    def as_data(self) -> dict[str, Any]:
+        runs = self.survey.distinct()
+        states = Counter(self.survey.statuses[run.id].state for run in runs)
+        return {
+            "study": self.study.name,
+            "total": len(runs),
+            "remaining": len(self.survey.remaining()),
+            "measures_remaining": sum(len(self.survey.remaining_measures(run)) for run in runs),
+            **{state: states[state] for state in get_args(State)},
+            "node_hours": node_hours(self.findings.cost),
+            "notes": self.findings.caveats(),
+            "runs": [
+                {key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(self.findings)
+            ],
+        }
+
+    def as_text(self, every: bool) -> str:
+        rows, survey = run_rows(self.findings), self.survey
+        lines = wording.remaining(survey, every=every)
+        if running := [row for row in rows if row.state == "running"]:
+            lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
+        if every:
+            lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged"))]
+        states = wording.tally(survey.statuses[run.id].state for run in survey.distinct())
+        lines.append(f"{states}. {node_hours(self.findings.cost):.3f} node-hours so far.")
+        return "\n".join([*lines, *self.findings.caveats()])
+
+
+def _line(row: RunRow) -> str:
+    bars = "".join(_BARS[round((point.familiar or 0) * (len(_BARS) - 1))] for point in row.curve[-40:])
+    left = "" if row.seconds_left is None else f", {wording.duration(row.seconds_left)} left"
+    state = f"step {row.step} of {row.steps}{left}" if row.held_out is None else f"held-out {row.held_out:.3f}"
+    return f"  {row.round} / {row.test} / {row.arm} / seed {row.seed}  {state}  {row.where}  {bars}"

@@ -1,0 +1,63 @@
+"""`heldout submit`: the workflow's steps, for sites that kill long processes on the login node."""
+
+import time
+
+from heldout.cluster.submission import submit
+from heldout.control.aggregate import aggregate, findings_of
+from heldout.control.launch import Launch, say
+from heldout.errors import HeldoutError, count
+from heldout.report.status_page import write_status_page
+from heldout.report.terminal import summary
+from heldout.store.packs import Pack, PackFolder
+from heldout.tasks.datasets import ensure_dataset
+
+_REPORT_MINUTES, _REPORT_MEMORY_MB = 20, 4000
+
+
+def submit_study(launch: Launch) -> bool:
+    """True if nothing was held back."""
+    launch.prepare(wait=False)
+    (study,), store, site, packs = launch.studies, launch.store, launch.placement.site, launch.schedule.packs
+    assert site
+    if not packs:
+        say(summary(aggregate(store, study, launch.options.mirror)))
+        return not launch.held_back
+    for settings in launch.data_needed().values():
+        ensure_dataset(store, settings, launch.options.mirror)
+        launch.leases[0].beat()
+    if site.max_jobs < 2:
+        raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
+    sent = packs[: site.max_jobs - 1]
+    jobs: dict[str, str] = {}
+    for pack in sent:
+        awaited = ":".join(jobs[id_] for id_ in pack.after)
+        jobs[pack.id] = submit(PackFolder(store.pack(pack.id)), awaited and f"afterok:{awaited}")
+        say(f"Job {jobs[pack.id]}: round {pack.round}, {count(len(pack.members), 'run')} on {pack.node}")
+    last = _report_pack(sent[-1], f"{launch.schedule.id}-0", site.report_partition)
+    (folder := PackFolder(store.pack(last.id))).freeze(last)
+    frozen = store.frozen_study(study.name, study.sha256)
+    arguments = ["-m", "heldout", "report", str(frozen), f"--results={store.root}"]
+    job = submit(folder, f"afterany:{':'.join(jobs.values())}", arguments)
+    write_status_page(findings_of(store, study))
+    say(f"Job {job} then builds {store.report(study.name)}\nLive status: {store.status_page(study.name)}")
+    if len(sent) < len(packs):
+        say(f"max_jobs holds back {count(len(packs) - len(sent), 'pack')}. Submit again once these have ended.")
+    return len(sent) == len(packs) and not launch.held_back
+
+
+def _report_pack(like: Pack, id_: str, partition: str | None) -> Pack:
+    """A pack with no runs, so that the report's job is costed like any other."""
+    assert like.request
+    small = {"gpus": 0, "cores": 1}
+    request = like.request.model_copy(
+        update=small
+        | {
+            "memory_mb": _REPORT_MEMORY_MB,
+            "minutes": min(_REPORT_MINUTES, like.request.minutes),
+            "exclusive": False,
+            "node_share": like.request.node_share / like.request.cores,
+        }
+        | ({"partition": partition, "constraint": None, "reservation": None} if partition else {})
+    )
+    own = {"id": id_, "created": time.time(), "members": (), "after": (), "slots": 0, "seconds": 0.0}
+    return like.model_copy(update=small | own | {"request": request})

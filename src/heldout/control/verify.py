@@ -1,0 +1,82 @@
+"""`heldout verify`: recompute everything from the raw records, and name each difference."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.findings import Findings
+from heldout.store.files import file_sha256
+from heldout.store.layout import Store
+from heldout.store.packs import Accounting, Pack, pack_folders
+from heldout.store.results import WEIGHTS, Evaluation, Result
+from heldout.store.states import Survey
+from heldout.study.loading import Study
+from heldout.tasks.datasets import DataSet
+
+_LINES_SHOWN = 5
+
+
+def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[str], int]:
+    """Also returns how many results were checked."""
+    survey = Survey(store, study.name, study.runs, {})
+    found = list(dict.fromkeys([*_raw_records(store, survey), *_pack_records(store)]))
+    evaluator = Evaluator(store, mirror, afresh=True)
+    findings = Findings(study, survey, evaluator)
+    found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
+    for work, evaluated in findings.evaluated.items():
+        path = store.evaluation(work)
+        if path.exists() and Evaluation.read(path) != evaluated.evaluation:
+            found.append(f"{path} differs from what the predictions give.")
+    for name, text in findings.files().items():
+        found += _derived(store, study, name, text)
+    return found, len(findings.evaluated)
+
+
+def _raw_records(store: Store, survey: Survey) -> Iterator[str]:
+    checked_data = set()
+    for work, status in survey.statuses.items():
+        result = Result.read(store.result(work))
+        if result is None:
+            if store.result(work).exists():
+                yield f"{store.result(work)} is damaged or was edited."
+            elif status.state == "lost":
+                yield f"{store.work(work)} had finished, and its result is gone."
+            continue
+        for name, expected in result.files.items():
+            actual = file_sha256(path := result.path(store, name))
+            if actual != expected and not (actual is None and name == WEIGHTS):
+                yield f"{path} {'is missing' if actual is None else 'does not match its checksum'}."
+        if (key := (result.data_id, *result.data.values())) not in checked_data:
+            checked_data.add(key)
+            yield from _data(store, result)
+
+
+def _data(store: Store, result: Result) -> Iterator[str]:
+    """A missing file is no difference: it is made again, and must then match."""
+    record = store.data(result.data_id) / "dataset.json"
+    if record.exists() and not DataSet.read(record):
+        yield f"{record} is damaged or was edited."
+    for name, expected in result.data.items():
+        if file_sha256(path := record.with_name(f"{name}.tsv")) not in (expected, None):
+            yield f"{path} is not the data that the runs saw."
+
+
+def _pack_records(store: Store) -> Iterator[str]:
+    for folder in pack_folders(store):
+        for kind, path in ((Pack, folder.file), (Accounting, folder.accounting_file)):
+            if path.exists() and not kind.read(path):
+                yield f"{path} is damaged or was edited."
+
+
+def _derived(store: Store, study: Study, name: str, expected: str) -> list[str]:
+    path = store.derived(study.name) / name
+    if not path.exists():
+        return [f"{path} is missing. `heldout report` builds it."]
+    pairs = zip_longest(path.read_text("utf-8", "replace").splitlines(), expected.splitlines(), fillvalue="(nothing)")
+    lines = [
+        f"{path}:{number}: differs from the records.\n    stored:     {stored.strip()}\n    recomputed: {right.strip()}"
+        for number, (stored, right) in enumerate(pairs, 1)
+        if stored != right
+    ]
+    rest = [f"{path}: and {len(lines) - _LINES_SHOWN} more lines differ."] * (len(lines) > _LINES_SHOWN)
+    return lines[:_LINES_SHOWN] + rest

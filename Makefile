@@ -14,7 +14,7 @@ setup: .venv/ready
 	touch $@
 
 demo: setup
-	@$(BIN)/snakemake --cores all --quiet rules progress host --config study=demo
+	@$(BIN)/snakemake --cores all --quiet all --config study=demo || { echo "Snakemake's own log is in .snakemake/log."; exit 1; }
 
 lint: setup
 	$(BIN)/ruff check .
@@ -25,7 +25,7 @@ lint: setup
 	$(BIN)/snakemake --lint
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-slow: setup
 	$(BIN)/pytest -m slow

@@ -21,7 +21,7 @@ rule train:
     output:
         touch(wiring.PACK_ENDED),
     log:
-        f"{wiring.PACK_FOLDER}/pool.log",
+        f"{wiring.PACK_FOLDER}/output.log",
     conda:
         "../../envs/environment.yaml"
     threads: INVOCATION.threads
@@ -31,4 +31,4 @@ rule train:
         python=sys.executable,
         folder=INVOCATION.pack_folder,
     shell:
-        "exec {params.python:q} -m heldout.cluster.pool {params.folder} >>{log} 2>&1"
+        "exec {params.python:q} -m heldout.cluster.pool {params.folder} >{log} 2>&1"

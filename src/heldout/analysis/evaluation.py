@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from tempfile import TemporaryDirectory
 
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
@@ -50,7 +51,7 @@ class Evaluated:
 
 class Evaluator:
     def __init__(self, store: Store, mirror: str | None = None, *, afresh: bool = False) -> None:
-        """With `afresh`, stored evaluations are neither used nor written."""
+        """With `afresh`, stored evaluations are not used, and nothing is written."""
         self.store, self.mirror, self.afresh = store, mirror, afresh
         self.problems: dict[str, str] = {}  # finished work that cannot be scored, and why
         self._known: dict[str, Evaluated | None] = {}
@@ -89,5 +90,10 @@ class Evaluator:
         return evaluation
 
     def _load_answers(self, data_id: str, settings: AnyData) -> tuple[DataSet, dict[str, Examples]]:
-        dataset = stored_dataset(self.store, data_id) or ensure_dataset(self.store, settings, self.mirror)
-        return dataset, {name: read_examples(self.store, dataset, name) for name in SCORED_SETS}
+        with TemporaryDirectory() as scratch:
+            store, mirror = self.store, self.mirror
+            if not (dataset := stored_dataset(store, data_id)):
+                if self.afresh:  # the evidence stays as it is
+                    store, mirror = Store(scratch), mirror or str(store.downloads)
+                dataset = ensure_dataset(store, settings, mirror)
+            return dataset, {name: read_examples(store, dataset, name) for name in SCORED_SETS}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import stats
@@ -21,9 +22,10 @@ def margin_pass_rate(n: int, m: int, margin_sds: float, effect: float) -> float:
     return float(stats.nct.sf(margin_sds * root, n + m - 2, effect * root))
 
 
+@cache
 def two_mode_false_positives(n: int, m: int, margin_sds: float, high_share: float = 0.5) -> float:
     random = np.random.RandomState(0)
-    shape = (min(200_000, 4_000_000 // (n + m)), n + m)
+    shape = (min(500_000, 8_000_000 // (n + m)), n + m)
     scores = random.choice(_MODES, shape, p=(1 - high_share, high_share)) + random.normal(0, _MODE_SD, shape)
     a, b = scores[:, :n], scores[:, n:]
     pooled = np.sqrt((n * a.var(axis=1) + m * b.var(axis=1)) / (n + m - 2))
@@ -47,7 +49,7 @@ def seeds_for_permutation(alpha: float, effect: float) -> int | None:
 
 def seeds_for_margin(margin_sds: float, effect: float) -> int | None:
     """None when the effect is within the margin: then more seeds only make the rule stricter."""
-    tried = range(2, 1000) if effect > margin_sds else ()
+    tried = range(3, 1000) if effect > margin_sds else ()
     return next((n for n in tried if margin_pass_rate(n, n, margin_sds, effect) >= _POWER), None)
 
 

@@ -41,7 +41,7 @@ class Pool:
         self.journal = Journal(folder, self.job)
         self.agenda = Agenda(folder, self.pack, self.journal)
         self.workers: dict[WorkerProcess, Assignment | None] = {}
-        self.failed_starts = 0
+        self.failed_starts, self.is_stopping = 0, False
         self.page_builder: subprocess.Popen[bytes] | None = None
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
@@ -64,7 +64,7 @@ class Pool:
             for worker in self.workers:
                 worker.close()
         left = [self.pack.members[index].run_id for index in self.agenda.waiting] + self.agenda.given_up
-        say(self.problem or (f"Not finished: {some(left)}" if left else "All of this pack is finished."))
+        self.folder.say(self.problem or (f"Not finished: {some(left)}" if left else "All of this pack is finished."))
         with suppress(OSError):
             self.journal.add("stop", progress=self.agenda.made_progress, problem=self.problem)
         if self.agenda.waiting and self.stop_reason == _TIME_LIMIT and not self.problem:
@@ -94,6 +94,9 @@ class Pool:
         if time.monotonic() > self.deadline:
             self.stop_reason = self.stop_reason or _TIME_LIMIT
         cancelled, stopping = self.folder.cancelled(), self.stop_reason or self.problem
+        if stopping and not self.is_stopping:
+            self.is_stopping = True
+            self.folder.say(f"Stopping: {stopping}")
         for worker, assignment in self.workers.items():
             if assignment and (stopping or assignment.run_id in cancelled):
                 worker.send(stop=1)
@@ -110,13 +113,13 @@ class Pool:
         if assignment := self.agenda.claim_next(Holder.of(worker.process.pid, **place)):
             self.workers[worker] = assignment
             worker.send(member=assignment.member, work=assignment.work, attempt=assignment.claim.number)
-            say(f"{assignment.work}: attempt {assignment.claim.number} starts")
+            self.folder.say(f"{assignment.work}: attempt {assignment.claim.number} starts")
 
     def _hear(self, worker: WorkerProcess) -> None:
         message, assignment = worker.receive(), self.workers[worker]
         if message and "ready" in message:
             worker.is_ready, self.failed_starts = True, 0
-            say(f"A worker is ready{f' for GPU {worker.gpu}' if worker.gpu else ''}: {message['ready']}")
+            self.folder.say(f"A worker is ready{f' for GPU {worker.gpu}' if worker.gpu else ''}: {message['ready']}")
             return
         message = message or {"outcome": "failed"}
         outcome, cause = message.get("outcome", "failed"), message.get("cause", "")
@@ -129,7 +132,7 @@ class Pool:
             if outcome == "stopped":
                 cancelled = assignment.run_id in self.folder.cancelled()
                 cause = "cancelled" if cancelled else self.stop_reason or self.problem or "its worker was stopped"
-            say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
+            self.folder.say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
             self.agenda.settle(assignment, outcome, cause)
 
     def _replace(self, worker: WorkerProcess) -> str:
@@ -170,26 +173,22 @@ class Pool:
             self._give_up("The job was not requeued, since that could exceed its part of budget_node_hours.")
         else:
             try:
-                say("Requeuing, to go on from the checkpoints.")
+                self.folder.say("Requeuing, to go on from the checkpoints.")
                 slurm.call("scontrol", "requeue", self.job)
             except slurm.SlurmError as error:
                 self._give_up(f"The time limit came, and the job could not be requeued: {error}.")
 
     def _give_up(self, problem: str) -> None:
-        say(problem)
+        self.folder.say(problem)
         self.journal.add("stop", progress=self.agenda.made_progress, problem=problem)
 
 
-def say(text: str) -> None:
-    with suppress(OSError):  # a full disk must not keep the pool from stopping in order
-        print(time.strftime("%F %T"), text, flush=True)
-
-
-def main(folder: str) -> int:
+def main(path: str) -> int:
+    folder = PackFolder(Path(path).resolve())
     try:
-        return 0 if Pool(PackFolder(Path(folder).resolve())).run() else 1
+        return 0 if Pool(folder).run() else 1
     except (HeldoutError, OSError) as error:
-        say(str(error))
+        folder.say(str(error))
         return 1
 
 

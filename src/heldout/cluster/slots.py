@@ -24,7 +24,10 @@ class WorkerProcess:
             # A login shell, since that is where `module` is defined. exec keeps the process id.
             command = ["bash", "-lc", "\n".join(["set -e", *pack.setup, f"exec {shlex.join(command)}"])]
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": gpu or ""}
-        self.process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+        with folder.pool_log.open("a") as log:
+            self.process = subprocess.Popen(
+                command, env=environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         theirs.close()
         self.connection = Connection(ours.detach())
         self.gpu, self.is_ready = gpu, False

@@ -37,7 +37,7 @@ def call(*command: str) -> str:
     except subprocess.TimeoutExpired:
         raise SlurmError(f"`{command[0]}` gave no answer in {_TIMEOUT_SECONDS} seconds") from None
     if done.returncode:
-        raise SlurmError(f"`{command[0]}` said: {' '.join(done.stderr.split())}")
+        raise SlurmError(f"`{command[0]}` failed: {' '.join(done.stderr.split()) or f'exit code {done.returncode}'}")
     return done.stdout
 
 

@@ -30,7 +30,7 @@ def submit(folder: PackFolder, dependency: str | None = None, arguments: Sequenc
     )
     command = list(arguments) or ["-m", "heldout.cluster.pool", str(folder.path)]
     try:
-        job = executor.submit(_become, command, str(folder.pool_log)).job_id
+        job = executor.submit(_become, command, str(folder.output)).job_id
     except FailedJobError as error:
         raise slurm.SlurmError(f"Slurm refused the job: {error}") from None
     folder.note_job(job)

@@ -1,10 +1,12 @@
 """Bring a study's derived files up to date with its records."""
 
+import sys
+
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
-from heldout.control.launch import known_jobs, say
+from heldout.control.launch import known_jobs
 from heldout.report.status_page import write_status_page
 from heldout.store.files import write_bytes
 from heldout.store.layout import Store
@@ -26,7 +28,7 @@ def aggregate(store: Store, study: Study, mirror: str | None = None, patience: f
 
     store.create()
     if slurm.is_installed() and (problem := save_accounting(store, patience)):
-        say(f"Cost is not final: {problem}.")
+        print(f"Cost is not final: {problem}.", file=sys.stderr)
     findings = findings_of(store, study, mirror)
     findings.survey.save_ledger()
     for name, text in findings.files().items():

@@ -35,7 +35,7 @@ def _what_happened(folder: PackFolder, pack: Pack) -> str:
         return f"{ended} before any run began. Logs: {folder.path}"
     if pack.after:
         return "did not start. It waits for earlier rounds; rounds=NAME runs it regardless."
-    return f"did not start. {_tail(folder.pool_log) if folder.pool_log.exists() else ''}".strip()
+    return f"did not start. {_tail(folder.output) if folder.output.exists() else ''}".strip()
 
 
 def _tail(log: Path) -> str:

@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,8 @@ class PackFolder:
         self.path = path
         self.id = path.name
         self.file = path / "pack.json"
-        self.pool_log = path / "pool.log"
+        self.pool_log = path / "pool.log"  # of all sittings
+        self.output = path / "output.log"  # of the last: Snakemake empties a rule's log when a job restarts
         self.job_logs = path / "jobs"  # Slurm's own, each named by its job's id
         self.accounting_file = path / "sacct.json"
 
@@ -140,6 +142,14 @@ class PackFolder:
         if pack := Pack.read(self.file):
             return pack
         raise HeldoutError(f"{self.file} is missing or damaged. Start the study again to make a new pack.")
+
+    def say(self, text: str) -> None:
+        """Print a line and log it. A full disk must not keep the pool from stopping in order."""
+        line = f"{time.strftime('%F %T')} {text}"
+        with suppress(OSError):
+            print(line, flush=True)
+        with suppress(OSError), self.pool_log.open("a") as log:
+            print(line, file=log)
 
     def accounting(self) -> Accounting:
         return Accounting.read(self.accounting_file) or Accounting(rows=[], settled=[])

@@ -9,7 +9,7 @@ from typing import Literal
 from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record
 from heldout.store.layout import Store
-from heldout.store.packs import pack_folders
+from heldout.store.packs import Pack, PackFolder, Sitting, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
 from heldout.study.runs import Measure, Run, work_id
 
@@ -74,9 +74,25 @@ class Survey:
         return set(ledger.runs if ledger else ())
 
     @cached_property
+    def _sittings(self) -> dict[PackFolder, list[Sitting]]:
+        return {folder: folder.sittings() for folder in pack_folders(self.store)}
+
+    @cached_property
+    def _never_begun(self) -> dict[str, Status]:
+        """Runs whose latest pack failed as a whole, as when its node showed no GPU."""
+        failed: dict[str, Status] = {}
+        for folder, sittings in self._sittings.items():
+            problem = sittings[-1].problem if sittings else ""
+            pack = Pack.read(folder.file) if problem or failed else None
+            for member in pack.members if pack else ():
+                failed.pop(member.run_id, None)
+                if problem:
+                    failed[member.run_id] = Status("failed", problem, log=folder.pool_log)
+        return failed
+
+    @cached_property
     def _once_finished(self) -> set[str]:
-        sittings = (sitting for folder in pack_folders(self.store) for sitting in folder.sittings())
-        spans = (span for sitting in sittings for span in sitting.spans)
+        spans = (span for sittings in self._sittings.values() for sitting in sittings for span in sitting.spans)
         return self._ledger() | {span.work for span in spans if span.outcome in ("finished", "diverged")}
 
     def _status(self, work: str) -> Status:
@@ -113,4 +129,4 @@ class Survey:
             return Status("new", "set aside by `heldout rerun`")
         if work in self._once_finished or self.store.result(work).exists():
             return Status("lost", "it had finished, and its files are gone")
-        return Status("new")
+        return self._never_begun.get(work, Status("new"))

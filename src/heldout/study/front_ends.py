@@ -95,8 +95,5 @@ class ClassSnap(FrontEndSettings):
     commitment: NonNegative = 0.25
     """Weight of the loss that pulls a row toward its class."""
 
-    def products(self, width: int) -> int:
-        return self.classes * width
-
 
 AnyFrontEnd = Annotated[Table | Sparse | Dense | Static | Frozen | ClassSnap, Field(discriminator="kind")]

@@ -21,6 +21,7 @@ MAX_VALUES = 500_000  # with every alias written out
 
 KeyPath = Sequence[str | int]
 
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u200b": None, "\ufeff": None})
 _TAB_INDENT = re.compile(r"^ *\t[ \t]*[^\s#]", re.MULTILINE)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -63,6 +64,8 @@ def parse_yaml(text: str, path: Path) -> Document:
         root = _Builder(yaml.parse(spaced.replace("\t", " "), Loader=_LOADER), path).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "flow level" in str(error.context):  # the parser's own limit, met as it looks ahead
+            raise HeldoutError(f"{path}:{line}: {_TOO_DEEP}") from None
         begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise HeldoutError(
             f"{path}:{line}: is not valid YAML: {error.problem}{begun}. "
@@ -94,7 +97,7 @@ class _Builder:
     def node(self, event: Any, depth: int) -> Node:
         line, before = event.start_mark.line + 1, self.values
         if depth > MAX_DEPTH:
-            raise self.error(line, f"is nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise self.error(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self.alias(str(event.anchor), line)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):

@@ -1,0 +1,63 @@
+"""Write the JSON schema and the reference page from the typed settings: `make schema`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from heldout.study.schema import StudySettings
+from heldout.study.site import Site
+
+_INTRODUCTION = """\
+# Settings
+
+Every key of a study file and of the site file. `make schema` generates this page from the typed settings.
+[The study file](study-file.md) and [Running on a cluster](cluster.md) explain how they fit together.
+"""
+
+
+def generated() -> dict[str, str]:
+    """Each file's content, by its path in the repository."""
+    study, site = StudySettings.model_json_schema(), Site.model_json_schema()
+    page = [_INTRODUCTION, *_sections("A study file", study), *_sections("The site file", site)]
+    return {"workflow/study.schema.json": json.dumps(study, indent=1) + "\n", "docs/settings.md": "\n".join(page)}
+
+
+def _sections(title: str, schema: dict[str, Any]) -> list[str]:
+    return [_section(f"## {title}", schema), *(_section(f"### {name}", one) for name, one in schema["$defs"].items())]
+
+
+def _section(heading: str, schema: dict[str, Any]) -> str:
+    lines = [heading, "", *([_plain(schema), ""] if "description" in schema else [])]
+    lines += ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+    for key, field in schema["properties"].items():
+        default = field.get("default")
+        shown = "" if default in (None, "", []) or isinstance(default, dict) else f"`{json.dumps(default)}`"
+        required = key in schema.get("required", ())
+        lines.append(f"| `{key}` | {_kind(field)} | {'required' if required else shown} | {_plain(field)} |")
+    return "\n".join([*lines, ""])
+
+
+def _plain(schema: dict[str, Any]) -> str:
+    return " ".join(schema.get("description", "").split())
+
+
+def _kind(field: dict[str, Any]) -> str:
+    if "$ref" in field:
+        name = field["$ref"].rpartition("/")[2]
+        return f"[{name}](#{name.lower()})"
+    if values := field.get("enum") or ([field["const"]] if "const" in field else None):
+        return ", ".join(f"`{value}`" for value in values)
+    if options := field.get("anyOf") or field.get("oneOf"):
+        return " or ".join(dict.fromkeys(_kind(option) for option in options if option.get("type") != "null"))
+    if field["type"] == "array":
+        return f"list of {_kind(field['items'])}"
+    if field["type"] == "object":
+        return (
+            f"names, each a {_kind(inner)}" if isinstance(inner := field.get("additionalProperties"), dict) else "keys"
+        )
+    return {"integer": "whole number", "string": "text", "boolean": "true or false"}.get(field["type"], "number")
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        Path(path).write_text(content)

@@ -1,0 +1,105 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import settings
+from support import ROOT, TINY, Project, changed, line, shell
+
+from heldout import cli
+from heldout.cluster import slurm
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+# Runs that last a few seconds and checkpoint often, for tests of faults.
+STEADY = changed(
+    TINY,
+    train__steps=900,
+    rounds__first__runs=[line(seeds=[0, 1])],
+    hypotheses=None,
+    record__checkpoint_seconds=0.15,
+)
+
+
+def unavailable(reason):
+    """Skips, except in CI, where everything must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path / "project")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def heldout(monkeypatch, capsys, project):
+    """Runs a command in this process, in the project's folder, and returns what it printed."""
+
+    def run(*arguments, code=0):
+        monkeypatch.chdir(project.folder)
+        monkeypatch.setattr(sys, "argv", ["heldout", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        printed = capsys.readouterr()
+        assert (ended.value.code or 0) == code, printed
+        return printed.err if code == 2 else printed.out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished_once(tmp_path_factory):
+    made = Project(tmp_path_factory.mktemp("finished"))
+    made.train()
+    made.heldout("report")
+    return made
+
+
+@pytest.fixture
+def finished(project, finished_once):
+    """A project whose tiny study has been trained and reported."""
+    shutil.copytree(finished_once.results, project.results)
+    return project
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    made = Project(tmp_path_factory.mktemp("undisturbed"))
+    made.write(STEADY)
+    made.train()
+    return made.outcomes()
+
+
+@pytest.fixture
+def steady(project):
+    project.write(STEADY)
+    return project
+
+
+@pytest.fixture(scope="session")
+def slurm_environment():
+    script = ROOT / "tests" / "slurm" / "cluster.sh"
+    if subprocess.run([script, "status"], capture_output=True).returncode:
+        unavailable("needs the test Slurm: as root on Debian, run tests/slurm/cluster.sh install, then start")
+    values = shell("bash", "-c", f'eval "$("{script}" env)"; echo "$SLURM_CONF"; echo "$PATH"').splitlines()
+    return dict(zip(("SLURM_CONF", "PATH"), values, strict=True))
+
+
+@pytest.fixture
+def cluster(slurm_environment, project, monkeypatch):
+    """The project, pointed at the test Slurm, with two runs at a time on each node."""
+    for name, value in slurm_environment.items():
+        monkeypatch.setenv(name, value)
+    project.environment |= slurm_environment
+    project.write_site(nodes__a100__gpus=2, nodes__h100__gpus=2)
+    yield project
+    project.close()
+    if jobs := slurm.live_jobs(project.store):
+        shell("scancel", *jobs)

@@ -1,0 +1,240 @@
+"""Faults that need no scheduler, against real pools and workers."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+
+import psutil
+import pytest
+from support import Project, line, until
+
+from heldout.store.claims import LAPSE_SECONDS, Holder, claims_in, take
+from heldout.store.files import write_bytes
+from heldout.store.packs import pack_folders
+from heldout.store.results import PREDICTIONS, checkpoint_step, checkpoints, read_result
+
+
+def states(heldout):
+    return [run["state"] for run in json.loads(heldout("status", "study.yaml", "--json"))["runs"]]
+
+
+def test_of_many_rivals_one_gets_the_claim(tmp_path):
+    with ThreadPoolExecutor(8) as threads:
+        claims = list(threads.map(lambda _: take(tmp_path, Holder.of(os.getpid())), range(32)))
+    assert sum(claim is not None for claim in claims) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["1"]
+
+
+def test_a_claim_from_another_host_lapses_with_its_heartbeat(tmp_path):
+    ours = Holder.of(os.getpid())
+    theirs = take(tmp_path, ours.model_copy(update={"host": "elsewhere", "pid": 2**22}))
+    long_ago = time.time() - LAPSE_SECONDS - 1
+    os.utime(theirs.folder / "claim.json", (long_ago, long_ago))
+    theirs.beat()
+    assert take(tmp_path, ours) is None
+    os.utime(theirs.folder / "claim.json", (long_ago, long_ago))
+    assert take(tmp_path, ours).number == 2
+    assert theirs.is_superseded()
+
+
+def test_a_result_is_never_overwritten(tmp_path):
+    write_bytes(path := tmp_path / "result.json", b"first", overwrite=False)
+    with pytest.raises(FileExistsError):
+        write_bytes(path, b"second", overwrite=False)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"first", [path])
+
+
+def test_after_a_kill_the_last_good_checkpoint_is_used(steady, undisturbed, heldout):
+    pool = steady.pool(*steady.packs(cores=1))
+    run, claim = steady.hold_a_worker(saved=2)
+    pool.signal_group(signal.SIGKILL)
+    until(lambda: not claim.is_live(), "the claim to lapse")
+    newest, older, *_ = checkpoints(steady.store, run.id)
+    newest.write_bytes(newest.read_bytes()[:1000])
+    assert sorted(states(heldout)) == ["interrupted", "new"]
+    steady.train()
+    assert f"Resumed at step {checkpoint_step(older)}." in heldout("logs", "study.yaml")
+    assert steady.outcomes() == undisturbed
+
+
+def test_two_pools_with_the_same_runs_train_each_once(steady, undisturbed):
+    pools = [steady.pool(pack) for pack in (*steady.packs(), *steady.packs())]
+    for pool in pools:
+        pool.ends()
+    assert steady.outcomes() == undisturbed
+    assert sum(len(one.spans) for folder in pack_folders(steady.store) for one in folder.sittings()) == 2
+
+
+def test_a_superseded_worker_stops_and_publishes_nothing(steady):
+    (pack,) = steady.packs(cores=1)
+    steady.pool(pack)
+    run, claim = steady.hold_a_worker()
+    Holder.of(os.getpid()).write(claim.folder.with_name("2") / "claim.json")
+    os.kill(claim.holder().pid, signal.SIGCONT)
+    assert until(claim.ending, "the attempt to end").outcome == "stopped"
+    assert read_result(steady.store, run.id) is None
+
+
+def test_workers_do_not_outlive_their_pool(steady):
+    pool = steady.pool(*steady.packs(cores=1))
+    run, claim = steady.hold_a_worker()
+    pool.process.kill()
+    os.kill(claim.holder().pid, signal.SIGCONT)
+    until(claim.holder().is_known_dead, "the worker to exit")
+    assert read_result(steady.store, run.id) is None
+
+
+def test_damaged_and_purged_runs_are_lost_and_not_new(finished, heldout):
+    before, store = finished.outcomes(), finished.store
+    cut, emptied, purged, _ = (run.id for run in finished.study.runs)
+    store.result(cut).write_bytes(store.result(cut).read_bytes()[:-40])
+    read_result(store, emptied).path(store, PREDICTIONS).write_bytes(b"")
+    shutil.rmtree(store.work(purged))
+    shutil.rmtree(store.packs)
+    assert states(heldout) == ["lost", "lost", "lost", "finished"]
+    finished.train()
+    assert finished.outcomes() == before
+
+
+def test_a_diverged_run_is_recorded_flagged_and_not_retried(project, heldout):
+    project.write(
+        arms__sparse__train={"learning_rate": 1e30}, arms__sparse__front_end__refine=1, measures={"refine": [0]}
+    )
+    project.train()
+    assert project.packs() == []
+    assert "2 runs diverged, each scored as 0" in heldout("report", "study.yaml")
+    assert [(row["state"], row["held_out"]) for row in project.table()[2:]] == [("diverged", "0")] * 2
+    assert "diverged run" in project.verdicts()["better"]["tests"]["roles"]["flags"]
+    assert set(project.attempts().values()) == {1}
+
+
+def test_a_worker_that_raises_is_retried_a_bounded_number_of_times(project, heldout):
+    project.write(
+        tests__pairs={"kind": "grid_pairs", "programs": 50},
+        rounds__first__runs=[line(tests=["pairs", "roles"])],
+        hypotheses=None,
+    )
+    (pack,) = project.packs()
+    broken = project.study.runs[0]
+    (project.store.data(broken.data_id) / "train.tsv").write_text("edited")
+    project.pool(pack).ends(1)
+    assert (states(heldout), project.attempts()[broken.id]) == (["failed", "finished"], 3)
+    status = heldout("status", "study.yaml")
+    assert "is missing or damaged" in status and "attempts/3/log.txt" in status
+    project.train()
+    assert states(heldout) == ["finished", "finished"]
+
+
+def test_a_full_disk_stops_the_pack_and_loses_nothing(steady, undisturbed, heldout):
+    steady.results.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", steady.results], capture_output=True
+    ).returncode:
+        pytest.skip("needs the right to mount a small tmpfs")
+    try:
+        (pack,) = steady.packs(cores=1)
+        pool = steady.pool(pack)
+        _, claim = steady.hold_a_worker()
+        with suppress(OSError), (steady.results / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        os.kill(claim.holder().pid, signal.SIGCONT)
+        assert "The disk or its quota is full" in pool.ends(1)
+        assert steady.outcomes() == {}
+        (steady.results / "filler").unlink()
+        steady.train()
+        assert steady.outcomes() == undisturbed
+        assert "Resumed at step" in heldout("logs", "study.yaml")
+    finally:
+        steady.close()
+        subprocess.run(["umount", "--lazy", steady.results], check=True)
+
+
+def test_cancel_stops_one_run_and_its_neighbour_goes_on(steady, undisturbed, heldout):
+    pool = steady.pool(*steady.packs(cores=1))
+    run, claim = steady.hold_a_worker()
+    assert "Still running" in heldout("rerun", "study.yaml", code=2)
+    assert "Stopping 1 run" in heldout("cancel", "study.yaml", "--seed", run.seed)
+    time.sleep(2)  # the pool passes the word on
+    os.kill(claim.holder().pid, signal.SIGCONT)
+    pool.ends(1)
+    assert (claim.ending().cause, sorted(states(heldout))) == ("cancelled", ["finished", "interrupted"])
+    steady.train()
+    assert steady.outcomes() == undisturbed
+
+
+def test_rerun_sets_aside_only_the_chosen_runs(finished, heldout):
+    before = finished.outcomes()
+    assert "Did you mean 'sparse'?" in heldout("rerun", "study.yaml", "--arm", "spars", code=2)
+    heldout("rerun", "study.yaml", "--arm", "sparse", "--seed", "1", "--round", "first", "--test", "roles")
+    assert states(heldout) == ["finished", "finished", "finished", "new"]
+    assert (finished.store.set_aside(finished.study.runs[3].id) / "1/result.json").exists()
+    finished.train()
+    assert finished.outcomes() == before
+
+
+def test_a_newer_format_is_refused_and_left_untouched(finished, heldout):
+    finished.store.format_file.write_text('{"format": 2}')
+    before = {path: path.stat().st_mtime_ns for path in finished.results.rglob("*")}
+    assert "results format 2" in heldout("report", "study.yaml", code=2)
+    assert "Upgrade heldout" in finished.local().ends(2)
+    assert before == {path: path.stat().st_mtime_ns for path in finished.results.rglob("*")}
+
+
+def kill_at_random(started, chance):
+    """Kill a worker, the pool, the controller or all of them, among the processes that this test started."""
+    with suppress(psutil.Error, ProcessLookupError):
+        family = psutil.Process(started.process.pid).children(recursive=True)
+        named = {
+            name: [p for p in family if name in " ".join(p.cmdline())] for name in ("training.worker", "cluster.pool")
+        }
+        victim = chance.choices(["training.worker", "cluster.pool", "controller", "all"], [12, 1, 1, 2])[0]
+        if not named["training.worker"]:
+            return None
+        if victim == "all":
+            started.signal_group(signal.SIGKILL)
+        elif victim == "controller":
+            started.process.kill()
+        else:
+            chance.choice(named[victim]).send_signal(chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+        return victim
+
+
+@pytest.mark.slow
+def test_200_runs_under_random_kills_end_like_a_clean_study(project, tmp_path):
+    clean, chance, kills = Project(tmp_path / "clean"), random.Random(0), []
+    for one in (clean, project):
+        one.write(rounds__first__runs__0__seeds=list(range(100)), train__steps=80, record__checkpoint_seconds=0.02)
+    clean.local().ends()
+    seen = {}
+    while (started := project.local()) and len(project.started) < 100:
+        while started.process.poll() is None:
+            time.sleep(chance.uniform(1, 4))
+            kills.append(kill_at_random(started, chance))
+        for path in project.results.glob("runs/*/result.json"):
+            assert seen.setdefault(path, path.read_bytes()) == path.read_bytes(), "a finished run was trained again"
+        if started.process.returncode == 0:
+            break
+    print(f"{sum(map(bool, kills))} kills over {len(project.started)} invocations")
+    assert sum(map(bool, kills)) >= 15
+
+    def scores(one):
+        return [{key: value for key, value in row.items() if key != "train_seconds"} for row in one.table()]
+
+    assert len(scores(clean)) == 200 and scores(project) == scores(clean)
+    assert project.outcomes() == clean.outcomes()
+    for run in project.study.runs:
+        made = read_result(project.store, run.id).attempt
+        assert not any(claim.log.exists() for claim in claims_in(project.store.attempts(run.id))[made:])
+    spans = sorted(
+        (s.work, s.start, s.end) for f in pack_folders(project.store) for one in f.sittings() for s in one.spans
+    )
+    assert all(a[0] != b[0] or a[2] <= b[1] for a, b in pairwise(spans)), "trained twice at once"
+    project.heldout("verify")

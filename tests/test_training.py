@@ -1,0 +1,206 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import MIRROR, line, needs_mirror, study_of
+
+from heldout.models.attention import Layout
+from heldout.store.layout import Store
+from heldout.store.results import KitHealth, read_result
+from heldout.study.model import TrainSettings
+from heldout.tasks.checking import check
+from heldout.tasks.datasets import ensure_dataset, read_examples
+from heldout.tasks.examples import Examples
+from heldout.training.loop import learning_rate, train
+from heldout.training.optimizer import AdamW
+from heldout.training.prediction import decode, kit_health, predict
+from heldout.training.state import TrainState
+from heldout.training.stored import load_data
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+class Trainer:
+    def __init__(self, folder, device="cpu", **changes):
+        self.study, self.store, self.device = study_of(**changes), Store(folder), torch.device(device)
+        self.run = self.study.runs[-1].settings
+        ensure_dataset(self.store, self.run.data)
+        self.dataset, self.sets = load_data(self.store.root, self.run.data.id)
+
+    def fresh(self):
+        return TrainState(self.run, self.dataset, self.device)
+
+    def finish(self, state, between=lambda: None):
+        train(state, self.run, self.sets, self.study.settings.record, between)
+        return state
+
+
+@torch.no_grad()
+def greedy(model, prompt, end, longest):
+    """Free decoding with no cache and no packing."""
+    tokens, device = list(prompt), model.output.weight.device
+    while tokens[-1] != end and len(tokens) <= longest:
+        places = torch.arange(len(tokens), device=device)[None]
+        logits, _ = model(torch.tensor([tokens], device=device), Layout(places, places >= 0), places[0, -1:])
+        tokens.append(int(logits.argmax()))
+    return tokens[len(prompt) :]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp_path, device):
+    sizes = {
+        "model__width": 48,
+        "model__layers": 2,
+        "train__steps": 700,
+        "train__batch_size": 48,
+        "train__learning_rate": 0.005,
+    }
+    trainer = Trainer(tmp_path, device, tests__roles__programs=2000, tests__roles__familiar=150, **sizes)
+    model, vocabulary, longest = (
+        trainer.finish(trainer.fresh()).model,
+        trainer.dataset.vocabulary,
+        trainer.dataset.longest,
+    )
+    made = predict(model, trainer.run, trainer.sets["familiar"], np.arange(150), lambda: None)
+    right = 0
+    for (given, target, _), stored in zip(
+        read_examples(trainer.store, trainer.dataset, "familiar").rows(), made.answers, strict=True
+    ):
+        prompt, truth = ([vocabulary.index(t) for t in text.split()] for text in (f"{given} <sep>", f"{target} <end>"))
+        free = greedy(model, prompt, 1, longest)
+        right += free == truth
+        agreed = next((i for i, (a, b) in enumerate(zip(free, truth, strict=False)) if a != b), len(truth))
+        assert stored == free[: agreed + 1]
+        assert decode(model, trainer.run, prompt, 1, longest)[0] == free
+    assert 10 < right < 140
+    assert made.score == right / 150
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
+    trainer, saved = Trainer(tmp_path), []
+    whole = trainer.fresh()
+    trainer.finish(whole, lambda: whole.history.step == 13 and saved.append(whole.save(tmp_path)))
+    resumed = trainer.fresh()
+    assert resumed.load(saved[0]) and resumed.history.step == 13
+    assert trainer.finish(resumed).weights() == whole.weights()
+    assert (resumed.history.curve, resumed.history.tokens) == (whole.history.curve, whole.history.tokens)
+    saved[0].write_bytes(saved[0].read_bytes()[:-1])
+    assert not trainer.fresh().load(saved[0])
+
+
+def test_recording_curves_changes_nothing(tmp_path):
+    few, many = (Trainer(tmp_path, record__curve_points=points) for points in (1, 30))
+    assert few.finish(few.fresh()).weights() == many.finish(many.fresh()).weights()
+
+
+def test_a_frozen_kit_never_learns(tmp_path):
+    trainer = Trainer(tmp_path, arms__sparse__front_end__kind="frozen")
+    before, after = trainer.fresh().model.front_end, trainer.finish(trainer.fresh()).model.front_end
+    assert torch.equal(before.mixer.rows, after.mixer.rows)
+    assert not torch.equal(before.scores.weight, after.scores.weight)
+
+
+def test_the_optimizer_is_torchs_adamw():
+    ours = torch.nn.Linear(3, 2)
+    theirs, optimizer = copy.deepcopy(ours), AdamW(ours, TrainSettings(clip=0.5))
+    groups = [{"params": [theirs.weight], "weight_decay": 0.1}, {"params": [theirs.bias], "weight_decay": 0}]
+    reference = torch.optim.AdamW(groups, lr=0.1, betas=(0.9, 0.98))
+    for step in range(5):
+        for model in (ours, theirs):
+            model(torch.arange(3.0) + step).square().sum().backward()
+        optimizer.step(0.1)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+        reference.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_rate_warms_up_holds_and_decays():
+    settings = TrainSettings(steps=1000, learning_rate=1, warmup_steps=100, decay_share=0.3)
+    rates = [learning_rate(settings, step) for step in (0, 49, 99, 700, 850, 999)]
+    assert rates == pytest.approx([0.01, 0.5, 1, 1, 0.5, 1 / 300])
+
+
+def test_kit_health():
+    even = kit_health(np.array([5] * 40 + [0] * 88))
+    assert (even.used, even.perplexity, even.collapsed) == (40, pytest.approx(40), False)
+    assert KitHealth(parts=128, used=31, perplexity=30).collapsed
+    assert KitHealth(parts=128, used=100, perplexity=7.9).collapsed
+
+
+def test_checking_needs_the_end_token_and_finds_the_first_wrong_step(tmp_path):
+    examples = Examples.of([("0 0 up 1 flip", "0 1 6 1", category) for category in "aabbb"])
+    answers = ["0 1 6 1 <end>", "0 1 6 1 3", "0 2", "0 1 5", "0 1 <end>"]
+    scores = check(Trainer(tmp_path).dataset, "held_out", examples, answers)
+    assert (scores.score, scores.first_wrong_step) == (0.2, {"1": 1, "2": 2, "end": 1})
+    assert {name: (one.right, one.total) for name, one in scores.categories.items()} == {"a": (1, 2), "b": (0, 3)}
+
+
+@pytest.mark.parametrize("public", [False, pytest.param(True, marks=needs_mirror)], ids=["generated", "public"])
+def test_every_front_end_and_kind_of_test_runs_to_a_score(project, heldout, public):
+    arms = {
+        kind: {"front_end": {"kind": kind}} for kind in ("table", "sparse", "dense", "static", "frozen", "class_snap")
+    }
+    arms |= {f"{kind}-r2": {"front_end": {"kind": kind, "refine": 2}} for kind in ("sparse", "dense")}
+    small = {"programs": 200, "familiar": 30}
+    tests = {
+        "roles": {"kind": "grid_roles", "answer": "final", **small},
+        "pairs": {"kind": "grid_pairs", "train": {"precision": "bf16"}, **small},
+        "names": {"kind": "grid_names", "defined": 2, **small},
+        "jump": {"kind": "scan", "split": "addprim_jump", "max_scored": 30, "familiar_share": 0},
+    }
+    if public:
+        tests = {
+            "cogs": {"kind": "cogs", "max_scored": 30},
+            "simple": {"kind": "scan", "split": "simple", "max_scored": 30},
+        }
+    first, *others = tests
+    runs = [line(arms, [first]), line(["sparse"], others)]
+    project.write(arms=arms, tests=tests, rounds={"first": {"runs": runs}}, hypotheses=None, train__steps=4)
+    project.train(mirror=str(MIRROR))
+    assert "are capped" in heldout("report", "study.yaml")
+    rows = project.table()
+    assert len(rows) == len(arms) + len(others)
+    for row in rows:
+        assert (row["state"], row["held_out_examples"]) == ("finished", "30")
+        assert row["capped"] == str("max_scored" in tests[row["test"]]).lower()
+        assert (row["familiar"] == "") == (row["test"] == "jump")
+        assert bool(row["parts_used"]) == row["arm"].startswith(("sparse", "static", "frozen"))
+        assert int(row["parameters"]) > 0 and float(row["flops"]) > 0
+
+
+def test_a_new_measure_retrains_nothing(project, heldout):
+    refined = {"arms__sparse__front_end__refine": 2}
+    project.write(**refined)
+    project.train()
+    before = project.outcomes()
+    project.write(**refined, measures={"refine": [0, 2, 8]})
+    assert "0 of 4 runs remain\n4 measures to make" in heldout("status", "study.yaml")
+    project.train()
+    heldout("report", "study.yaml")
+    assert (project.outcomes(), set(project.attempts().values())) == (before, {1})
+    assert [(row["arm"], row["refine"]) for row in project.table("measures.csv")] == [("sparse", n) for n in "028028"]
+    run = project.study.runs[-1]
+    assert len({read_result(project.store, run.work_at(refine)).kit for refine in (0, 2, 8)}) == 3
+
+
+def test_weights_can_be_dropped_once_the_measures_are_made(project, heldout):
+    changes = {"arms__sparse__front_end__refine": 1, "record__keep_weights": False}
+    project.write(**changes, measures={"refine": [0]})
+    project.train()
+    assert not list(project.results.rglob("*.safetensors"))
+    assert "measure" not in heldout("status", "study.yaml")
+    project.write(**changes, measures={"refine": [4]})
+    assert "their weights were not kept" in project.snakemake("-n").ends()
+
+
+def test_try_shows_the_answer_and_the_parts(finished, heldout):
+    run = finished.study.runs[-1]
+    assert {path.name for path in finished.store.work(run.id).rglob("*.safetensors")} == {"weights.safetensors"}
+    answer, *parts = heldout("try", run.id[:-4], "3 4 right 3").splitlines()
+    assert answer.split()[0].isdigit()
+    assert [text.split()[0] for text in parts[:5]] == ["3", "4", "right", "3", "<sep>"]
+    assert all(text.count("(") == 4 for text in parts)
+    assert "Did you mean 'right'?" in heldout("try", run.id, "3 4 rihgt 3", code=2)
+    assert "4 runs" in heldout("try", "grid", "3 4 flip", code=2)

@@ -134,7 +134,7 @@ def test_a_held_out_word_never_stood_for_its_map_in_train(seed, defined, max_ste
     sizes = {"programs": 300, "familiar": 40, "max_steps": max_steps, "defined": defined}
     test = GridNames(kind="grid_names", choice_seed=seed, data_seed=seed, **sizes).resolved()
     sets = grid_names.generate(test)
-    assert len(test.held_out) == 8 * 19 // 4
+    assert Counter(name.split(" ", 1)[1] for name in test.held_out) == dict.fromkeys(MOVES, 2)
     assert lengths(sets["held_out"]) == lengths(sets["familiar"])
     for name, examples in sets.items():
         for text, target, category in examples.rows():

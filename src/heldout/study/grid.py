@@ -187,6 +187,12 @@ class GridNames(GridSettings):
         half = _first_absent((*WORDS[: self.words], *MAPS), kept)
         return half and f"'{half}'"
 
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        """Every map is held out for equally many words, so that each is as common in train and in the test."""
+        wanted = self.choices or len(self.combinations()) // 4
+        so_far = sum(other.partition(" ")[2] == name.partition(" ")[2] for other in chosen)
+        return so_far < wanted / len(MAPS) and super().may_draw(name, chosen)
+
     def check_supply(self, chosen: Sequence[str]) -> None:
         # With its worked examples, even one word and map make more inputs than may be asked for.
         if self.defined > self.words:

@@ -107,5 +107,7 @@ def test_a_budget_bounds_what_is_submitted(project, capsys):
     packs = many(project, budget_node_hours=1.6)
     assert sum(len(pack.members) for pack in packs) == 59
     assert 85 <= sum(pack.request.minutes for pack in packs) <= 90
-    assert "has spent 0.100 of its budget of 1.6 node-hours, so 37 runs will not be" in capsys.readouterr().out
+    assert (
+        "has spent or queued 0.100 of its budget of 1.6 node-hours, so 37 runs will not be" in capsys.readouterr().out
+    )
     assert many(project, budget_node_hours=0.1) == []

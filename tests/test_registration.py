@@ -5,7 +5,7 @@ import json
 
 import pytest
 from fabricate import fabricate, register_all, sparse_wins
-from support import TINY, as_yaml, changed
+from support import TINY, as_yaml, changed, line
 
 from heldout.store.registrations import read_registrations
 
@@ -58,6 +58,32 @@ def test_a_late_hypothesis_is_exploratory_and_a_removed_one_stays(project, verdi
             "better": "withdrawn",
         }
         register_all(project)
+
+
+@pytest.mark.parametrize("trick", ["rerun", "new round"])
+def test_a_hypothesis_written_after_its_results_never_counts_as_registered(project, verdicts, heldout, trick):
+    late = {"hypotheses": {"late": BETTER | {"margin_sds": 1}}}
+    if trick == "rerun":
+        heldout("rerun", "study.yaml")
+    else:
+        late |= {
+            "hypotheses__late__round": "new",
+            "rounds": {"new": {"runs": [line(["table", "sparse"], seeds=range(3))]}},
+        }
+    project.write(**late)
+    register_all(project)
+    assert verdicts()["late"]["registration"]["status"] == "exploratory"
+
+
+def test_changing_back_and_renaming_leave_the_true_history(project, verdicts):
+    for hypotheses in ({"better": BETTER | {"margin_sds": 1}}, {"better": BETTER}):
+        project.write(hypotheses=hypotheses)
+        register_all(project)
+    assert len(verdicts()["better"]["registration"]["amended_at"]) == 2
+    for rule in (BETTER, BETTER | {"margin_sds": 3}):
+        project.write(hypotheses={"h1": rule})
+        register_all(project)
+    assert {name: one["registration"]["status"] for name, one in verdicts().items()} == {"h1": "amended"}
 
 
 def test_an_edited_registration_is_refused(project, verdicts, heldout):

@@ -199,6 +199,9 @@ def test_submit_on_shared_nodes_needs_no_controller(cluster):
 def test_cancel_ends_a_job_with_nothing_else_in_it(cluster):
     hold_jobs(cluster)
     cluster.heldout("submit", "--site", "site.yaml")
+    cluster.write(train__learning_rate=0.5, budget_node_hours=0.1)  # the queued runs are no longer the study's
+    output = cluster.heldout("submit", "--site", "site.yaml", code=1)
+    assert "no longer lists" in output and "4 runs will not be submitted" in output
     assert "any others in it go on" in cluster.heldout("cancel", "--arm", "table")
     assert "Cancelled job" in cluster.heldout("cancel", "--arm", "sparse")
     assert not slurm.queued_runs(slurm.live_jobs(cluster.store))

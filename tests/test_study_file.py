@@ -46,6 +46,13 @@ def refusal(tmp_path, content):
         ("within: 0.02", "within: 0,02", "familiar_within", ["comma", "decimal point"]),
         ("[0, 1, 2]", "[0, 1, 1]", "- {arms", ["seeds", "1 is listed 2 times"]),
         ("[0, 1, 2]", "[1,000]", "- {arms", ["starts with a zero"]),
+        ("[0, 1, 2]", "[100 200 300]", "- {arms", ["as a list: [100, 200, 300]"]),
+        (
+            "grid_roles, programs: 20000, max_steps: 3",
+            "scan, split: length, familiar_share: 0",
+            "tests: [",
+            ["no familiar set"],
+        ),
         ("[0, 1, 2]", "[]", "- {arms", ["is empty"]),
         ("wins_needed: 1", "wins_needed: 2", "wins_needed", ["more than the 1"]),
         ("margin_sds: 2", "alpha: 0.01", "margin_sds", ["no effect under the margin rule"]),

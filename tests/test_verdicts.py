@@ -66,8 +66,18 @@ def test_the_published_table_gives_one_win_of_four(main_verdict):
         ",test,arm,seed,held_out\n"
         + "".join(f'{i},"{t}",{a},{s},"{str(v).replace(".", ",")}"\n' for i, (t, a, s, v) in enumerate(ROWS)),
         CLEAN + CLEAN,
+        "test,arm,seed,held_out (%)\n" + "".join(f"{t},{a},{s},{v * 100:.0f}\n" for t, a, s, v in ROWS),
     ],
-    ids=["semicolons", "utf-16 tabs", "upper case", "title and empty rows", "percent", "index column", "pasted twice"],
+    ids=[
+        "semicolons",
+        "utf-16 tabs",
+        "upper case",
+        "title and empty rows",
+        "percent",
+        "index column",
+        "pasted twice",
+        "percent in the header",
+    ],
 )
 def test_a_table_as_spreadsheets_save_it_gives_the_same_verdict(main_verdict, content):
     assert main_verdict(content) == main_verdict(CLEAN)
@@ -131,7 +141,7 @@ FIVE = {"a": [0.5, 0.6, 0.7, 0.8, 0.9], "b": [0.1, 0.2, 0.3, 0.4, 0.55]}
         (CLEAR, {"familiar_floor": 0.9, "familiar": {"a": 1.0, "b": 0.54}}, "inconclusive"),
         (
             CLEAR | {"c": [0, 0, 0]},
-            {"familiar_floor": 0.9, "baseline": "c", "familiar": {"b": 0.5, "c": 0.9}},
+            {"familiar_floor": 0.9, "baseline": "c", "familiar": {"a": 1, "b": 0.5, "c": 0.9}},
             "supported",
         ),
         (CLEAR, {"against": None, "reaches": 0.82}, "supported"),
@@ -140,11 +150,17 @@ FIVE = {"a": [0.5, 0.6, 0.7, 0.8, 0.9], "b": [0.1, 0.2, 0.3, 0.4, 0.55]}
         (CLEAR | {"c": [0.1, 0.2, 0.3]}, {"arm": ["c", "a"]}, "supported"),
         (CLEAR | {"c": [0.1, 0.2, 0.3]}, {"arm": ["c", "a"], "rule": "permutation"}, "inconclusive"),
         (FIVE, {"rule": "permutation"}, "supported"),
+        (
+            CLEAR | {"c": [0.9] * 3},
+            {"arm": ["c", "a"], "familiar_within": 0, "familiar": {"a": 1, "b": 1, "c": 0}},
+            "supported",
+        ),
+        ({"a": CLEAR["b"], "b": CLEAR["a"]}, {"familiar_floor": 0.9, "familiar": {"a": 0.2}}, "incomplete"),
         (FIVE, {"rule": "permutation", "min_effect": 0.45}, "inconclusive"),
         (FIVE, {"rule": "permutation", "min_effect": 0.8}, "failed"),
         ({"a": FIVE["a"], "b": FIVE["a"]}, {"rule": "permutation"}, "failed"),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_the_rule_decides(scores, more, outcome):
     assert verdict_on(scores, **more).outcome == outcome

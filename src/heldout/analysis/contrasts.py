@@ -46,11 +46,7 @@ class Contrast(Part, frozen=False):
 def contrast(comparison: Comparison, rule: Rule, lookup: Lookup) -> Contrast:
     arm = _seeds(comparison.arm, rule.score, lookup)
     against = _seeds(comparison.against, rule.score, lookup) if comparison.against else None
-    missing = [
-        f"{cell.test} / {cell.arm}{'' if cell.refine is None else f' at refine {cell.refine}'} / seed {cell.seed}"
-        for cell in dict.fromkeys(comparison.cells())
-        if getattr(lookup(cell), rule.score, None) is None
-    ]
+    missing = [cell.label for cell in _missing(comparison, rule, lookup)]
     made = Contrast(arm=arm, against=against, complete=not missing, flags=[], missing=missing)
     if comparison.baseline:
         made.baseline_familiar = _familiar_mean(comparison.baseline.cells, lookup)
@@ -63,6 +59,17 @@ def contrast(comparison: Comparison, rule: Rule, lookup: Lookup) -> Contrast:
             made.difference, made.margin = arm.mean - rule.reaches, 0.0
     made.flags = _flags(made, comparison, rule, lookup)
     return made
+
+
+def _missing(comparison: Comparison, rule: Rule, lookup: Lookup) -> list[Cell]:
+    """A table may have no familiar scores at all; but if the rule uses them, a gap among them is missing."""
+    scores = {cell: lookup(cell) for cell in comparison.cells()}
+    needs_familiar = rule.uses_familiar and any(score and score.familiar is not None for score in scores.values())
+    return [
+        cell
+        for cell, score in scores.items()
+        if score is None or getattr(score, rule.score) is None or (needs_familiar and score.familiar is None)
+    ]
 
 
 def _compare(made: Contrast, against: Seeds, rule: Rule) -> None:

@@ -14,7 +14,8 @@ from heldout.store.registrations import (
     add_registration,
     read_registrations,
 )
-from heldout.store.results import Code, read_result
+from heldout.store.results import Code
+from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
 from heldout.study.loading import Study
 
@@ -33,7 +34,8 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code) ->
     last_plans = {name: entry.plan for record in earlier for name, entry in record.hypotheses.items()}
     if last_runs | runs == last_runs and last_plans | plans == last_plans:
         return
-    finished = {id_ for id_ in {i for plan in plans.values() for i in plan.run_ids()} if read_result(store, id_)}
+    known = ever_finished(store)
+    finished = {id_ for plan in plans.values() for id_ in plan.run_ids() if id_ in known}
     hypotheses = {
         name: RegisteredPlan(plan=plan, finished_before=len(plan.run_ids() & finished)) for name, plan in plans.items()
     }
@@ -54,18 +56,14 @@ class Standing:
 
 def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
     """Today's hypotheses, then registered ones that the file no longer has."""
-    firsts: dict[str, tuple[Registration, bool]] = {}
-    seen_rounds: set[str] = set()
-    for record in records:
-        for name, entry in record.hypotheses.items():
-            firsts.setdefault(name, (record, _was_in_time(entry, seen_rounds)))
-        seen_rounds.update(record.rounds)
+    firsts = _first_records(records)
     gone = {name: record for name, (record, in_time) in firsts.items() if in_time and name not in study.plans}
     renamed = {record.hypotheses[name].plan.fingerprint(): name for name, record in reversed(gone.items())}
 
     result = {}
     for name, plan in study.plans.items():
-        known_as = renamed.pop(plan.fingerprint(), name)
+        as_first_named = firsts[name][0].hypotheses[name].plan if name in firsts else plan
+        known_as = renamed.pop(as_first_named.fingerprint(), name)
         gone.pop(known_as, None)
         if known_as not in firsts:
             result[name] = Standing("exploratory", "it is not registered", plan)
@@ -77,7 +75,7 @@ def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
             why = "the study file says so" if original.plan.exploratory else late
             result[name] = Standing("exploratory", why, plan, first, original)
         elif original.plan.fingerprint() == plan.fingerprint():
-            result[name] = Standing("registered", _early_runs(original), plan, first, original)
+            result[name] = Standing("registered", _early_runs(original), plan, first, original, _changes(name, records))
         else:
             why = "its rule has changed" if original.plan.rule != plan.rule else "its runs or standing have changed"
             result[name] = Standing("amended", why, plan, first, original, _changes(name, records))
@@ -87,11 +85,24 @@ def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
     return result
 
 
-def _was_in_time(entry: RegisteredPlan, seen_rounds: set[str]) -> bool:
-    """A round may start with some runs finished, such as a pilot's; never with all of a hypothesis's."""
-    if entry.plan.exploratory or entry.finished_before == len(entry.plan.run_ids()):
+def _first_records(records: list[Registration]) -> dict[str, tuple[Registration, bool]]:
+    """For each name, the record that first put it forward as a claim, and whether that was in time."""
+    firsts: dict[str, tuple[Registration, bool]] = {}
+    started: set[str] = set()
+    for record in records:
+        for name, entry in record.hypotheses.items():
+            if name not in firsts or firsts[name][0].hypotheses[name].plan.exploratory:
+                firsts[name] = record, _was_in_time(entry, started)
+        started.update(run.run_id for runs in record.rounds.values() for run in runs)
+    return firsts
+
+
+def _was_in_time(entry: RegisteredPlan, started: set[str]) -> bool:
+    """Some of its runs may have finished in another study, such as a pilot; never all, and none in this one."""
+    runs = entry.plan.run_ids()
+    if entry.plan.exploratory or entry.finished_before == len(runs):
         return False
-    return entry.finished_before == 0 or seen_rounds.isdisjoint(entry.plan.rounds)
+    return entry.finished_before == 0 or started.isdisjoint(runs)
 
 
 def _early_runs(entry: RegisteredPlan) -> str:

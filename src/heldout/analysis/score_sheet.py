@@ -126,7 +126,9 @@ def _column(title: str) -> str:
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that is not empty, with its line, by column name."""
     text = read_text(path, MAX_BYTES)
-    delimiter, header_line, header = _find_header(path, text)
+    delimiter, header_line, titles = _find_header(path, text)
+    header = [_column(title) for title in titles]
+    percent = {_column(title) for title in titles if "%" in title} & {"heldout", "familiar"}
     for name in (*_NEEDED, *_OPTIONAL):
         if header.count(name) > 1:
             raise HeldoutError(f"{path}:{header_line}: two columns are named {name}. Keep one.")
@@ -144,6 +146,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     "If a number has a decimal comma, put it in quotes or save with semicolons."
                 )
             cells = dict(zip(header, row + [""] * len(header), strict=False))
+            cells |= {name: f"{cells[name]}%" for name in percent if cells[name][-1:].isdigit()}
             if empty := [name for name in _NEEDED[:3] if not cells[name]]:
                 if len(empty) > 1 and not cells["heldout"]:
                     continue  # a note below the table
@@ -157,8 +160,8 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     nearest = list(_NEEDED)
     for number, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
         for delimiter in ",;\t|":
-            header = [_column(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), [])]
-            absent = [name for name in _NEEDED if name not in header]
+            header = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
+            absent = [name for name in _NEEDED if name not in map(_column, header)]
             if not absent:
                 return delimiter, number, header
             nearest = min(nearest, absent, key=len)

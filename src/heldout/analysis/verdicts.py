@@ -42,7 +42,7 @@ def judge(plan: Plan, lookup: Lookup) -> Verdict:
     by_test: dict[str, list[Contrast]] = {test: [] for test in plan.tests}
     for comparison, one in zip(plan.comparisons, contrasts, strict=True):
         by_test[comparison.test].append(one)
-    tests = {test: _deciding(arms) for test, arms in by_test.items()}
+    tests = {test: _deciding(arms, plan.rule) for test, arms in by_test.items()}
     wins = sum(test.win is True for test in tests.values())
     outcome, reason = _outcome(plan, tests, wins, [name for one in contrasts for name in one.missing])
     return Verdict(
@@ -77,9 +77,16 @@ def _wins(one: Contrast, rule: Rule, family: int) -> bool | None:
     return None if underpowered else False
 
 
-def _deciding(arms: list[Contrast]) -> TestVerdict:
+def _is_apart(one: Contrast, rule: Rule) -> bool:
+    limit = rule.familiar_within
+    return limit is not None and abs(one.familiar_difference or 0) > limit + TOLERANCE
+
+
+def _deciding(arms: list[Contrast], rule: Rule) -> TestVerdict:
     rank = {True: 2, None: 1, False: 0}
-    best = max(arms, key=lambda one: (rank[one.win], (one.difference or 0) - (one.margin or 0)))
+    best = max(
+        arms, key=lambda one: (rank[one.win], not _is_apart(one, rule), (one.difference or 0) - (one.margin or 0))
+    )
     return TestVerdict(**dict(best), arms={one.arm.label: one for one in arms} if len(arms) > 1 else None)
 
 
@@ -92,10 +99,8 @@ def _outcome(plan: Plan, tests: dict[str, TestVerdict], wins: int, missing: list
     if wins + len(untold) < needed:
         return "failed", tally
     readable = {name: test for name, test in tests.items() if "unreadable" not in test.flags}
-    if rule.familiar_within is not None:
-        gaps = {name: abs(test.familiar_difference or 0) for name, test in readable.items()}
-        if apart := [name for name, gap in gaps.items() if gap > rule.familiar_within + TOLERANCE]:
-            return ("failed", f"{tally}, but familiar scores are over {rule.familiar_within:g} apart on {some(apart)}")
+    if apart := [name for name, test in readable.items() if _is_apart(test, rule)]:
+        return "failed", f"{tally}, but familiar scores are over {rule.familiar_within:g} apart on {some(apart)}"
     if wins < needed:
         why = (f"{name} ({_why_untold(tests[name])})" for name in untold)
         return "inconclusive", f"{tally}, and no verdict on {some(why)}"

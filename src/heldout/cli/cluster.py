@@ -28,7 +28,7 @@ def doctor(
 
 def submit(
     study: StudyName,
-    rounds: Annotated[str | None, Option("--rounds", "--round", metavar="A,B", help="Only these rounds.")] = None,
+    rounds: Annotated[list[str] | None, Option("--rounds", "--round", metavar="A,B", help="Only these rounds.")] = None,
     node: Annotated[str | None, Option(help="Send every round to this kind of node.")] = None,
     go_ahead: Annotated[bool, Option("--go-ahead", help="Submit even hours of work on CPUs.")] = False,
     site: SiteFile = None,
@@ -39,7 +39,13 @@ def submit(
     from heldout.control.launch import Launch
     from heldout.control.submit import submit_study
 
-    flags = {"rounds": rounds, "node": node, "site": site, "results": results, "mirror": mirror}
+    flags = {
+        "rounds": ",".join(rounds) if rounds else None,
+        "node": node,
+        "site": site,
+        "results": results,
+        "mirror": mirror,
+    }
     launch = Launch(options(study=[study], cluster=True, go_ahead=go_ahead or None, **flags))
     try:
         raise Exit(0 if submit_study(launch) else 1)
@@ -82,7 +88,7 @@ def cancel(
     from heldout.control import single_runs
 
     loaded, store, _ = opened(study, results)
-    done = single_runs.cancel(store, single_runs.choose(loaded, round=rounds, arm=arms, test=tests, seed=seeds))
+    done = single_runs.cancel(store, loaded, round=rounds, arm=arms, test=tests, seed=seeds)
     print("\n".join(done) or "None of these runs is running or queued.")
 
 

@@ -27,14 +27,19 @@ class Agenda:
         self.given_up: list[str] = []
         self.made_progress = False
 
+    def drop_cancelled(self) -> None:
+        if cancelled := self.folder.cancelled():
+            for index in [index for index in self.waiting if self.pack.members[index].run_id in cancelled]:
+                self.waiting.remove(index)
+                self.given_up += filter(None, [self._next_work(index)])
+
     def claim_next(self, holder: Holder) -> Assignment | None:
         """The longest waiting work that nobody alive has. What another job has stays waiting."""
-        cancelled = self.folder.cancelled()
+        self.drop_cancelled()
         for index in list(self.waiting):
             run_id, work = self.pack.members[index].run_id, self._next_work(index)
-            if work is None or run_id in cancelled:
+            if work is None:
                 self.waiting.remove(index)
-                self.given_up += [work] if work else []
             elif claim := take(self.store.attempts(work), holder):
                 if result := read_result(self.store, work):  # its last holder finished it just now
                     claim.end(result.outcome, "by the attempt before")

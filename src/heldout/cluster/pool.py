@@ -25,6 +25,7 @@ from heldout.store.packs import Journal, PackFolder
 _TIME_LIMIT = "the job's time limit was near"
 _STATUS_PAGE_SECONDS = 60
 _MOST_IDLE_SITTINGS = 2
+_GRACE_SECONDS = 90  # less than the warning, so that a hung worker cannot prevent the requeue
 
 
 class Pool:
@@ -52,7 +53,8 @@ class Pool:
 
     def run(self) -> bool:
         try:
-            for gpu in self._slot_gpus():
+            self.agenda.drop_cancelled()
+            for gpu in self._slot_gpus() if self.agenda.waiting or not self.pack.members else ():
                 self._start_worker(gpu)
             while self._has_work():
                 self._turn()
@@ -99,7 +101,7 @@ class Pool:
             self.folder.say(f"Stopping: {stopping}")
         for worker, assignment in self.workers.items():
             if assignment and (stopping or assignment.run_id in cancelled):
-                worker.send(stop=1)
+                worker.stop(_GRACE_SECONDS)
             elif worker.is_ready and not assignment and not stopping:
                 self._assign(worker)
         readable = wait([worker.connection for worker in self.workers], timeout=0.5)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -31,10 +32,19 @@ class WorkerProcess:
         theirs.close()
         self.connection = Connection(ours.detach())
         self.gpu, self.is_ready = gpu, False
+        self.told_to_stop_at: float | None = None
 
     def send(self, **message: str | int) -> None:
         with suppress(OSError):  # its death shows when its reply is read
             self.connection.send_bytes(json.dumps(message).encode())
+
+    def stop(self, grace_seconds: float) -> None:
+        """Ask once for its attempt to stop, and kill it if it has not by the end of the grace."""
+        if self.told_to_stop_at is None:
+            self.told_to_stop_at = time.monotonic()
+            self.send(stop=1)
+        elif time.monotonic() - self.told_to_stop_at > grace_seconds:
+            self.process.kill()
 
     def receive(self) -> dict[str, Any] | None:
         """Its next message, or None if it has died."""
@@ -42,6 +52,7 @@ class WorkerProcess:
             message: dict[str, Any] = json.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
             return None
+        self.told_to_stop_at = None
         return message
 
     def close(self) -> str:

@@ -27,7 +27,8 @@ def is_installed() -> bool:
 
 
 def call(*command: str) -> str:
-    environment = os.environ | {"SLURM_TIME_FORMAT": "%s"}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # filters
+    environment["SLURM_TIME_FORMAT"] = "%s"
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS, env=environment
@@ -54,7 +55,7 @@ class Job:
 
 def queue() -> list[Job]:
     """This user's heldout jobs that Slurm still remembers. A job's comment and its log both name its pack."""
-    rows = call("squeue", "--me", "--noheader", "--states=all", "--Format=JobID:|,State:|,Comment:|,STDOUT:")
+    rows = call("squeue", "--me", "--all", "--noheader", "--states=all", "--Format=JobID:|,State:|,Comment:|,STDOUT:")
     jobs = []
     for row in rows.splitlines():
         if row.count("|") >= 3 and (pack := re.search(PACK_ID, row)):

@@ -65,6 +65,7 @@ class Launch:
                 self.placement.machine(study, name)
         self.schedule = Schedule(self.placement)
         self.surveys: dict[str, Survey] = {}
+        self.jobs: dict[str, Pack] = {}
         self.leases: list[Claim] = []
         self.held_back: dict[str, str] = {}  # why a run that remains is in no pack
 
@@ -150,6 +151,7 @@ class Launch:
         )
 
     def _survey(self, jobs: dict[str, Pack]) -> None:
+        self.jobs = jobs
         for study in self.studies:
             order = {name: index for index, name in enumerate(self.rounds(study))}
             runs = sorted((run for run in study.runs if run.round in order), key=lambda run: order[run.round])
@@ -163,6 +165,10 @@ class Launch:
 
             lines = wording.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
             say("\n".join([*study.notes(), *lines]))
+            current = {run.id for run in study.runs}
+            for job, pack in self.jobs.items():
+                if pack.study == study.name and any(member.run_id not in current for member in pack.members):
+                    say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
 
     def _plan(self) -> None:
         self.schedule = Schedule(self.placement)
@@ -170,16 +176,22 @@ class Launch:
             survey, budget = self.surveys[study.name], study.settings.budget_node_hours
             runs = [run for run in survey.unfinished() if run.id not in survey.queued and self._can_go(run, survey)]
             if budget is not None and self.options.cluster:
-                spent = cluster_node_hours(cost_lines(self.store, study))
+                spent = self._committed(study)
                 before = self.schedule.over_budget
                 self.schedule.add(study, survey, runs, max(0.0, budget - spent))
                 if held := self.schedule.over_budget - before:
                     self.held_back[study.name] = (
-                        f"{study.name} has spent {spent:.3f} of its budget of {budget:g} node-hours, so "
+                        f"{study.name} has spent or queued {spent:.3f} of its budget of {budget:g} node-hours, so "
                         f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
                     )
             else:
                 self.schedule.add(study, survey, runs)
+
+    def _committed(self, study: Study) -> float:
+        """Node-hours of ended jobs, and all that queued or running ones are allowed."""
+        live = [pack for pack in self.jobs.values() if pack.study == study.name]
+        ended = cluster_node_hours(line for line in cost_lines(self.store, study) if line.job not in self.jobs)
+        return ended + sum(pack.most_node_hours for pack in live)
 
     def _can_go(self, run: Run, survey: Survey) -> bool:
         result = survey.statuses[run.id].result

@@ -1,19 +1,22 @@
 """Choose some of a study's runs, and set them aside or stop them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from heldout.cluster import slurm
 from heldout.errors import HeldoutError, count, some, suggest
 from heldout.store.claims import last_claim
+from heldout.store.files import names_in
 from heldout.store.layout import Store
-from heldout.store.packs import PackFolder
+from heldout.store.packs import Member, Pack, PackFolder, pack_folders
 from heldout.store.results import read_result, set_aside
 from heldout.study.loading import Study
 from heldout.study.runs import Run, work_id
 
+Filter = Sequence[str] | Sequence[int] | None
 
-def choose(study: Study, **filters: Sequence[str] | Sequence[int] | None) -> list[Run]:
+
+def choose(study: Study, **filters: Filter) -> list[Run]:
     """The distinct runs whose round, arm, test and seed are among those given."""
     runs = study.runs
     for key, wanted in filters.items():
@@ -31,33 +34,52 @@ def works_of(run: Run) -> list[str]:
     return [work_id(run.id, measure) for measure in (None, *run.measures)]
 
 
-def _live_packs(store: Store, run: Run) -> set[str]:
-    claims = (last_claim(store.attempts(work)) for work in works_of(run))
+def _live_packs(store: Store, works: list[str]) -> set[str]:
+    claims = (last_claim(store.attempts(work)) for work in works)
     holders = (claim.holder() for claim in claims if claim and claim.is_live())
     return {holder.pack for holder in holders if holder and holder.pack}
 
 
 def rerun(store: Store, runs: list[Run]) -> list[tuple[Run, Path]]:
-    if running := [run.label for run in runs if _live_packs(store, run)]:
+    if running := [run.label for run in runs if _live_packs(store, works_of(run))]:
         raise HeldoutError(f"Still running: {some(running)}. Stop them first with `heldout cancel`.")
     return [(run, folder) for run in runs if (folder := set_aside(store, run.id))]
 
 
-def cancel(store: Store, runs: list[Run]) -> list[str]:
-    """A job is cancelled only if nothing else is left in it; otherwise its pool drops the chosen runs."""
-    chosen, done = {run.id for run in runs}, []
-    jobs = slurm.live_jobs(store)
-    job_of = {pack.id: job for job, pack in jobs.items()}
-    for id_ in sorted({*job_of, *(pack for run in runs for pack in _live_packs(store, run))}):
-        folder = PackFolder(store.pack(id_))
-        members = folder.read().members
-        left = {one.run_id for one in members if not all(read_result(store, work) for work in one.works())}
-        if stopped := left & chosen:
-            for run_id in stopped:
-                folder.cancel(run_id)
-            if id_ in job_of and left <= folder.cancelled():
-                slurm.call("scancel", job_of[id_])
-                done.append(f"Cancelled job {job_of[id_]}, with {count(len(stopped), 'run')}.")
-            else:
-                done.append(f"Stopping {count(len(stopped), 'run')} in pack {id_}; any others in it go on.")
+def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
+    """Runs are matched as the study file has them now, and as they were labelled when submitted.
+
+    A job is cancelled only if nothing else is left in it; otherwise its pool drops the chosen runs.
+    """
+    chosen, done = {run.id for run in choose(study, **filters)}, []
+    job_of = {pack.id: job for job, pack in slurm.live_jobs(store).items()}
+    for folder, pack in _open_packs(store, study, job_of):
+        left = [one for one in pack.members if not all(read_result(store, work) for work in one.works())]
+        stopped = {one.run_id for one in left if one.run_id in chosen or _was_chosen(pack, one, study, filters)}
+        for run_id in stopped:
+            folder.cancel(run_id)
+        if stopped and pack.id in job_of and {one.run_id for one in left} <= folder.cancelled():
+            slurm.call("scancel", job_of[pack.id])
+            done.append(f"Cancelled job {job_of[pack.id]}, with {count(len(stopped), 'run')}.")
+        elif stopped:
+            done.append(f"Stopping {count(len(stopped), 'run')} of round {pack.round}; any others in it go on.")
+    if done and any(round_.after for round_ in study.settings.rounds.values()):
+        done.append("Rounds that come after a cancelled run will not start, unless named with rounds=.")
     return done
+
+
+def _was_chosen(pack: Pack, member: Member, study: Study, filters: dict[str, Filter]) -> bool:
+    labels = {"round": pack.round, "arm": member.arm, "test": member.test, "seed": member.seed}
+    return pack.study == study.name and all(not wanted or labels[key] in wanted for key, wanted in filters.items())
+
+
+def _open_packs(store: Store, study: Study, job_of: dict[str, str]) -> Iterator[tuple[PackFolder, Pack]]:
+    """Packs that are queued, are running, or are yet to be started by a live controller."""
+    lease = last_claim(store.leases(study.name))
+    controller = lease.holder() if lease and lease.is_live() else None
+    running = {pack for run in names_in(store.runs) for pack in _live_packs(store, [run])}
+    for folder in pack_folders(store):
+        if pack := Pack.read(folder.file):
+            is_coming = controller and pack.study == study.name and pack.created >= controller.time
+            if is_coming or pack.id in job_of or pack.id in running:
+                yield folder, pack

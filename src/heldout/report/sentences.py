@@ -64,7 +64,7 @@ def standing(judged: Judgement) -> str:
     commit = f", commit {entry.commit[:10]}" if entry.commit else ""
     recorded = f"Registered {entry.time} (hash {(entry.hash or '')[:10]}{commit})"
     if entry.status == "registered":
-        return f"{recorded}, {entry.why}."
+        return f"{recorded}, {entry.why}." + " It was changed, and changed back." * bool(entry.amended_at)
     when = f" {', '.join(entry.amended_at)}" if entry.amended_at else ""
     original = f" As registered: {entry.original.outcome}, {entry.original.reason}." if entry.original else ""
     return f"{recorded}, then {entry.status}{when}: {entry.why}.{original}"

@@ -15,6 +15,7 @@ class Store:
         self.runs = self.root / "runs"
         self.downloads = self.root / "data" / "downloads"
         self.records = self.root / "records"
+        self.studies = self.records / "studies"
         self.packs = self.records / "packs"
         if self.root.exists() and not self.root.is_dir():
             raise HeldoutError(f"{self.root} is a file. Results need a folder; choose another.")
@@ -56,16 +57,16 @@ class Store:
         return self.packs / pack_id
 
     def leases(self, study: str) -> Path:
-        return self.records / "studies" / study / "leases"
+        return self.studies / study / "leases"
 
     def registrations(self, study: str) -> Path:
-        return self.records / "studies" / study / "registrations"
+        return self.studies / study / "registrations"
 
     def ledger(self, study: str) -> Path:
-        return self.records / "studies" / study / "finished.json"
+        return self.studies / study / "finished.json"
 
     def frozen_study(self, study: str, sha256: str) -> Path:
-        return self.records / "studies" / study / "files" / f"{sha256[:16]}.yaml"
+        return self.studies / study / "files" / f"{sha256[:16]}.yaml"
 
     def derived(self, study: str) -> Path:
         """Tables, verdicts and pages: all that can be deleted and built again."""

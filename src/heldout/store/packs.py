@@ -87,6 +87,12 @@ class Pack(Record):
     def node_hours(self) -> float:
         return self.seconds / 3600 * (self.request.node_share if self.request else 1)
 
+    @property
+    def most_node_hours(self) -> float:
+        """Its part of the budget or, if it has none, its time limit."""
+        assert self.request
+        return (self.allowed_seconds or 60 * self.request.minutes) / 3600 * self.request.node_share
+
 
 class Accounting(Record):
     """Rows of `sacct -X -D`, as it printed them."""

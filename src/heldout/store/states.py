@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from heldout.store.claims import Claim, Holder, claims_in
-from heldout.store.files import Record
+from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
-from heldout.store.packs import Pack, PackFolder, Sitting, pack_folders
+from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
 from heldout.study.runs import Measure, Run, work_id
 
@@ -30,6 +30,18 @@ class Status:
     progress: Progress | None = None
     holder: Holder | None = None
     log: Path | None = None
+
+
+def ever_finished(store: Store) -> set[str]:
+    """Runs whose result anyone could have seen, even if it has since been purged or set aside."""
+    ledgers = filter(None, (Ledger.read(store.ledger(study)) for study in names_in(store.studies)))
+    spans = (span for folder in pack_folders(store) for sitting in folder.sittings() for span in sitting.spans)
+    return {
+        *(run for ledger in ledgers for run in ledger.runs),
+        *(span.work for span in spans if span.outcome in ("finished", "diverged")),
+        *(run for run in names_in(store.runs) if store.result(run).exists()),
+        *(path.parents[2].name for path in store.runs.glob("*/set-aside/*/result.json")),
+    }
 
 
 class Survey:
@@ -74,15 +86,11 @@ class Survey:
         return set(ledger.runs if ledger else ())
 
     @cached_property
-    def _sittings(self) -> dict[PackFolder, list[Sitting]]:
-        return {folder: folder.sittings() for folder in pack_folders(self.store)}
-
-    @cached_property
     def _never_begun(self) -> dict[str, Status]:
         """Runs whose latest pack failed as a whole, as when its node showed no GPU."""
         failed: dict[str, Status] = {}
-        for folder, sittings in self._sittings.items():
-            problem = sittings[-1].problem if sittings else ""
+        for folder in pack_folders(self.store):
+            problem = sittings[-1].problem if (sittings := folder.sittings()) else ""
             pack = Pack.read(folder.file) if problem or failed else None
             for member in pack.members if pack else ():
                 failed.pop(member.run_id, None)
@@ -92,8 +100,7 @@ class Survey:
 
     @cached_property
     def _once_finished(self) -> set[str]:
-        spans = (span for sittings in self._sittings.values() for sitting in sittings for span in sitting.spans)
-        return self._ledger() | {span.work for span in spans if span.outcome in ("finished", "diverged")}
+        return ever_finished(self.store)
 
     def _status(self, work: str) -> Status:
         if result := read_result(self.store, work):

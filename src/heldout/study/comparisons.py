@@ -24,6 +24,11 @@ class Cell(Settings):
     def run_id(self) -> str:
         return self.work.partition("/")[0]
 
+    @property
+    def label(self) -> str:
+        at = "" if self.refine is None else f" at refine {self.refine}"
+        return f"{self.test} / {self.arm}{at} / seed {self.seed}"
+
 
 class Sample(Settings):
     """One value per seed: the score in `cells`, less the one in `starts` if it is a gain."""
@@ -115,6 +120,8 @@ class _Resolver:
 
     def comparison(self, test: str, side: Side) -> Comparison:
         given, baseline = self.hypothesis, None
+        if given.uses_familiar and not self.study.tests[test].has_familiar:
+            raise Mistake(f"the rule needs familiar scores, and '{test}' has no familiar set. Give it one.", "tests")
         arm = self.sample(test, side, "arm")
         against = self.sample(test, given.against, "against") if given.against else None
         if given.familiar_floor is not None:

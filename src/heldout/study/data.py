@@ -39,6 +39,10 @@ class DataSettings(Overrides):
         """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
         return self.model_copy(update={"model": None, "train": None})
 
+    @property
+    def has_familiar(self) -> bool:
+        return True
+
     def remote_files(self) -> dict[str, RemoteFile]:
         """The public files needed, by the set that each becomes."""
         return {}

@@ -4,14 +4,14 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from heldout.study.settings import Mistake, NonNegative, Settings, Whole
+from heldout.study.settings import Listed, Mistake, NonNegative, Settings, Whole
 
 READER_WIDTH = 32
 READER_HEADS = 2
 REFINER_WIDTH = 64
 
 Parts = Annotated[int, Field(ge=1, le=2**16), Whole]
-Adjustments = Annotated[int, Field(ge=0, le=1000), Whole]
+Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
 
 
 class FrontEndSettings(Settings):

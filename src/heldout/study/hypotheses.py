@@ -71,6 +71,10 @@ class Rule(Settings):
     familiar_floor: Share | None = None
     """A test is unreadable if the baseline's familiar mean is below this."""
 
+    @property
+    def uses_familiar(self) -> bool:
+        return self.score == "familiar" or self.familiar_within is not None or self.familiar_floor is not None
+
 
 class Hypothesis(Rule):
     round: Several[Label]

@@ -75,6 +75,10 @@ class Scan(DataSettings):
             raise Mistake(f"'{self.split}' is built in. Remove 'files', or name another split.", "files")
         return super().resolved()
 
+    @property
+    def has_familiar(self) -> bool:
+        return self.familiar_share > 0
+
     def remote_files(self) -> dict[str, RemoteFile]:
         if self.split in SCAN_RULE_SPLITS:
             return {}

@@ -15,9 +15,9 @@ from heldout.study.settings import (
     Items,
     Label,
     Mistake,
-    Natural,
     NonNegative,
     Positive,
+    Seed,
     Settings,
     Several,
     Whole,
@@ -45,14 +45,14 @@ class RunsLine(Overrides):
 
     arms: Several[Label]
     tests: Several[Label]
-    seeds: Several[Natural]
+    seeds: Several[Seed]
 
 
 class Round(Settings):
     node: Label | None = None
     """A kind of node from the site file; by default its first."""
     after: Items[Label] = ()
-    """Rounds that must end before this one starts."""
+    """Rounds whose runs must all finish before this one starts."""
     runs: Annotated[tuple[RunsLine, ...], Field(min_length=1)]
 
 

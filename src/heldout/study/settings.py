@@ -73,6 +73,13 @@ def _whole(value: Any) -> Any:
     raise Mistake(f"must be a whole number, not '{text[:40]}'. Write digits, such as 2000.")
 
 
+def _ungrouped(value: Any) -> Any:
+    """For lists of small numbers, where `42,123` is two of them and not forty-two thousand."""
+    if isinstance(value, str) and len(parts := re.split(r"[, ]+", value.strip())) > 1:
+        raise Mistake(f"'{value[:40]}' looks like several numbers. Write them as a list: [{', '.join(parts[:9])}].")
+    return _whole(value)
+
+
 def _number(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -106,6 +113,8 @@ Whole = BeforeValidator(_whole)
 Number = BeforeValidator(_number)
 Count = Annotated[int, Field(ge=1, le=10**9), Whole]
 Natural = Annotated[int, Field(ge=0, le=2**31 - 1), Whole]
+Listed = BeforeValidator(_ungrouped)
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1), Listed]
 Positive = Annotated[float, Field(gt=0), Number]
 NonNegative = Annotated[float, Field(ge=0), Number]
 Share = Annotated[float, Field(ge=0, le=1), Number]

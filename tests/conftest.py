@@ -18,7 +18,7 @@ torch.set_num_threads(1)
 # Runs that last a few seconds and checkpoint often, for tests of faults.
 STEADY = changed(
     TINY,
-    train__steps=900,
+    train__steps=1500,
     rounds__first__runs=[line(seeds=[0, 1])],
     hypotheses=None,
     record__checkpoint_seconds=0.15,

@@ -1,5 +1,6 @@
 """What must hold for every front end. A new kind is covered as soon as its settings join the union."""
 
+import re
 from typing import get_args
 
 import numpy as np
@@ -12,15 +13,16 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from heldout.models.attention import Layout
-from heldout.models.transformer import Transformer
-from heldout.study.flops import forward_flops
+from heldout.models.transformer import Transformer, parameter_count
+from heldout.study.depths import AbbieD
+from heldout.study.flops import Load, forward_flops, plain_parameters
 from heldout.study.front_ends import AnyFrontEnd
 from heldout.study.grid import GridRoles
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
 from heldout.tasks import grid
 from heldout.training.batches import Batch, BatchOrder, Encoded, pack
-from heldout.training.loop import batch_loss
+from heldout.training.step import Objective
 
 CPU = torch.device("cpu")
 KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(get_args(AnyFrontEnd)[0])}
@@ -32,16 +34,24 @@ VOCABULARY = ["<sep>", "<end>", *sorted({t for a, b, _ in EXAMPLES.rows() for t 
 ENCODED = Encoded(EXAMPLES, VOCABULARY)
 
 every_front_end = pytest.mark.parametrize("front_end", FRONT_ENDS, ids=lambda one: "-".join(map(str, one.values())))
+LLAMA = {"norm": "rms", "activation": "swiglu", "heads": 4, "kv_heads": 2, "hidden": 40, "tied": True}
+DEPTHS = [{"kind": "abbie_c"}, {"kind": "abbie_c", "head": 0, "tail": 0}, {"kind": "recurrent", "state_scale": 0}]
+DEPTHS += [{"kind": "abbie_d", "reading": name} for name in get_args(AbbieD.model_fields["reading"].annotation)]
+VARIANTS = [*FRONT_ENDS, {"model": LLAMA}, *({"depth": depth} for depth in DEPTHS)]
+VARIANTS += [{"depth": DEPTHS[2], "front_end": {"kind": "sparse"}}]
+every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda one: re.sub(r"\W+", "-", str(one)))
 both_positions = pytest.mark.parametrize("positions", ["learned", "rotary"])
 
 
-def run_of(front_end, seed=0, **model):
-    shape = {"layers": 2, "width": 32, "heads": 2} | model
-    return RunSettings(data=DATA, front_end=front_end, model=shape, train={}, seed=seed)
+def run_of(variant, seed=0, **model):
+    """A variant is a front end's settings, or a design's."""
+    design = {"front_end": variant} if "kind" in variant else variant
+    shape = {"layers": 3 if "depth" in design else 2, "width": 32, "heads": 2} | design.get("model", {}) | model
+    return RunSettings(**design | {"model": shape}, data=DATA, train={}, seed=seed)
 
 
-def build(front_end, **more):
-    return Transformer(run_of(front_end, **more), len(VOCABULARY), 32)
+def build(variant, **more):
+    return Transformer(run_of(variant, **more), len(VOCABULARY), 32)
 
 
 def padded():
@@ -59,13 +69,13 @@ def all_logits(model, tokens, layout):
     return model(tokens, layout, torch.arange(tokens.numel()))[0].view(*tokens.shape, -1)
 
 
-@every_front_end
+@every_variant
 @both_positions
-def test_packed_and_padded_batches_give_the_same_loss_and_gradients(front_end, positions):
-    model, plain, packed = build(front_end, positions=positions), padded(), ENCODED.batch(np.arange(40), CPU)
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients(variant, positions):
+    model, plain, packed = build(variant, positions=positions), padded(), ENCODED.batch(np.arange(40), CPU)
     assert packed.tokens.numel() < plain.tokens.numel()
     logits, first = model(plain.tokens, plain.layout(), torch.arange(plain.tokens.numel()))
-    losses = F.cross_entropy(logits[plain.answers], plain.labels) + (first.loss or 0), batch_loss(model, packed)
+    losses = F.cross_entropy(logits[plain.answers], plain.labels) + (first.loss or 0), Objective(model)(packed)
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     expected, actual = (torch.autograd.grad(loss, learning) for loss in losses)
     torch.testing.assert_close(*losses)
@@ -73,11 +83,11 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradients(front_end, p
     assert all(gradient.abs().sum() > 0 for gradient in actual)
 
 
-@every_front_end
+@every_variant
 @both_positions
 @torch.no_grad()
-def test_no_token_sees_a_later_one_or_another_example(front_end, positions):
-    model, places = build(front_end, positions=positions), torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3, 4, 0, 1]])
+def test_no_token_sees_a_later_one_or_another_example(variant, positions):
+    model, places = build(variant, positions=positions), torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3, 4, 0, 1]])
     layout, tokens = Layout(places, torch.ones_like(places).bool()), torch.arange(2, 13)[None]
     before = all_logits(model, tokens, layout)
     for changed, end in enumerate([4] * 4 + [9] * 5 + [11] * 2):
@@ -87,11 +97,11 @@ def test_no_token_sees_a_later_one_or_another_example(front_end, positions):
         assert moved.tolist() == [changed <= index < end for index in range(11)]
 
 
-@every_front_end
+@every_variant
 @both_positions
 @torch.no_grad()
-def test_reading_with_a_cache_equals_reading_at_once(front_end, positions):
-    model, tokens, places = build(front_end, positions=positions), torch.arange(2, 11)[None], torch.arange(9)[None]
+def test_reading_with_a_cache_equals_reading_at_once(variant, positions):
+    model, tokens, places = build(variant, positions=positions), torch.arange(2, 11)[None], torch.arange(9)[None]
     real, cache = torch.ones_like(places).bool(), {}
     pieces = [slice(0, 4), *(slice(i, i + 1) for i in range(4, 9))]
     cached = [all_logits(model, tokens[:, one], Layout(places[:, one], real[:, one], cache)) for one in pieces]
@@ -117,20 +127,20 @@ def test_one_seed_gives_every_arm_the_same_body(front_end):
     assert not torch.equal(build(front_end, seed=1).output.weight, build(front_end).output.weight)
 
 
-@every_front_end
-def test_recorded_flops_match_torchs_own_count(front_end):
-    run, batch = run_of(front_end, width=128), ENCODED.batch(np.arange(40), CPU)
+@every_variant
+def test_recorded_flops_match_torchs_own_count(variant):
+    run, batch = run_of(variant, width=128), ENCODED.batch(np.arange(40), CPU)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         Transformer(run, len(VOCABULARY), 32)(batch.tokens, batch.layout(), batch.answers)
     products = counter.get_flop_counts()["Global"]
     counted = sum(products.get(op, 0) for op in (torch.ops.aten.mm, torch.ops.aten.addmm))
-    assert forward_flops(run, len(VOCABULARY), batch.tokens.numel(), len(batch.answers), 0) == counted
+    assert forward_flops(run, Load(len(VOCABULARY), batch.tokens.numel(), len(batch.answers), 0)) == counted
 
 
 @pytest.mark.parametrize("refine", [0, 2])
 def test_dense_is_a_fair_control(refine):
     sparse, dense = (build({"kind": kind, "refine": refine}, width=192) for kind in ("sparse", "dense"))
-    assert sparse.parameter_count() == dense.parameter_count()
+    assert parameter_count(sparse) == parameter_count(dense)
     tokens = torch.randint(len(VOCABULARY), (200, 12), generator=torch.Generator().manual_seed(0))
     layout = Layout(torch.arange(12).expand_as(tokens), torch.ones_like(tokens).bool())
     ranks = [
@@ -147,6 +157,13 @@ def test_only_a_reader_sees_order(kind):
     assert torch.allclose(one, other, atol=1e-4) == (kind == "static")
 
 
+@pytest.mark.parametrize("model", [{}, LLAMA | {"positions": "rotary"}])
+def test_the_parameter_formula_is_exact(model):
+    assert parameter_count(build({"model": model})) == plain_parameters(
+        run_of({"model": model}).model, len(VOCABULARY), 32
+    )
+
+
 def test_the_balance_loss_is_its_weight_when_use_is_even():
     kit = build({"kind": "static", "parts": 8, "active": 1}).front_end.kit
     layout = Layout(torch.arange(8)[None], torch.ones(1, 8).bool())
@@ -158,7 +175,7 @@ def test_the_full_size_grid_model_has_about_10_7_million_parameters():
     study = load_study(ROOT / "config/studies/front-ends.yaml")
     with torch.device("meta"):
         counts = [
-            Transformer(r.settings, 16, 19).parameter_count() for r in study.runs if (r.test, r.seed) == ("pairs", 0)
+            parameter_count(Transformer(r.settings, 16, 19)) for r in study.runs if (r.test, r.seed) == ("pairs", 0)
         ]
     assert len(counts) == 11
     assert all(10.6e6 < count < 10.9e6 for count in counts)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import signal
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -91,9 +91,9 @@ def test_at_the_time_limit_the_job_requeues_and_resumes(cluster, steady, undistu
     run, claim = cluster.hold_a_worker()
     holder = claim.holder()
     log = cluster.store.pack(holder.pack) / "pool.log"
-    until(lambda: "Stopping" in log.read_text(), "the warning", pause=0.5)
-    time.sleep(1)  # the pool passes the word on
-    os.kill(holder.pid, signal.SIGCONT)
+    until(lambda: "Stopping" in log.read_text(), "the warning", pause=0.1)
+    with suppress(ProcessLookupError):  # Slurm's own warning wakes it too
+        os.kill(holder.pid, signal.SIGCONT)
     controller.ends() if controller else queue_empties(cluster)
     assert "Requeuing" in log.read_text()
     assert claim.ending().cause == "the job's time limit was near"
@@ -207,13 +207,36 @@ def test_cancel_ends_a_job_with_nothing_else_in_it(cluster):
     assert not slurm.queued_runs(slurm.live_jobs(cluster.store))
 
 
+def test_a_run_on_two_nodes_resumes_across_the_time_limit_and_matches_one_rank(cluster):
+    cluster.write_site(nodes__h100__gpus=1, nodes__h100__max_minutes=1)
+    arms = {"two": {"train": {"gpus": 2}}, "one": {"train": {"micro_batches": 2}}}
+    shape = {"arms": arms, "train__steps": 500, "rounds__first": {"node": "h100", "runs": [line(["two"])]}}
+    cluster.write(STEADY, **shape)
+    controller = cluster.on_slurm()
+    _, claim = cluster.hold_a_worker()
+    until(lambda: "Stopping" in (cluster.store.pack(claim.holder().pack) / "pool.log").read_text(), "the warning")
+    with suppress(ProcessLookupError):
+        os.kill(claim.holder().pid, signal.SIGCONT)
+    controller.ends()
+    first, *_, last = sacct(cluster, "State,NNodes")
+    assert (first, last) == (["REQUEUED", "2"], ["COMPLETED", "2"])
+    assert "Resumed at step" in cluster.heldout("logs")
+    assert_cost_is_saccts(cluster)
+    cluster.write(STEADY, **shape, rounds__first__runs=[line(arms)])
+    cluster.train()
+    two, one = cluster.outcomes().values()
+    assert two == one
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["scancel", "ctrl-c", "hard time limit", "preemption without requeue"])
 def test_after_a_job_is_stopped_the_same_command_finishes(cluster, steady, undisturbed, fault):
     site = {"nodes__a100__gpus": 1}
     cluster.write_site(**site, nodes__a100__partition="spot" if "preemption" in fault else "a100")
     if "limit" in fault:
-        cluster.write_site(**site, nodes__a100__max_minutes=1)  # the held worker never heeds the warning
+        cluster.write_site(**site, nodes__a100__max_minutes=1)
+        unwarned = 'for word; do shift; case $word in --signal=*) ;; *) set -- "$@" "$word" ;; esac; done'
+        cluster.shim("sbatch", f'{unwarned}; exec {shutil.which("sbatch")} "$@"')
     controller = cluster.on_slurm()
     run, claim = cluster.hold_a_worker()
     job = claim.holder().job

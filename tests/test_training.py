@@ -3,18 +3,20 @@ import copy
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from support import MIRROR, line, needs_mirror, study_of
 
 from heldout.models.attention import Layout
 from heldout.store.layout import Store
-from heldout.store.results import KitHealth, read_result
+from heldout.store.results import WEIGHTS, KitHealth, read_result
 from heldout.study.model import TrainSettings
 from heldout.tasks.checking import check
 from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import Examples
-from heldout.training.loop import learning_rate, train
+from heldout.training.loop import train
 from heldout.training.optimizer import AdamW
 from heldout.training.prediction import decode, kit_health, predict
+from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
 from heldout.training.stored import load_data
 
@@ -39,7 +41,7 @@ class Trainer:
 @torch.no_grad()
 def greedy(model, prompt, end, longest):
     """Free decoding with no cache and no packing."""
-    tokens, device = list(prompt), model.output.weight.device
+    tokens, device = list(prompt), next(model.parameters()).device
     while tokens[-1] != end and len(tokens) <= longest:
         places = torch.arange(len(tokens), device=device)[None]
         logits, _ = model(torch.tensor([tokens], device=device), Layout(places, places >= 0), places[0, -1:])
@@ -77,8 +79,11 @@ def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp
     assert made.score == right / 150
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path):
-    trainer, saved = Trainer(tmp_path), []
+@pytest.mark.parametrize(
+    "depth", [{"kind": "standard"}, {"kind": "recurrent", "head": 0, "tail": 0, "sampled": True}], ids=str
+)
+def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path, depth):
+    trainer, saved = Trainer(tmp_path, arms__sparse__depth=depth), []
     whole = trainer.fresh()
     trainer.finish(whole, lambda: whole.history.step == 13 and saved.append(whole.save(tmp_path)))
     resumed = trainer.fresh()
@@ -116,10 +121,30 @@ def test_the_optimizer_is_torchs_adamw():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_the_rate_warms_up_holds_and_decays():
-    settings = TrainSettings(steps=1000, learning_rate=1, warmup_steps=100, decay_share=0.3)
-    rates = [learning_rate(settings, step) for step in (0, 49, 99, 700, 850, 999)]
-    assert rates == pytest.approx([0.01, 0.5, 1, 1, 0.5, 1 / 300])
+@pytest.mark.parametrize(
+    ("shape", "at_850"), [("linear", 0.75), ("sqrt", 0.5), ("cosine", 0.853553), ("square", 0.9375)]
+)
+def test_the_rate_warms_up_holds_and_decays(shape, at_850):
+    settings = TrainSettings(steps=1000, learning_rate=1, warmup_steps=100, decay_share=0.2, decay_shape=shape)
+    assert [learning_rate(settings, step) for step in (0, 50, 100, 800, 850)] == pytest.approx([0, 0.5, 1, 1, at_850])
+
+
+def test_accumulating_gives_the_whole_batchs_update(tmp_path):
+    whole, cut = (
+        Trainer(tmp_path, arms__sparse__front_end={"kind": "dense"}, train__steps=8, train__micro_batches=n)
+        for n in (1, 3)
+    )
+    torch.testing.assert_close(*(one.finish(one.fresh()).tensors() for one in (whole, cut)), rtol=1e-3, atol=1e-4)
+
+
+def test_two_ranks_match_one_rank_at_the_same_global_batch(project):
+    arms = {"one": {}, "two": {"train": {"gpus": 2, "micro_batches": 2}}}
+    project.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses=None, train__steps=10)
+    project.train()
+    results = [read_result(project.store, run.id) for run in project.study.runs]
+    torch.testing.assert_close(*(load_file(one.path(project.store, WEIGHTS)) for one in results), rtol=1e-3, atol=1e-4)
+    assert results[0].curve[-1].loss == pytest.approx(results[1].curve[-1].loss, rel=1e-4)
+    assert (results[0].tokens, results[0].flops) == (results[1].tokens, results[1].flops)
 
 
 def test_kit_health():
@@ -180,9 +205,9 @@ def test_a_new_measure_retrains_nothing(project, heldout):
     project.train()
     heldout("report", "study.yaml")
     assert (project.outcomes(), set(project.attempts().values())) == (before, {1})
-    assert [(row["arm"], row["refine"]) for row in project.table("measures.csv")] == [("sparse", n) for n in "028028"]
+    assert [(row["arm"], row["refine"]) for row in project.table("measures.csv")] == [("sparse", n) for n in "208208"]
     run = project.study.runs[-1]
-    assert len({read_result(project.store, run.work_at(refine)).kit for refine in (0, 2, 8)}) == 3
+    assert len({read_result(project.store, run.locate(refine=refine)[0]).kit for refine in (0, 2, 8)}) == 3
 
 
 def test_weights_can_be_dropped_once_the_measures_are_made(project, heldout):

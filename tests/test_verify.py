@@ -13,7 +13,7 @@ def test_a_run_records_its_provenance(finished):
     result = read_result(finished.store, run.id)
     (made,) = result.provenance
     assert result.settings == run.settings.model_dump(mode="json")
-    assert set(result.data) == {"train", "familiar", "held_out"}
+    assert set(result.data) == {"train.tsv", "familiar.tsv", "held_out.tsv"}
     assert made.host and made.hardware and len(made.source) == 12
     assert {"python", "torch", "numpy", "heldout"} <= set(made.versions)
 

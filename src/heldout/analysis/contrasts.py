@@ -22,6 +22,9 @@ class Seeds(Part):
     mean: float | None
     familiar_mean: float | None
     two_groups: bool | None
+    parameters: int | None
+    tokens: int | None  # of training, as are the FLOPs; means over the seeds
+    flops: float | None
 
 
 class Contrast(Part, frozen=False):
@@ -44,19 +47,20 @@ class Contrast(Part, frozen=False):
 
 
 def contrast(comparison: Comparison, rule: Rule, lookup: Lookup) -> Contrast:
-    arm = _seeds(comparison.arm, rule.score, lookup)
-    against = _seeds(comparison.against, rule.score, lookup) if comparison.against else None
+    arm = _seeds(comparison.arm, lookup)
+    against = _seeds(comparison.against, lookup) if comparison.against else None
     missing = [cell.label for cell in _missing(comparison, rule, lookup)]
     made = Contrast(arm=arm, against=against, complete=not missing, flags=[], missing=missing)
     if comparison.baseline:
         made.baseline_familiar = _familiar_mean(comparison.baseline.cells, lookup)
-    if not missing:
+    # A diverged run has no perplexity, and leaving it out would flatter its arm. Then nothing can be told.
+    if not missing and all(len(side.values) == side.planned for side in (arm, against) if side):
         assert arm.mean is not None
         if against:
             _compare(made, against, rule)
         else:
             assert rule.reaches is not None
-            made.difference, made.margin = arm.mean - rule.reaches, 0.0
+            made.difference, made.margin = _sign(rule) * (arm.mean - rule.reaches), 0.0
     made.flags = _flags(made, comparison, rule, lookup)
     return made
 
@@ -68,12 +72,23 @@ def _missing(comparison: Comparison, rule: Rule, lookup: Lookup) -> list[Cell]:
     return [
         cell
         for cell, score in scores.items()
-        if score is None or getattr(score, rule.score) is None or (needs_familiar and score.familiar is None)
+        if score is None
+        or (score.value(cell.metric) is None and not score.diverged)
+        or (needs_familiar and score.familiar is None)
     ]
 
 
+def _sign(rule: Rule) -> int:
+    """Differences are in the arm's favour: where lower is better, they are the other side less the arm."""
+    return -1 if rule.lower_is_better else 1
+
+
+def _value(cell: Cell, lookup: Lookup) -> float | None:
+    return score.value(cell.metric) if (score := lookup(cell)) else None
+
+
 def _compare(made: Contrast, against: Seeds, rule: Rule) -> None:
-    a, b = list(made.arm.values.values()), list(against.values.values())
+    a, b = ([_sign(rule) * value for value in side.values.values()] for side in (made.arm, against))
     made.difference = fmean(a) - fmean(b)
     made.probability_of_improvement = statistics.probability_of_improvement(a, b)
     if made.arm.familiar_mean is not None and against.familiar_mean is not None:
@@ -84,14 +99,19 @@ def _compare(made: Contrast, against: Seeds, rule: Rule) -> None:
         made.welch_interval = statistics.welch_interval(a, b)
 
 
-def _seeds(sample: Sample, score: str, lookup: Lookup) -> Seeds:
+def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
     values = {}
     for index, cell in enumerate(sample.cells):
-        end = getattr(lookup(cell), score, None)
-        start = getattr(lookup(sample.starts[index]), score, None) if sample.starts else 0.0
+        end = _value(cell, lookup)
+        start = _value(sample.starts[index], lookup) if sample.starts else 0.0
         if end is not None and start is not None:
             values[cell.seed] = end - start
+    works = [score.work for score in map(lookup, sample.cells) if score and score.work]
+    parameters, tokens, flops = (round(fmean(column)) for column in zip(*works, strict=True)) if works else (None,) * 3
     return Seeds(
+        parameters=parameters,
+        tokens=tokens,
+        flops=flops,
         label=sample.label,
         planned=len(sample.cells),
         values=values,
@@ -111,7 +131,7 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -
     floor, baseline = rule.familiar_floor, made.baseline_familiar
     raised = {
         "unreadable": floor is not None and baseline is not None and baseline < floor - TOLERANCE,
-        "ceiling": made.complete and _at_ceiling(comparison, rule.score, lookup),
+        "ceiling": made.complete and not rule.lower_is_better and _at_ceiling(comparison, lookup),
         "diverged run": any(score.diverged for score in scores),
         "collapsed kit": any(score.collapsed for score in scores),
         "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
@@ -122,8 +142,8 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -
     return [flag for flag, is_raised in raised.items() if is_raised]
 
 
-def _at_ceiling(comparison: Comparison, score: str, lookup: Lookup) -> bool:
+def _at_ceiling(comparison: Comparison, lookup: Lookup) -> bool:
     if comparison.against is None:
         return False
     sides = (comparison.arm, comparison.against)
-    return all(fmean(getattr(lookup(cell), score) for cell in side.cells) >= CEILING for side in sides)
+    return all(fmean(_value(cell, lookup) or 0 for cell in side.cells) >= CEILING for side in sides)

@@ -88,11 +88,12 @@ def _charge(pack: Pack, rows: list[dict[str, str]], settled: bool, sittings: lis
     node_share = pack.request.node_share if pack.request else 1.0
     clocked, charged = (sum(one.end - one.start for one in sittings), sum(int(row["ElapsedRaw"]) for row in rows))
     if not settled and charged <= clocked:
-        return _Charge(clocked, clocked * node_share, clocked * pack.gpus, clocked * pack.cores, CLOCK)
+        held = clocked * pack.nodes
+        return _Charge(clocked, held * node_share, held * pack.gpus, held * pack.cores, CLOCK)
     return _Charge(
         charged,
         node_share * sum(int(row["ElapsedRaw"]) * int(row["NNodes"]) for row in rows),
-        sum(int(row["ElapsedRaw"]) * _gpus(row["AllocTRES"], pack.gpus) for row in rows),
+        sum(int(row["ElapsedRaw"]) * _gpus(row["AllocTRES"], pack.gpus * pack.nodes) for row in rows),
         sum(int(row["CPUTimeRAW"]) for row in rows),
         SACCT if settled else PROVISIONAL,
     )

@@ -1,32 +1,40 @@
 """From stored predictions to scores. No torch, no GPU."""
 
+import math
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
-from heldout.store.results import Evaluation, Result, read_predictions, read_result
+from heldout.store.results import Evaluation, Result, SetScores, read_predictions, read_result
+from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
-from heldout.study.schema import AnyData
 from heldout.study.settings import digest
-from heldout.tasks import checking
-from heldout.tasks.datasets import DataSet, ensure_dataset, read_examples, stored_dataset
-from heldout.tasks.examples import SCORED_SETS, Examples
+from heldout.study.text import Benchmark, Text
+from heldout.tasks import checking, zero_shot
+from heldout.tasks.datasets import DataSet, StoredData, ensure_dataset, read_examples, read_questions, stored_dataset
+from heldout.tasks.examples import SCORED_SETS
 
 
 @dataclass(frozen=True)
 class Score:
-    """What a verdict needs to know of one run. A table from elsewhere has only the first two."""
+    """What a verdict needs to know of one run."""
 
     held_out: float | None
     familiar: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)
     diverged: bool = False
     collapsed: bool = False
     capped: bool = False
     hardware: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
+    work: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
+
+    def value(self, metric: str) -> float | None:
+        return {"held_out": self.held_out, "familiar": self.familiar}.get(metric, self.metrics.get(metric))
 
 
 @dataclass(frozen=True)
@@ -35,17 +43,25 @@ class Evaluated:
     evaluation: Evaluation | None  # None if the run diverged
 
     @property
+    def held_out(self) -> SetScores | None:
+        return self.evaluation.held_out if self.evaluation else None
+
+    @cached_property
     def score(self) -> Score:
-        """A diverged model answers nothing right, so it scores 0. It is flagged, and never dropped."""
-        result, sets = self.result, self.evaluation
+        """A diverged model answers nothing right, so its shares are 0. It is flagged, and never dropped."""
+        result, found = self.result, self.evaluation
+        sets = (found.familiar, found.held_out) if found else ()
+        familiar, held_out = (one.score if one else None for one in sets) if found else (0.0, 0.0)
         return Score(
-            held_out=sets.held_out.score if sets else 0.0,
-            familiar=sets.familiar.score if sets else 0.0,
-            diverged=sets is None,
+            held_out=held_out,
+            familiar=familiar,
+            metrics=found.metrics if found else {"acc": 0.0, "acc_norm": 0.0},
+            diverged=found is None,
             collapsed=bool(result.kit and result.kit.collapsed),
-            capped=bool(sets and any(one.total < one.full_size for one in (sets.familiar, sets.held_out))),
+            capped=any(one and one.total < one.full_size for one in sets),
             hardware=frozenset(attempt.hardware for attempt in result.provenance),
             sources=frozenset(attempt.source for attempt in result.provenance),
+            work=(result.parameters, result.tokens, result.flops),
         )
 
 
@@ -75,25 +91,49 @@ class Evaluator:
         stored = None if self.afresh else Evaluation.read(path)
         if stored and stored.basis == basis:
             return stored
-        dataset, examples = self._answers(result.data_id, RunSettings(**result.settings).data)
+        dataset, answers = self._answers(result.data_id, _data_of(result))
         if dataset.checksums != result.data:
             raise HeldoutError(
                 f"{self.store.data(dataset.id)} is not the data that this run saw. Restore it from a copy, "
                 "or train the run again with `heldout rerun`."
             )
-        answers = read_predictions(self.store, result)
-        sets = {name: checking.check(dataset, name, examples[name], answers[name]) for name in SCORED_SETS}
-        evaluation = Evaluation(basis=basis, **sets)
+        evaluation = Evaluation(basis=basis, **_checked(dataset, answers, read_predictions(self.store, result)))
         if not self.afresh:
             with suppress(OSError):  # only a cache: a read-only copy of the results can still be judged
                 evaluation.write(path)
         return evaluation
 
-    def _load_answers(self, data_id: str, settings: AnyData) -> tuple[DataSet, dict[str, Examples]]:
+    def _load_answers(self, data_id: str, settings: StoredData) -> tuple[DataSet, Any]:
+        if isinstance(settings, Text) and (dataset := DataSet.read(self.store.data(data_id) / "dataset.json")):
+            return dataset, None  # losses need no shards to be added up
         with TemporaryDirectory() as scratch:
             store, mirror = self.store, self.mirror
             if not (dataset := stored_dataset(store, data_id)):
                 if self.afresh:  # the evidence stays as it is
                     store, mirror = Store(scratch), mirror or str(store.downloads)
                 dataset = ensure_dataset(store, settings, mirror)
+            if isinstance(settings, Text):
+                return dataset, None
+            if isinstance(settings, Benchmark):
+                return dataset, read_questions(store, dataset)
             return dataset, {name: read_examples(store, dataset, name) for name in SCORED_SETS}
+
+
+def _data_of(result: Result) -> StoredData:
+    return (result.measure and Measure(**result.measure).zero_shot) or RunSettings(**result.settings).data
+
+
+def _checked(dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an Evaluation."""
+    metrics = given.get("metrics", {})
+    if isinstance(dataset.settings, Benchmark):
+        rows = [zero_shot.Likelihoods(**row) for row in given["rows"]]
+        return {"metrics": zero_shot.metrics(dataset.settings.task, answers, rows)}
+    if "held_out" not in given:
+        return {"metrics": metrics}
+    if isinstance(dataset.settings, Text):
+        (familiar, _), (held_out, loss) = (checking.check_text(dataset, name, given[name]) for name in SCORED_SETS)
+        metrics |= {"loss": loss, "perplexity": math.exp(min(loss, 700))}
+    else:
+        familiar, held_out = (checking.check(dataset, name, answers[name], given[name]) for name in SCORED_SETS)
+    return {"familiar": familiar, "held_out": held_out, "metrics": metrics}

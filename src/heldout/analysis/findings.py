@@ -14,7 +14,8 @@ from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.runs import Run
+from heldout.study.measures import SHARES, STEP_METRICS, TEXT_METRICS, Measure
+from heldout.study.runs import Run, work_id
 
 if TYPE_CHECKING:
     from heldout.analysis.judgements import Judgement
@@ -59,6 +60,7 @@ class Findings:
         return {
             "scores.csv": self.scores().csv(),
             "measures.csv": self.measures().csv(),
+            "convergence.csv": self.convergence().csv(),
             "categories.csv": self.categories().csv(),
             "verdicts.json": as_json(self.verdicts),
             "cost.csv": self.cost_by("round", "node").csv(),
@@ -71,8 +73,8 @@ class Findings:
     def scores(self) -> Table:
         columns = (
             *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped"),
-            *("familiar_examples", "held_out_examples", "steps", "parameters", "flops"),
-            *("parts_used", "perplexity", "collapsed", "hardware", "source"),
+            *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
+            *("parts_used", "kit_perplexity", "collapsed", "hardware", "source"),
         )
         rows = []
         for run, one in self.scored:
@@ -81,28 +83,74 @@ class Findings:
                 (
                     *(*self._place(run), score.familiar, score.held_out),
                     *(round(result.train_seconds, 3), result.outcome, score.capped),
-                    *((sets.familiar.total, sets.held_out.total) if sets else (None, None)),
-                    *(result.steps, result.parameters, result.flops),
+                    *(
+                        (sets.familiar.total, sets.held_out.total)
+                        if sets and sets.familiar and sets.held_out
+                        else (None, None)
+                    ),
+                    *(result.steps, result.parameters, result.tokens, result.flops, *map(score.value, TEXT_METRICS)),
                     *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
                     *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
                 )
             )
         return Table(columns, rows)
 
+    def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[Score, float | None] | None:
+        """One of a run's scores at some `refine` or `passes`, once that is made."""
+        found = run.locate(score, **at)
+        one = self.evaluated.get(found[0]) if found else None
+        return (one.score, one.score.value(found[1])) if one and found else None
+
+    def measured(self, run: Run) -> list[tuple[Measure, Evaluated]]:
+        """The run as trained, then its finished measures."""
+        works = ((measure or Measure(), work_id(run.id, measure)) for measure in (None, *run.measures))
+        return [(measure, self.evaluated[work]) for measure, work in works if work in self.evaluated]
+
     def measures(self) -> Table:
+        names = (
+            *SHARES[::-1],
+            *TEXT_METRICS,
+            "mean_passes",
+            "acc",
+            "acc_stderr",
+            "acc_norm",
+            "acc_norm_stderr",
+            "perplexity_stderr",
+        )
         rows = [
-            (*self._place(run), refine, one.score.familiar, one.score.held_out, one.result.outcome, one.score.capped)
+            (
+                *self._place(run),
+                getattr(run.settings.front_end, "refine", None) if measure.refine is None else measure.refine,
+                *(
+                    measure.passes or run.settings.passes or None,
+                    measure.exit_below,
+                    measure.zero_shot.task if measure.zero_shot else None,
+                ),
+                *(*map(one.score.value, names), one.result.outcome, one.score.capped),
+            )
             for run, _ in self.scored
-            for refine in sorted(set(self.study.settings.measures.refine))
-            if getattr(run.settings.front_end, "refine", 0) and (one := self.evaluated.get(run.work_at(refine)))
+            for measure, one in (self.measured(run) if run.measures else ())
+            if not measure.convergence
         ]
-        return Table((*_PLACE, "refine", "familiar", "held_out", "state", "capped"), rows)
+        return Table((*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "state", "capped"), rows)
+
+    def convergence(self) -> Table:
+        names: tuple[str, ...] = ("state_rms", *STEP_METRICS, "loss")
+        names += tuple(f"{name}_p95" for name in names)
+        rows = [
+            (*self._place(run), not prefix, number, *(one.score.value(f"{prefix}{name}@{number}") for name in names))
+            for run, _ in self.scored
+            for measure, one in self.measured(run)
+            for prefix in ("", "untrained_")
+            for number in range(1, (measure.convergence or 0) + 1)
+        ]
+        return Table((*_PLACE, "trained", "pass", *names), rows)
 
     def categories(self) -> Table:
         rows: list[tuple[Value, ...]] = []
         for run, one in self.scored:
-            if one.evaluation:
-                held_out, place, capped = one.evaluation.held_out, self._place(run), one.score.capped
+            if held_out := one.held_out:
+                place, capped = self._place(run), one.score.capped
                 for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
                     rows += [(*place, kind, k, t.right, t.total, t.right / t.total, capped) for k, t in tallies.items()]
                 rows += [

@@ -14,11 +14,12 @@ from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
+from heldout.study.measures import TEXT_METRICS
 from heldout.study.text_file import read_text
 
 MAX_BYTES = 50_000_000
 _NEEDED = ("test", "arm", "seed", "heldout")
-_OPTIONAL = ("familiar", "round", "refine", "state", "capped", "collapsed")
+_OPTIONAL = ("familiar", "round", "refine", "passes", *TEXT_METRICS, "state", "capped", "collapsed")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
 _TITLE_ROWS = 50
 
@@ -37,28 +38,26 @@ class ScoreSheet:
         self.path, self.used = path, set[int]()
         settings = study.settings
         self.names = {"test": _Names(settings.tests), "arm": _Names(settings.arms), "round": _Names(settings.rounds)}
-        self.rows: dict[tuple[str, str, int, int | None], list[_Row]] = defaultdict(list)
+        self.rows: dict[tuple[str, str, int, int | None, int | None], list[_Row]] = defaultdict(list)
         self.runs_at = defaultdict(set)
         for run in study.runs:
             self.runs_at[run.test, run.arm, run.seed].add(run.id)
-        trained_at = {name: getattr(arm.front_end, "refine", 0) for name, arm in settings.arms.items()}
+        trained_at = {(name, "refine"): getattr(arm.front_end, "refine", 0) for name, arm in settings.arms.items()}
+        trained_at |= {(name, "passes"): getattr(arm.depth, "passes", 0) for name, arm in settings.arms.items()}
         for line, cells in _records(path):
             test, arm = self.names["test"].match(cells["test"]), self.names["arm"].match(cells["arm"])
             round_ = self.names["round"].match(cells["round"]) if cells.get("round") else None
-            refine = self._whole(line, "refine", cells["refine"]) if cells.get("refine") else None
-            key = (
-                test,
-                arm,
-                self._whole(line, "seed", cells["seed"]),
-                None if refine == trained_at.get(arm) else refine,
+            at = {key: self._whole(line, key, cells[key]) if cells.get(key) else None for key in ("refine", "passes")}
+            refine, passes = (None if value == trained_at.get((arm, key)) else value for key, value in at.items())
+            self.rows[test, arm, self._whole(line, "seed", cells["seed"]), refine, passes].append(
+                _Row(line, round_, self._score(line, cells))
             )
-            self.rows[key].append(_Row(line, round_, self._score(line, cells)))
 
     def lookup(self, cell: Cell) -> Score | None:
-        listed = self.rows.get((cell.test, cell.arm, cell.seed, cell.refine), [])
+        listed = self.rows.get((cell.test, cell.arm, cell.seed, cell.refine, cell.passes), [])
         rows = [row for row in listed if row.round in (None, cell.round)]
         which = f"{cell.test} / {cell.arm} / seed {cell.seed}"
-        if len({row.score for row in rows}) > 1:
+        if any(row.score != rows[0].score for row in rows):
             raise HeldoutError(
                 f"{self.path}: lines {some(str(row.line) for row in rows)} give different scores for {which}. "
                 "Keep one, or tell them apart with a round column."
@@ -66,7 +65,7 @@ class ScoreSheet:
         if rows and rows[0].round is None and len(self.runs_at[cell.test, cell.arm, cell.seed]) > 1:
             raise HeldoutError(f"{self.path}:{rows[0].line}: several rounds have a run {which}. Add a round column.")
         self.used.update(row.line for row in rows)
-        return rows[0].score if rows else None
+        return rows[0].score if rows and not cell.benchmark else None
 
     def notes(self) -> list[str]:
         unused = sorted({row.line for rows in self.rows.values() for row in rows} - self.used)
@@ -77,10 +76,22 @@ class ScoreSheet:
         return Score(
             held_out=self._share(line, "held_out", cells["heldout"]),
             familiar=self._share(line, "familiar", cells.get("familiar", "")),
+            metrics={
+                name: self._size(line, name, text)
+                for name in TEXT_METRICS
+                if (text := cells.get(name, "")).lower() not in _NO_VALUE
+            },
             diverged=cells.get("state", "").lower() == "diverged",
             collapsed=cells.get("collapsed", "").lower() == "true",
             capped=cells.get("capped", "").lower() == "true",
         )
+
+    def _size(self, line: int, column: str, text: str) -> float:
+        if not re.fullmatch(r"\d{1,20}([.,]\d{1,40})?([eE][+-]?\d{1,2})?", text) or re.fullmatch(
+            r"[1-9]\d{0,2},\d{3}", text
+        ):
+            raise HeldoutError(f"{self.path}:{line}: {column} is '{text[:40]}'. Write it with a decimal point only.")
+        return float(text.replace(",", "."))
 
     def _whole(self, line: int, column: str, text: str) -> int:
         if not (whole := re.fullmatch(r"'?(\d{1,10})([.,]0{1,2})?", text)):

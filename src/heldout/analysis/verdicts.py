@@ -30,6 +30,7 @@ class Verdict(Part):
     reason: str
     lead: bool
     rule: Rule
+    lower_is_better: bool
     tests: dict[str, TestVerdict]
 
 
@@ -52,6 +53,7 @@ def judge(plan: Plan, lookup: Lookup) -> Verdict:
         reason=reason,
         lead=any(one.lead for one in contrasts),
         rule=plan.rule,
+        lower_is_better=plan.rule.lower_is_better,
         tests=tests,
     )
 
@@ -110,7 +112,7 @@ def _outcome(plan: Plan, tests: dict[str, TestVerdict], wins: int, missing: list
 
 
 def _why_untold(test: TestVerdict) -> str:
-    return next((flag for flag in test.flags if flag in ("unreadable", "too little power")), "one seed")
+    return next((flag for flag in test.flags if flag in ("unreadable", "too little power", "diverged run")), "one seed")
 
 
 def _lacks_familiar(test: TestVerdict, rule: Rule) -> bool:

@@ -2,7 +2,7 @@
 
 import typer
 
-from heldout.cli import cluster, results, studies
+from heldout.cli import cluster, models, results, studies
 from heldout.errors import explained
 
 app = typer.Typer(
@@ -22,7 +22,8 @@ _COMMANDS = {
         studies.follow_up,
         results.verify,
         results.archive,
-        results.try_,
+        models.try_,
+        models.zero_shot,
     ),
 }
 for panel, commands in _COMMANDS.items():

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened, options
-from heldout.errors import HeldoutError, count, suggest
+from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened
+from heldout.errors import count
 
 _WATCH_SECONDS = 10
 
@@ -99,34 +99,3 @@ def archive(
     loaded, store, mirror = opened(study, results, mirror)
     files = write_archive(aggregate(store, loaded, mirror), file)
     print(f"{file}: {files} files. Unpack it, and there run `heldout verify study.yaml`.")
-
-
-def try_(
-    run: Annotated[str, Argument(help="A run's id as in scores.csv, a unique start of one, or its folder.")],
-    text: Annotated[str, Argument(metavar="INPUT", help='Tokens with spaces between, such as "3 4 right 3".')],
-    results: Results = None,
-    mirror: Mirror = None,
-) -> None:
-    """Show a trained model's answer, and the parts that it chose for each token."""
-    from heldout.store.files import names_in
-    from heldout.store.layout import Store
-    from heldout.store.results import read_result
-
-    given, folder = options(results=results, mirror=mirror), Path(run).absolute()
-    is_folder = folder.is_dir() and folder.parent.name == "runs"
-    store, start = (Store(folder.parents[1]), folder.name) if is_folder else (Store(given.results), run)
-    known = names_in(store.runs)
-    matches = [name for name in known if name.startswith(start)]
-    if len(matches) != 1:
-        raise HeldoutError(
-            f"{count(len(matches), 'run')} in {store.runs} match '{run}'. {suggest(run, matches or known)}"
-        )
-    if (result := read_result(store, matches[0])) is None:
-        raise HeldoutError(f"{matches[0]} has not finished. `heldout status` says why.")
-    from heldout.training.trying import ask
-
-    answer = ask(store, result, text, given.mirror)
-    print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut at the test's greatest length)"))
-    width = max((len(token) for token, _ in answer.parts), default=0)
-    for token, parts in answer.parts:
-        print(f"  {token:<{width}}  parts " + "  ".join(f"{part:>3} ({weight:.2f})" for part, weight in parts.items()))

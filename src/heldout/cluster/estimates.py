@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from heldout.store.results import Result
 from heldout.study.flops import estimated_scoring_flops, estimated_training_flops
+from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
 from heldout.study.site import Device
 
@@ -25,11 +26,12 @@ class Speed:
     measured_runs: int = 0
 
     def training(self, run: RunSettings) -> float:
-        fixed = run.train.steps * (run.model.layers + 1) * _SECONDS_PER_LAYER[self.device]
-        return self.scale * (fixed + estimated_training_flops(run) / self._rate(run))
+        layers = run.model.layers + (run.passes - 1) * run.body_layers + 1
+        fixed = run.train.steps * run.train.micro_batches * layers * _SECONDS_PER_LAYER[self.device]
+        return self.scale * (fixed + estimated_training_flops(run) / self._rate(run) / run.train.gpus)
 
-    def scoring(self, run: RunSettings) -> float:
-        return _SECONDS_PER_RUN + self.scale * estimated_scoring_flops(run) / self._rate(run)
+    def scoring(self, run: RunSettings, measure: Measure | None = None) -> float:
+        return _SECONDS_PER_RUN + self.scale * estimated_scoring_flops(run, measure) / self._rate(run)
 
     def _rate(self, run: RunSettings) -> float:
         if self.device == "cpu":

@@ -46,20 +46,33 @@ class Machine:
         tflops = self.kind.tflops if self.kind else NodeKind.model_fields["tflops"].default
         return Speed(self.device, tflops, self.runs_per_gpu)
 
-    def slots(self, threads: int) -> int:
-        """Runs at a time."""
-        by_cores = max(1, self.cores // threads)
+    def slots(self, threads: int, ranks: int = 1) -> int:
+        """Runs at a time, if each takes `ranks` GPUs."""
+        by_cores = max(1, self.cores // (threads * ranks))
+        by_gpus = self.gpus * self.runs_per_gpu if ranks == 1 else max(1, self.gpus // ranks)
         if self.device == "cuda":
-            return self.gpus * self.runs_per_gpu
-        return min(self.gpus * self.runs_per_gpu, by_cores) if self.gpus else by_cores
+            return by_gpus
+        return min(by_gpus, by_cores) if self.gpus else by_cores
 
-    def shape(self, slots: int, seconds: float) -> dict[str, Any]:
+    def nodes(self, ranks: int) -> int:
+        if ranks <= self.gpus or not self.gpus:
+            return 1
+        if not self.site:
+            raise HeldoutError(f"A run asks for {ranks} GPUs, and this machine has {self.gpus}. Lower train.gpus.")
+        if ranks % self.gpus:
+            raise HeldoutError(
+                f"A run asks for {ranks} GPUs: not whole {self.name} nodes of {self.gpus}. Change train.gpus."
+            )
+        return ranks // self.gpus
+
+    def shape(self, slots: int, seconds: float, ranks: int = 1) -> dict[str, Any]:
         """The fields of a Pack that say where it runs."""
-        request = self._request(slots, seconds) if self.site else None
+        request = self._request(slots, seconds, ranks) if self.site else None
         return {
             "node": self.name,
             "device": self.device,
             "slots": slots,
+            "ranks": ranks,
             "seconds": seconds,
             "gpus": request.gpus if request else self.gpus,
             "cores": request.cores if request else self.cores,
@@ -67,13 +80,14 @@ class Machine:
             "setup": (*self.site.setup, *self.kind.setup) if self.site and self.kind else (),
         }
 
-    def _request(self, slots: int, seconds: float) -> Request:
+    def _request(self, slots: int, seconds: float, ranks: int) -> Request:
         site, kind = self.site, self.kind
         assert site and kind
         whole = kind.allocation == "whole"
-        gpus = kind.gpus if whole else min(kind.gpus, math.ceil(slots / kind.runs_per_gpu))
+        workers = slots * ranks // self.nodes(ranks)  # on each node
+        gpus = kind.gpus if whole else min(kind.gpus, workers if ranks > 1 else math.ceil(slots / kind.runs_per_gpu))
         share = gpus / kind.gpus
-        memory_mb = kind.memory_gb * 1000 * share if kind.memory_gb else _POOL_MB + _WORKER_MB * slots
+        memory_mb = kind.memory_gb * 1000 * share if kind.memory_gb else _POOL_MB + _WORKER_MB * workers
         return Request(
             partition=kind.partition,
             account=kind.account or site.account,
@@ -88,6 +102,7 @@ class Machine:
             minutes=min(kind.max_minutes, math.ceil(2 * seconds / 60) + _STARTUP_MINUTES),
             exclusive=whole,
             node_share=share,
+            nodes=self.nodes(ranks),
         )
 
 

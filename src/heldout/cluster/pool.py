@@ -80,7 +80,8 @@ class Pool:
                 f"The job asked for {self.pack.gpus} GPUs but cannot see its GPUs: it was shown {len(gpus)}. "
                 "Check gpus and gpu_type in the site file with `heldout doctor`."
             )
-        return [gpus[slot % len(gpus)] if gpus else None for slot in range(self.pack.slots)]
+        each = self.pack.ranks // self.pack.nodes
+        return [",".join(gpus[slot * each % len(gpus) :][:each]) if gpus else None for slot in range(self.pack.slots)]
 
     def _start_worker(self, gpu: str | None) -> None:
         self.workers[WorkerProcess(self.folder, self.pack, gpu)] = None

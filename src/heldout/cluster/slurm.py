@@ -90,7 +90,7 @@ def options(request: Request) -> dict[str, str | bool]:
         "qos": request.qos,
         "constraint": request.constraint,
         "gres": request.gres,
-        "nodes": "1",
+        "nodes": str(request.nodes),
         "cpus-per-task": str(request.cores),
         "mem": str(request.memory_mb),
         "time": str(request.minutes),

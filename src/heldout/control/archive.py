@@ -18,7 +18,7 @@ def write_archive(findings: Findings, target: Path) -> int:
     """It unpacks to study.yaml and results/. Returns the number of files."""
     if target.exists():
         raise HeldoutError(f"{target} already exists. Choose another name, or remove it.")
-    root, study = findings.store.root, findings.study.document.text.encode()
+    root, study = findings.store.root, {str(k): v for k, v in findings.study.frozen(Path("study.yaml")).items()}
     files = {f"results/{path.relative_to(root)}": path for path in sorted(set(_files(findings)))}
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(target)
@@ -27,21 +27,23 @@ def write_archive(findings: Findings, target: Path) -> int:
         scratch.rename(target)
     finally:
         scratch.unlink(missing_ok=True)
-    return len(files) + 1
+    return len(files) + len(study)
 
 
-def _zip(path: Path, study: bytes, files: dict[str, Path], _: str) -> None:
+def _zip(path: Path, study: dict[str, bytes], files: dict[str, Path], _: str) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("study.yaml", study)
+        for name, content in study.items():
+            archive.writestr(name, content)
         for name, source in files.items():
             archive.write(source, name)
 
 
-def _tar(path: Path, study: bytes, files: dict[str, Path], suffix: str) -> None:
+def _tar(path: Path, study: dict[str, bytes], files: dict[str, Path], suffix: str) -> None:
     with tarfile.open(path, _TAR_MODES.get(suffix, "w:gz"), dereference=True) as archive:  # type: ignore[call-overload]
-        entry = tarfile.TarInfo("study.yaml")
-        entry.size = len(study)
-        archive.addfile(entry, io.BytesIO(study))
+        for name, content in study.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
         for name, source in files.items():
             archive.add(source, name)
 
@@ -51,13 +53,17 @@ def _files(findings: Findings) -> Iterator[Path]:
     plans = [entry.plan for record in findings.registrations for entry in record.hypotheses.values()]
     runs = {run.id for run in study.runs}.union(*(plan.run_ids() for plan in plans))
     data = {one.result.data_id for run in runs if (one := findings.evaluator.of(run))}
+    data.update(benchmark.id for benchmark in study.benchmarks.values())
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
     folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]
     yield store.format_file
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
         for path in folder.rglob("*"):
-            is_left_out = path.suffix in (".safetensors", ".damaged", ".partial") or path.parent.parent == store.leases(
-                study.name
-            )
+            is_left_out = path.suffix in (
+                ".safetensors",
+                ".damaged",
+                ".partial",
+                ".bin",
+            ) or path.parent.parent == store.leases(study.name)
             if path.is_file() and not is_left_out:
                 yield path

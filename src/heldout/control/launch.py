@@ -24,10 +24,8 @@ from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run
-from heldout.study.schema import AnyData
 from heldout.study.site import load_site
-from heldout.tasks.datasets import stored_dataset
-from heldout.tasks.downloads import fetch
+from heldout.tasks.datasets import StoredData, fetch_all, stored_dataset
 
 _ASK_FIRST_SECONDS = 2 * 3600
 _POLL_SECONDS = 5, 30  # at first, and at most
@@ -105,16 +103,18 @@ class Launch:
         while self.leases:
             self.leases.pop().end("finished")
 
-    def data_needed(self) -> dict[str, AnyData]:
+    def data_needed(self) -> dict[str, StoredData]:
         """The data sets that the packs use and the store lacks."""
-        used = {member.data_id for pack in self.schedule.packs for member in pack.members}
-        tests = {test.id: test for study in self.studies for test in study.tests.values()}
+        used = {id_ for pack in self.schedule.packs for member in pack.members for id_ in member.data_ids}
+        tests: dict[str, StoredData] = {one.id: one for study in self.studies for one in study.tests.values()}
+        tests |= {one.id: one for study in self.studies for one in study.benchmarks.values()}
         return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
 
     def _take_leases(self) -> None:
         for study in self.studies:
             if lease := take(self.store.leases(study.name), Holder.of(os.getpid())):
                 self.leases.append(lease)
+                lease.keep_beating()
             else:
                 raise HeldoutError(_taken(study, last_claim(self.store.leases(study.name))))
 
@@ -136,8 +136,6 @@ class Launch:
         began = time.monotonic()
         while self._ours(jobs):
             time.sleep(min(max(_POLL_SECONDS[0], (time.monotonic() - began) / 20), _POLL_SECONDS[1]))
-            for lease in self.leases:
-                lease.beat()
             try:
                 jobs = slurm.live_jobs(self.store)
             except slurm.SlurmError as error:
@@ -201,16 +199,16 @@ class Launch:
                 "Train them again with `heldout rerun`, or remove the measure."
             )
             return False
-        return run.data_id not in self.held_back
+        return run.data_ids.isdisjoint(self.held_back)
 
     def _fetch(self) -> bool:
         """Compute nodes have no internet, so downloads happen here. True if some runs must be held back."""
-        problems: dict[tuple[str, ...], str] = {}
+        problems: dict[str, str] = {}  # tests that need the same files are not tried twice
         for data_id, settings in self.data_needed().items():
-            files = tuple(file.name for file in settings.remote_files().values())
+            files = repr((settings.remote_files(), settings.hub_files()))
             try:
                 if files not in problems:
-                    fetch(self.store, settings, self.options.mirror)
+                    fetch_all(self.store, settings, self.options.mirror)
             except HeldoutError as error:
                 problems[files] = f"{error}\nThe runs that need no download go ahead."
             if files in problems:
@@ -249,7 +247,8 @@ class Launch:
         code = code_version()
         self.schedule.stamp(code)
         for study in self.studies:
-            write_bytes(self.store.frozen_study(study.name, study.sha256), study.document.text.encode())
+            for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
+                write_bytes(path, content)
             register(self.store, study, self.rounds(study), code)
             self.surveys[study.name].save_ledger()
         for pack in self.schedule.packs:

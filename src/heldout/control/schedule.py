@@ -51,20 +51,21 @@ class Schedule:
     def add(self, study: Study, survey: Survey, runs: list[Run], budget: float | None = None) -> None:
         """Pack `runs`, as far as they fit in `budget` node-hours. A run already packed is not packed again."""
         packed = {work for pack in self.packs for member in pack.members for work in member.works()}
-        by_round: dict[str, list[tuple[Run, Member]]] = defaultdict(list)
+        groups: dict[tuple[str, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round and GPUs a run
         left = math.inf if budget is None else budget
         for run in runs:
             machine = self.placement.machine(study, run.round)
             member = self._member(run, survey, machine)
             if not packed.issuperset(member.works()):
-                left -= member.seconds / 3600 / machine.slots(run.settings.train.threads)
+                ranks = 1 if survey.statuses[run.id].result else run.settings.train.gpus  # a measure takes one
+                left -= member.seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
                 if left < 0:
                     self.over_budget += 1
                 else:
-                    by_round[run.round].append((run, member))
+                    groups[run.round, ranks].append((run, member))
         first = len(self.packs)
-        for round_ in (name for name in study.round_order if name in by_round):
-            self._add_round(study, round_, by_round[round_], len(by_round))
+        for round_, ranks in sorted(groups, key=lambda key: study.round_order.index(key[0])):
+            self._add_round(study, round_, ranks, groups[round_, ranks], len(groups))
         if budget is not None:
             self.packs[first:] = self._rationed(self.packs[first:], budget)
 
@@ -73,10 +74,10 @@ class Schedule:
             results = ((one.settings, survey.statuses[one.id].result) for one in survey.distinct())
             self.speeds[machine.name] = machine.speed().calibrated(machine.name, ((s, r) for s, r in results if r))
         speed, status = self.speeds[machine.name], survey.statuses[run.id]
-        seconds = speed.scoring(run.settings) * (len(survey.remaining_measures(run)) + (status.result is None))
+        seconds = sum(speed.scoring(run.settings, measure) for measure in survey.remaining_measures(run))
         if status.result is None:
             done = status.progress.step / status.progress.steps if status.progress else 0
-            seconds += speed.training(run.settings) * (1 - done)
+            seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
         return Member(
             run_id=run.id,
             data_id=run.data_id,
@@ -88,9 +89,9 @@ class Schedule:
             seconds=seconds,
         )
 
-    def _add_round(self, study: Study, round_: str, entries: list[tuple[Run, Member]], rounds: int) -> None:
+    def _add_round(self, study: Study, round_: str, ranks: int, entries: list[tuple[Run, Member]], rounds: int) -> None:
         machine, site = self.placement.machine(study, round_), self.placement.site
-        slots = machine.slots(max(run.settings.train.threads for run, _ in entries))
+        slots = machine.slots(max(run.settings.train.threads for run, _ in entries), ranks)
         members = [member for _, member in entries]
         # One place in the queue is kept for the last job of `heldout submit`.
         groups = (
@@ -111,7 +112,7 @@ class Schedule:
                     after=after,
                     record=study.settings.record,
                     study_sha256=study.sha256,
-                    **machine.shape(used, packing.length(group, used)),
+                    **machine.shape(used, packing.length(group, used), ranks),
                 )
             )
 

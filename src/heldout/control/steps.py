@@ -9,8 +9,7 @@ from heldout.report.terminal import summary
 from heldout.store.files import Record, write_bytes
 from heldout.store.layout import Store
 from heldout.study.loading import load_study
-from heldout.study.schema import AnyData
-from heldout.tasks.datasets import ensure_dataset
+from heldout.tasks.datasets import StoredData, ensure_dataset
 
 _SACCT_PATIENCE_SECONDS = 20
 
@@ -21,7 +20,7 @@ class Brief(Record):
     results: str
     mirror: str | None
     studies: list[str]
-    data: dict[str, AnyData]
+    data: dict[str, StoredData]
 
 
 def run_step(step: str, brief_file: Path, data_id: str = "") -> None:

@@ -24,7 +24,6 @@ def submit_study(launch: Launch) -> bool:
         return not launch.held_back
     for settings in launch.data_needed().values():
         ensure_dataset(store, settings, launch.options.mirror)
-        launch.leases[0].beat()
     if site.max_jobs < 2:
         raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
     sent = packs[: site.max_jobs - 1]
@@ -55,6 +54,7 @@ def _report_pack(like: Pack, id_: str, partition: str | None) -> Pack:
             "memory_mb": _REPORT_MEMORY_MB,
             "minutes": min(_REPORT_MINUTES, like.request.minutes),
             "exclusive": False,
+            "nodes": 1,
             "node_share": like.request.node_share / like.request.cores,
         }
         | ({"partition": partition, "constraint": None, "reservation": None} if partition else {})

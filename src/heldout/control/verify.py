@@ -57,7 +57,7 @@ def _data(store: Store, result: Result) -> Iterator[str]:
     if record.exists() and not DataSet.read(record):
         yield f"{record} is damaged or was edited."
     for name, expected in result.data.items():
-        if file_sha256(path := record.with_name(f"{name}.tsv")) not in (expected, None):
+        if file_sha256(path := record.with_name(name)) not in (expected, None):
             yield f"{path} is not the data that the runs saw."
 
 

@@ -1,4 +1,4 @@
-"""The controller's background thread: it keeps the lease, shows progress, and ends a hopeless wait."""
+"""The controller's background thread: it shows progress, and ends a hopeless wait."""
 
 import os
 import signal
@@ -37,8 +37,6 @@ class Watch(threading.Thread):
     def run(self) -> None:
         looks = 0
         while True:
-            for lease in self.launch.leases:
-                lease.beat()
             with suppress(HeldoutError, OSError):  # a look that fails must not end the study
                 if self.launch.options.cluster and looks % _LOOKS_PER_QUEUE_QUERY == 1:
                     self._look_at_queue()

@@ -6,6 +6,7 @@ wildcards and shell lines.
 """
 
 import shutil
+import signal
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -82,7 +83,7 @@ class Invocation:
     def prerequisites(self, wildcards: Any) -> list[str]:
         if (pack := self.packs.get(wildcards.pack)) is None:
             return []
-        data = sorted({member.data_id for member in pack.members}.intersection(self.data))
+        data = sorted({id_ for member in pack.members for id_ in member.data_ids}.intersection(self.data))
         return [*(self._path(DATA_READY, data=id_) for id_ in data), *(PACK_ENDED.format(pack=p) for p in pack.after)]
 
     def _pack(self, id_: str) -> Pack:
@@ -106,6 +107,7 @@ class Invocation:
             "cpus_per_task": "cores",  # `threads` would be cut to the login node's cores
             "mem_mb": "memory_mb",
             "runtime": "minutes",
+            "nodes": "nodes",
         }
 
         def extra(wildcards: Any) -> str | None:
@@ -118,7 +120,6 @@ class Invocation:
 
         return {name: getter(field) for name, field in fields.items()} | {
             "slurm_extra": extra,
-            "nodes": 1,
             "queued_jobs": 1,
         }
 
@@ -126,6 +127,8 @@ class Invocation:
         from heldout.control.steps import Brief
         from heldout.control.watch import Watch
 
+        # A script's background command starts with SIGINT ignored, and that is the one way to stop in order.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         launch, store = self.launch, self.launch.store
         with explained():
             frozen = [str(store.frozen_study(study.name, study.sha256)) for study in launch.studies]

@@ -1,5 +1,6 @@
 """Causal attention over rows of packed examples."""
 
+from collections import Counter
 from functools import cached_property
 
 import torch
@@ -8,57 +9,69 @@ from torch.nn import functional as F
 
 from heldout.models.weights import linear
 
-Cache = dict[nn.Module, tuple[Tensor, Tensor]]  # each attention layer's keys and values so far
+# Keys and values so far, for each use of each layer: passes share weights, but not keys.
+Cache = dict[tuple[nn.Module, int], tuple[Tensor, Tensor]]
 
 
 class Layout:
     """Where the tokens of a batch stand. Positions restart at each example, and that defines the mask.
 
-    Padding has position 0, so it sees only itself.
+    Padding has position 0, so it sees only itself. With `whole_rows`, each row is one example and needs no mask.
     """
 
-    def __init__(self, positions: Tensor, real: Tensor, cache: Cache | None = None) -> None:
+    def __init__(self, positions: Tensor, real: Tensor, cache: Cache | None = None, whole_rows: bool = False) -> None:
         self.positions, self.real, self.cache = positions, real, cache  # both [rows, length]
-        past = next(iter(cache.values()))[0].shape[2] if cache else 0
-        keys = torch.arange(past + positions.shape[1], device=positions.device)
-        distance = keys[past:, None] - keys
-        self.visible = ((distance >= 0) & (distance <= positions[..., None]))[:, None]  # [rows, 1, query, key]
-        self._turns: dict[int, tuple[Tensor, Tensor]] = {}
+        self.visible: Tensor | None = None  # [rows, 1, query, key]
+        if not whole_rows:
+            past = next(iter(cache.values()))[0].shape[2] if cache else 0
+            keys = torch.arange(past + positions.shape[1], device=positions.device)
+            distance = keys[past:, None] - keys
+            self.visible = ((distance >= 0) & (distance <= positions[..., None]))[:, None]
+        self._turns: dict[tuple[int, float], tuple[Tensor, Tensor]] = {}
+        self._uses: Counter[nn.Module] = Counter()
 
     @cached_property
     def share(self) -> Tensor:
         """[rows, length, 1]: weights that turn a sum into the mean over real tokens."""
         return (self.real / self.real.sum())[..., None]
 
-    def rotate(self, x: Tensor) -> Tensor:
-        """Rotary positions on [rows, heads, length, size]."""
+    def rotate(self, x: Tensor, base: float) -> Tensor:
+        """Rotary positions on [rows, heads, length, size], pairing each channel with the one half a head away."""
         half = x.shape[-1] // 2
-        if half not in self._turns:
-            rates = 10_000 ** (-torch.arange(half, device=x.device) / half)
-            angles = self.positions[:, None, :, None] * rates
-            self._turns[half] = angles.cos().repeat(1, 1, 1, 2), torch.cat([-angles.sin(), angles.sin()], -1)
-        cos, sin = self._turns[half]
+        if (half, base) not in self._turns:
+            angles = self.positions[:, None, :, None] * base ** (-torch.arange(half, device=x.device) / half)
+            self._turns[half, base] = angles.cos().repeat(1, 1, 1, 2), torch.cat([-angles.sin(), angles.sin()], -1)
+        cos, sin = self._turns[half, base]
         return (x * cos + x.roll(half, -1) * sin).to(x.dtype)
+
+    def with_past(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        if self.cache is not None:
+            self._uses[layer] += 1
+            if past := self.cache.get(slot := (layer, self._uses[layer])):
+                keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+            self.cache[slot] = keys, values
+        return keys, values
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, rotary: bool, gain: float = 1.0) -> None:
+    def __init__(self, width: int, heads: int, kv_heads: int, rotary_base: float | None, gain: float = 1.0) -> None:
         super().__init__()
-        self.heads, self.rotary = heads, rotary
-        self.qkv = linear(width, 3 * width)
+        self.heads, self.rotary_base = (heads, kv_heads, kv_heads), rotary_base
+        self.qkv = linear(width, width // heads * sum(self.heads))
         self.out = linear(width, width, gain)
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
         """[rows, length, width] to the same, or to [len(only), width] at those flat indices."""
-        q, k, v = (part.transpose(1, 2) for part in self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2))
-        if self.rotary:
-            q, k = layout.rotate(q), layout.rotate(k)
-        if layout.cache is not None:
-            if self in layout.cache:
-                k, v = (torch.cat(pair, 2) for pair in zip(layout.cache[self], (k, v), strict=True))
-            layout.cache[self] = k, v
-        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=layout.visible).transpose(1, 2).flatten(2)
-        result: Tensor = self.out(select(mixed, only))
+        q, k, v = (
+            part.transpose(1, 2) for part in self.qkv(x).unflatten(-1, (sum(self.heads), -1)).split(self.heads, 2)
+        )
+        if self.rotary_base:
+            q, k = layout.rotate(q, self.rotary_base), layout.rotate(k, self.rotary_base)
+        k, v = layout.with_past(self, k, v)
+        if (group := self.heads[0] // self.heads[1]) > 1:
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=layout.visible, is_causal=layout.visible is None)
+        result: Tensor = self.out(select(mixed.transpose(1, 2).flatten(2), only))
         return result
 
 

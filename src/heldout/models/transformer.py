@@ -1,67 +1,52 @@
-"""The one transformer: pre-norm, decoder-only, with a front end plugged in."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""The one transformer: pre-norm and decoder-only, with a front end and a depth scheme plugged in."""
 
 import torch
 from torch import Tensor, nn
 
-from heldout.models.attention import Attention, Layout, select
+from heldout.models.attention import Layout
+from heldout.models.depths import build_depth
 from heldout.models.front_ends import FirstVectors, build_front_end
-from heldout.models.weights import linear, rows
-from heldout.study.model import ModelSettings
-from heldout.study.runs import RunSettings
-from heldout.study.settings import digest
-
-
-class Block(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__()
-        width, hidden = settings.width, settings.width * settings.feed_forward
-        gain = (2 * settings.layers) ** -0.5  # all branches together add about as much at any depth
-        self.attention_norm = nn.LayerNorm(width)
-        self.attention = Attention(width, settings.heads, settings.positions == "rotary", gain)
-        self.feed_forward_norm = nn.LayerNorm(width)
-        self.feed_forward = nn.Sequential(linear(width, hidden), nn.GELU(), linear(hidden, width, gain))
-
-    def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
-        x = select(x, only) + self.attention(self.attention_norm(x), layout, only)
-        result: Tensor = x + self.feed_forward(self.feed_forward_norm(x))
-        return result
+from heldout.models.stack import Stack
+from heldout.models.weights import linear, rows, seeded
+from heldout.study.design import Design
 
 
 class Transformer(nn.Module):
-    def __init__(self, run: RunSettings, vocabulary: int, longest: int) -> None:
+    def __init__(self, design: Design, vocabulary: int, longest: int) -> None:
         super().__init__()
-        settings = run.model
+        settings, self.longest = design.model, longest
         # Each part has a stream of its own, so one seed gives every arm the same body.
-        with _seeded(run.seed, "front end"):
-            self.front_end = build_front_end(run.front_end, vocabulary, settings.width)
-        with _seeded(run.seed, "blocks"):
-            self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
-        with _seeded(run.seed, "ends"):
-            self.norm = nn.LayerNorm(settings.width)
-            self.output = linear(settings.width, vocabulary)
+        with seeded(design.seed, "front end"):
+            self.front_end = build_front_end(design.front_end, vocabulary, settings.width)
+        with seeded(design.seed, "blocks"):
+            self.stack = Stack(design)
+        with seeded(design.seed, "ends"):
+            self.output = None if settings.tied else linear(settings.width, vocabulary)
             self.positions = rows(longest, settings.width) if settings.positions == "learned" else None
+        with seeded(design.seed, "depth"):
+            self.depth = build_depth(design, longest)
 
     def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, FirstVectors]:
         """Logits [len(answers), vocabulary] at those flat indices of `tokens` [rows, length]."""
+        x, first = self.embed(tokens, layout)
+        return self.logits(self.depth(self.stack, x, layout, answers)), first
+
+    def embed(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, FirstVectors]:
         first: FirstVectors = self.front_end(tokens, layout)
-        x = first.vectors.float()
-        if self.positions is not None:
-            x = x + nn.functional.embedding(layout.positions, self.positions)
-        for block in self.blocks[:-1]:
-            x = block(x, layout)
-        x = self.blocks[-1](x, layout, answers)
-        with torch.autocast(x.device.type, enabled=False):  # an answer may hang on two close logits
-            return self.output(self.norm(x)), first
+        x = first.vectors.to(self.stack.norm.weight.dtype)
+        return (x if self.positions is None else x + nn.functional.embedding(layout.positions, self.positions)), first
 
-    def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+    def logits(self, hidden: Tensor) -> Tensor:
+        weight = self.output.weight if self.output else self.front_end.get_parameter("rows")
+        if self.training:
+            return nn.functional.linear(hidden, weight)
+        with torch.autocast(hidden.device.type, enabled=False):  # an answer may hang on two close logits
+            return nn.functional.linear(hidden.to(weight.dtype), weight)
 
 
-@contextmanager
-def _seeded(seed: int, part: str) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(digest([seed, part])[:8], 16))
-        yield
+def parameter_count(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device

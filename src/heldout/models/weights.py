@@ -1,7 +1,12 @@
 """First weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import nn
+
+from heldout.study.settings import digest
 
 
 def rows(count: int, width: int, learns: bool = True) -> nn.Parameter:
@@ -14,3 +19,10 @@ def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=gain * inputs**-0.5)
     return layer
+
+
+@contextmanager
+def seeded(seed: int, part: str) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(digest([seed, part])[:8], 16))
+        yield

@@ -3,8 +3,9 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -27,7 +28,6 @@ COLOURS = (
 _MARKERS = "osD^vPX"
 _COLUMNS, _MOST_PANELS = 4, 12
 _STYLE: Any = {
-    "text.parse_math": False,  # a label's $ is a dollar sign
     "text.usetex": False,
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -50,10 +50,10 @@ class _Sheet:
     tests: list[str]
     arms: list[str]
     seeds: dict[tuple[str, str], list[Evaluated]]
-    style: dict[str, int]
+    findings: Findings
 
     def colour(self, arm: str) -> str:
-        return COLOURS[self.style[arm] % len(COLOURS)]
+        return colour_of(self.findings, arm)
 
     def panels(self, height: float, margin: float) -> tuple[Figure, list[tuple[str, Axes]]]:
         columns = min(_COLUMNS, len(self.tests))
@@ -64,7 +64,7 @@ class _Sheet:
             spare.remove()
         for test, axes in zip(self.tests, grid, strict=False):
             capped = any(one.score.capped for arm in self.arms for one in self.seeds.get((test, arm), ()))
-            axes.set_title(_short(test) + " (capped)" * capped)
+            axes.set_title(short(test) + " (capped)" * capped)
         return figure, list(zip(self.tests, grid, strict=False))
 
 
@@ -72,14 +72,10 @@ def draw_round(findings: Findings, round_: str) -> Iterator[Drawing]:
     cells = by_cell(run for run, _ in findings.scored if run.round == round_)
     tests, arms = tests_and_arms(findings, cells)
     seeds = {(test, arm): [findings.evaluated[run.id] for run in runs] for (_, test, arm), runs in cells.items()}
-    style = {arm: index for index, arm in enumerate(findings.study.settings.arms)}
     for begin in range(0, len(tests), _MOST_PANELS):
-        sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, style)
+        sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, findings)
         for kind, draw in (("scores", _scores), ("curves", _curves)):
-            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                files = _saved(draw(sheet))
-            yield Drawing(kind, files)
+            yield drawn(kind, partial(draw, sheet))
 
 
 def _scores(sheet: _Sheet) -> Figure:
@@ -89,13 +85,18 @@ def _scores(sheet: _Sheet) -> Figure:
             if scores := [one.score for one in sheet.seeds.get((test, arm), ())]:
                 values = [score.held_out or 0.0 for score in scores]
                 heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
-                marker = _MARKERS[sheet.style[arm] % len(_MARKERS)]
+                marker = _MARKERS[list(sheet.findings.study.settings.arms).index(arm) % len(_MARKERS)]
                 axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
                 axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
                 if familiar := [score.familiar for score in scores if score.familiar is not None]:
                     axes.plot(fmean(familiar), row, "o", mfc="none", mec="#777777", ms=10, zorder=1.4)
-        axes.set(xlim=(-0.06, 1.06), xticks=(0, 0.5, 1), ylim=(len(sheet.arms) - 0.5, -0.5), xlabel="exact match")
-        axes.set_yticks(range(len(sheet.arms)), [_short(arm) for arm in sheet.arms])
+        axes.set(
+            xlim=(-0.06, 1.06),
+            xticks=(0, 0.5, 1),
+            ylim=(len(sheet.arms) - 0.5, -0.5),
+            xlabel="next-token accuracy" if sheet.findings.study.tests[test].kind == "text" else "exact match",
+        )
+        axes.set_yticks(range(len(sheet.arms)), [short(arm) for arm in sheet.arms])
         axes.grid(axis="y", color="#EEEEEE")
         axes.set_axisbelow(True)
     keys = {
@@ -118,20 +119,38 @@ def _curves(sheet: _Sheet) -> Figure:
         last = max(one.result.steps for arm in sheet.arms for one in sheet.seeds.get((test, arm), ()))
         axes.set(xlim=(0, last), ylim=(-0.03, 1.03), yticks=(0, 0.5, 1), xlabel="step")
         axes.locator_params(axis="x", nbins=4, integer=True)
-    handles = [Line2D([], [], color=sheet.colour(arm), lw=3) for arm in sheet.arms]
-    handles += [Line2D([], [], color="#555555", ls=dashes) for dashes in ("solid", "dotted")]
-    labels = [*map(_short, sheet.arms), "held-out", "familiar"]
+    keys = {
+        name: Line2D([], [], color="#555555", ls=dashes)
+        for name, dashes in (("held-out", "solid"), ("familiar", "dotted"))
+    }
+    add_legend(figure, sheet.findings, sheet.arms, keys)
+    figure.supylabel("share right", size=9)
+    return figure
+
+
+def add_legend(figure: Figure, findings: Findings, arms: Collection[str], keys: dict[str, Line2D]) -> None:
+    handles = [*(Line2D([], [], color=colour_of(findings, arm), lw=3) for arm in arms), *keys.values()]
+    labels = [*map(short, arms), *keys]
     columns = max(1, int(figure.get_figwidth() / (0.65 + 0.08 * max(map(len, labels)))))
     figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // columns))
     legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=columns, frameon=False)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)  # given directly, a label that starts with _ may be dropped
-    figure.supylabel("exact match", size=9)
-    return figure
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= 28 else f"{label[:14]}…{label[-13:]}"
+def colour_of(findings: Findings, arm: str) -> str:
+    return COLOURS[list(findings.study.settings.arms).index(arm) % len(COLOURS)]
+
+
+def drawn(kind: str, draw: Callable[[], Figure]) -> Drawing:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return Drawing(kind, _saved(draw()))
+
+
+def short(label: str) -> str:
+    """Its $ stays a dollar sign."""
+    return (label if len(label) <= 28 else f"{label[:14]}…{label[-13:]}").replace("$", r"\$")
 
 
 def _saved(figure: Figure) -> dict[str, bytes]:

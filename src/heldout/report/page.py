@@ -9,6 +9,8 @@ from heldout.analysis.table import Table
 from heldout.report import sentences, tables
 from heldout.report.figures import draw_round
 from heldout.report.formats import FORMATS
+from heldout.report.measure_tables import measure_tables
+from heldout.report.pass_figures import draw_passes
 from heldout.report.rendering import render
 from heldout.store.files import names_in, write_bytes
 
@@ -43,7 +45,6 @@ def write_report(findings: Findings) -> None:
     simple = (
         "verdicts",
         "replications",
-        "measures",
         "kits",
         "mistakes",
         "models",
@@ -70,6 +71,7 @@ def write_report(findings: Findings) -> None:
         },
         rounds=[_round(findings, exports, name) for name in findings.study.settings.rounds],
         categories={key: exports.table(one, "categories", *key) for key, one in tables.categories(findings).items()},
+        measures=[exports.table(table, name) for name, table in measure_tables(findings).items() if table.rows],
         costs={
             key: exports.table(tables.cost(findings, key), "cost by", key.removesuffix("_id"))
             for key in ("round", "node", "arm", "test", "run_id")
@@ -92,8 +94,10 @@ def _round(findings: Findings, exports: _Exports, name: str) -> dict[str, Any]:
     figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": []}
     for drawing in draw_round(findings, name):
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
+    figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(findings, name)]
     return {
         "name": name,
+        "perplexity": exports.table(tables.scores(findings, name, "perplexity"), "perplexity", name),
         "figures": figures,
         "held_out": exports.table(tables.scores(findings, name, "held_out"), "held-out", name),
         "familiar": exports.table(tables.scores(findings, name, "familiar"), "familiar", name),

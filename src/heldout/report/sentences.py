@@ -8,7 +8,7 @@ from heldout.errors import some
 FLAGS = {
     "unreadable": "the baseline missed its floor on the familiar set, so the test gives no verdict",
     "ceiling": "both sides score at least 0.98, so there is no room for a difference",
-    "diverged run": "a run's loss stopped being finite, and it is scored as 0",
+    "diverged run": "a run's loss stopped being finite; it scores 0, and has no perplexity to judge",
     "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
     "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
     "capped": "scored on a sample of each set",
@@ -18,8 +18,10 @@ FLAGS = {
 }
 
 
-def number(value: float | None, form: str = ".3f") -> str:
-    return "" if value is None else format(value, form)
+def number(value: float | None, form: str = ".3f", small: bool = False) -> str:
+    """A value too small for the decimals asked for keeps two digits."""
+    is_tiny = value and abs(value) < 0.0005 and form.endswith("3f")
+    return "" if value is None else format(value, form.replace(".3f", ".1e") if is_tiny and small else form)
 
 
 def mean_and_seeds(mean: float | None, values: list[float], planned: int) -> str:
@@ -28,6 +30,8 @@ def mean_and_seeds(mean: float | None, values: list[float], planned: int) -> str
 
 
 def seeds(side: Seeds | None) -> str:
+    if side and side.mean is not None and 0 < max(map(abs, side.values.values())) < 0.005:
+        return f"{side.mean:.2g} ({', '.join(f'{value:.1g}' for value in side.values.values())})"
     return mean_and_seeds(side.mean, list(side.values.values()), side.planned) if side else ""
 
 
@@ -37,7 +41,8 @@ def claim(verdict: Verdict) -> str:
     first = verdict.tests[tests[0]]
     arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
     where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} tests"
-    score = " in familiar score" if rule.score == "familiar" else ""
+    named = {"held_out": "", "familiar": " in familiar score"}.get(rule.score, f" in {rule.score}")
+    score = named + " (lower is better)" * rule.lower_is_better
     if first.against is None:
         return f"{arm} reaches {rule.reaches:g}{score} on {where}"
     if rule.rule == "margin":

@@ -11,9 +11,11 @@ from heldout.analysis.verdicts import Verdict
 from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.study.runs import Run
+from heldout.study.settings import digest
 
 Place = tuple[str, str, str]
 _PLACE = ("round", "test", "arm")
+_TITLES = {"held_out": "Held-out score", "familiar": "Familiar score", "perplexity": "Held-out perplexity"}
 _MOST_MISTAKES = 300
 
 
@@ -25,12 +27,12 @@ def by_cell(runs: Iterable[Run]) -> dict[Place, list[Run]]:
     return {place: sorted(seeds, key=lambda run: run.seed) for place, seeds in cells.items()}
 
 
-def cell_text(findings: Findings, runs: list[Run], score: str, refine: int | None = None) -> str:
+def cell_text(findings: Findings, runs: list[Run], score: str, **at: int | None) -> str:
     """`mean (seeds)`, with ? for a seed that has no score yet."""
-    scores = [one.score for run in runs if (one := findings.evaluated.get(run.work_at(refine)))]
-    values = [value for one in scores if (value := getattr(one, score)) is not None]
+    found = [one for run in runs if (one := findings.at(run, score, **at))]
+    scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
-        return "?" if runs and not scores else ""
+        return "?" if runs and not scores and runs[0].locate(score, **at) else ""
     marks = {
         "capped": any(one.capped for one in scores),
         "diverged": any(one.diverged for one in scores),
@@ -44,7 +46,7 @@ def scores(findings: Findings, round_: str, score: str) -> Table:
     cells = by_cell(run for run in findings.study.runs if run.round == round_)
     tests, arms = tests_and_arms(findings, cells)
     rows = [(test, *(cell_text(findings, cells.get((round_, test, arm), []), score) for arm in arms)) for test in tests]
-    return Table(("test", *arms), rows, f"{'Familiar' if score == 'familiar' else 'Held-out'} score: mean (seeds)")
+    return Table(("test", *arms), [row for row in rows if any(row[1:])], f"{_TITLES[score]}: mean (seeds)")
 
 
 def tests_and_arms(findings: Findings, cells: Iterable[Place]) -> tuple[list[str], list[str]]:
@@ -58,6 +60,7 @@ def comparisons(verdict: Verdict) -> Table:
     columns = (
         *("test", "arm", "its seeds", "against", "difference", "margin", "result"),
         *("p (floor)", "Holm p", "Welch 95%", "P(better)", "flags"),
+        *("parameters", "tokens", "training FLOPs"),
     )
     rows = [
         (
@@ -67,10 +70,14 @@ def comparisons(verdict: Verdict) -> Table:
                 sentences.seeds(one.arm),
                 sentences.seeds(one.against) or number(verdict.rule.reaches),
             ),
-            *(number(one.difference, "+.3f"), number(one.margin), sentences.result(one)),
+            *(number(one.difference, "+.3f", small=True), number(one.margin, small=True), sentences.result(one)),
             *("" if one.p is None else f"{one.p:.2g} ({one.p_floor:.2g})", number(one.p_holm, ".2g")),
             " to ".join(f"{end:.2f}" for end in one.welch_interval or ()),
             *(number(one.probability_of_improvement, ".2f"), ", ".join(one.flags)),
+            *(
+                " / ".join(number(getattr(side, key), ".3g") for side in (one.arm, one.against) if side)
+                for key in ("parameters", "tokens", "flops")
+            ),
         )
         for name, test in verdict.tests.items()
         for one in test.contrasts()
@@ -102,7 +109,11 @@ def replications(findings: Findings) -> Table:
                 (
                     *("original" if other == name else "retest", other, test, one.arm.label),
                     *(sentences.seeds(one.arm), sentences.seeds(one.against)),
-                    *(number(one.difference, "+.3f"), number(one.margin), sentences.result(one)),
+                    *(
+                        number(one.difference, "+.3f", small=True),
+                        number(one.margin, small=True),
+                        sentences.result(one),
+                    ),
                 )
                 for test, deciding in judged.tests.items()
                 for one in deciding.contrasts()
@@ -110,18 +121,6 @@ def replications(findings: Findings) -> Table:
             ]
     columns = ("role", "hypothesis", "test", "arm", "its seeds", "against", "difference", "margin", "result")
     return Table(columns, rows, "Leads beside their replications")
-
-
-def measures(findings: Findings) -> Table:
-    at = sorted(set(findings.study.settings.measures.refine))
-    rows = [
-        (*place, *(cell_text(findings, runs, "held_out", refine) for refine in at))
-        for place, runs in by_cell(findings.study.runs).items()
-        if runs[0].measures
-    ]
-    return Table(
-        (*_PLACE, *(f"refine {refine}" for refine in at)), rows, "Held-out score at other numbers of adjustments"
-    )
 
 
 def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:
@@ -134,7 +133,7 @@ def categories(findings: Findings) -> dict[tuple[str, str], Table]:
     means: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(dict)
     for (round_, test, arm), seeds in _finished(findings):
         sums: dict[str, float] = defaultdict(float)
-        for held_out in (one.evaluation.held_out for one in seeds if one.evaluation):
+        for held_out in filter(None, (one.held_out for one in seeds)):
             tallies = {f"all {name}": tally for name, tally in held_out.groups.items()} | held_out.categories
             for name, tally in tallies.items():
                 sums[name] += tally.right / tally.total
@@ -149,7 +148,7 @@ def categories(findings: Findings) -> dict[tuple[str, str], Table]:
         )
         rows = [(name, *(number(sums.get(name, 0.0)) for sums in arms.values())) for name in ordered]
         tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}{' [capped]' * (test in capped)}")
-    return tables
+    return {key: table for key, table in tables.items() if table.rows}
 
 
 def models(findings: Findings) -> Table:
@@ -183,7 +182,7 @@ def mistakes(findings: Findings) -> Table:
         (*place, wrong.category, *(_clipped(text) for text in (wrong.input, wrong.target, wrong.prediction)))
         for place, seeds in cells
         for wrong in next(
-            (one.evaluation.held_out.mistakes for one in seeds if one.evaluation and one.evaluation.held_out.mistakes),
+            (one.held_out.mistakes for one in seeds if one.held_out and one.held_out.mistakes),
             [],
         )[:each]
     ]
@@ -235,8 +234,8 @@ def provenance(findings: Findings) -> Table:
 
 def data(findings: Findings) -> Table:
     results = {run.test: one.result for run, one in findings.scored}
-    rows = [(test, one.data_id, *(checksum[:12] for checksum in one.data.values())) for test, one in results.items()]
-    return Table(("test", "data set", "train SHA-256", "familiar SHA-256", "held-out SHA-256"), rows, "Data")
+    rows = [(test, one.data_id, len(one.data), digest(one.data)[:16]) for test, one in results.items()]
+    return Table(("test", "data set", "files", "hash of their checksums"), rows, "Data")
 
 
 def registrations(findings: Findings) -> Table:
@@ -244,4 +243,4 @@ def registrations(findings: Findings) -> Table:
         (one.time, ", ".join(one.rounds), len(one.hypotheses), one.study_sha256[:16], (one.code.commit or "none")[:10])
         for one in findings.registrations
     ]
-    return Table(("time", "rounds", "hypotheses", "study file SHA-256", "commit"), rows, "Registrations")
+    return Table(("time", "rounds", "hypotheses", "study hash", "commit"), rows, "Registrations")

@@ -18,12 +18,32 @@ def summary(findings: Findings) -> str:
     total = len(survey.distinct())
     lines = [f"{study.name}: {total - len(survey.remaining())} of {total} runs finished", ""]
     rows = [
-        (*place, cell_text(findings, runs, "familiar"), cell_text(findings, runs, "held_out"))
+        (
+            *place,
+            cell_text(findings, runs, "familiar"),
+            cell_text(findings, runs, "held_out"),
+            cell_text(findings, runs, "perplexity"),
+        )
         for place, runs in by_cell(study.runs).items()
         if any(run.id in findings.evaluated for run in runs)
     ]
     if 0 < len(rows) <= _MOST_ROWS:
-        lines += [*_aligned([("round", "test", "arm", "familiar: mean (seeds)", "held-out: mean (seeds)"), *rows]), ""]
+        lines += [
+            *_aligned(
+                [
+                    (
+                        "round",
+                        "test",
+                        "arm",
+                        "familiar: mean (seeds)",
+                        "held-out: mean (seeds)",
+                        "perplexity" * any(row[-1] for row in rows),
+                    ),
+                    *rows,
+                ]
+            ),
+            "",
+        ]
     if findings.verdicts:
         lines += [*verdict_lines(findings.verdicts), ""]
     lines += findings.caveats()
@@ -47,8 +67,8 @@ def verdict_lines(verdicts: dict[str, Judgement]) -> list[str]:
         rows = [
             (
                 f"    {test}" + (f" ({one.arm.label})" if one.arms else ""),
-                f"difference {one.difference:+.4f}",
-                f"margin {one.margin:.4f}" if one.margin is not None else "no margin",
+                f"difference {one.difference:+.4g}",
+                f"margin {one.margin:.3g}" if one.margin is not None else "no margin",
                 sentences.result(one),
                 ", ".join(one.flags),
             )

@@ -8,6 +8,7 @@ import errno
 import os
 import shutil
 import socket
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,6 +85,17 @@ class Claim:
     def beat(self) -> None:
         with suppress(FileNotFoundError):
             os.utime(self.folder / "claim.json")
+
+    def keep_beating(self) -> None:
+        """From a thread, for as long as this process lives and the claim has not ended."""
+
+        def beat() -> None:
+            while not (self.folder / "ended.json").exists():
+                with suppress(OSError):
+                    self.beat()
+                time.sleep(HEARTBEAT_SECONDS)
+
+        threading.Thread(target=beat, daemon=True).start()
 
     def is_live(self) -> bool:
         holder = self.holder()

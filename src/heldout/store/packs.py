@@ -12,7 +12,8 @@ from heldout.errors import HeldoutError
 from heldout.store.files import Part, Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
-from heldout.study.runs import Measure, work_id
+from heldout.study.measures import Measure
+from heldout.study.runs import work_id
 from heldout.study.schema import Recording
 from heldout.study.site import Device
 
@@ -29,6 +30,10 @@ class Member(Part):
     settings: dict[str, Any]
     measures: tuple[Measure, ...]
     seconds: float  # estimated, for what remains of it
+
+    @property
+    def data_ids(self) -> set[str]:
+        return {self.data_id, *(measure.zero_shot.id for measure in self.measures if measure.zero_shot)}
 
     def works(self) -> dict[str, Measure | None]:
         """The training, then the measures that need it."""
@@ -50,6 +55,7 @@ class Request(Part):
     minutes: int
     exclusive: bool
     node_share: float
+    nodes: int = 1  # gpus, cores and memory are for each
 
     @property
     def gres(self) -> str | None:
@@ -72,7 +78,8 @@ class Pack(Record):
     members: tuple[Member, ...]
     device: Device
     slots: int  # runs at a time
-    gpus: int
+    ranks: int = 1  # GPUs in a slot
+    gpus: int  # of one node, as is `cores`
     cores: int
     seconds: float  # estimated
     request: Request | None = None  # None on one machine
@@ -84,14 +91,18 @@ class Pack(Record):
     allowed_seconds: float | None = None  # its part of the budget, over all requeues
 
     @property
+    def nodes(self) -> int:
+        return self.request.nodes if self.request else 1
+
+    @property
     def node_hours(self) -> float:
-        return self.seconds / 3600 * (self.request.node_share if self.request else 1)
+        return self.seconds / 3600 * self.nodes * (self.request.node_share if self.request else 1)
 
     @property
     def most_node_hours(self) -> float:
         """Its part of the budget or, if it has none, its time limit."""
         assert self.request
-        return (self.allowed_seconds or 60 * self.request.minutes) / 3600 * self.request.node_share
+        return (self.allowed_seconds or 60 * self.request.minutes) / 3600 * self.nodes * self.request.node_share
 
 
 class Accounting(Record):

@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from heldout.errors import HeldoutError
+from pydantic import Field
+
+from heldout.errors import HeldoutError, count, suggest
 from heldout.store.claims import Claim, claims_in
 from heldout.store.files import Part, Record, file_sha256, names_in, sha256, write_bytes
 from heldout.store.layout import Store
@@ -67,8 +69,9 @@ class Result(Record):
     attempt: int
     settings: dict[str, Any]
     measure: dict[str, Any] | None = None
+    measured_weights: str | None = None
     data_id: str
-    data: dict[str, str]  # checksum of each set
+    data: dict[str, str]  # checksum of each of its files
     files: dict[str, str]  # checksum of each file in the attempt's folder
     steps: int
     parameters: int
@@ -112,8 +115,9 @@ class Evaluation(Record):
     """Derived from the predictions and the answers, and made again whenever its `basis` changes."""
 
     basis: str
-    familiar: SetScores
-    held_out: SetScores
+    familiar: SetScores | None = None  # a benchmark, or convergence, has only metrics
+    held_out: SetScores | None = None
+    metrics: dict[str, float] = Field(default_factory=dict)
 
 
 def read_result(store: Store, work: str) -> Result | None:
@@ -126,10 +130,26 @@ def read_result(store: Store, work: str) -> Result | None:
         return None
     if result.measure:  # it holds only for the very weights that it measured
         trained = Result.read(store.result(work.partition("/")[0]))
-        if trained is None or trained.files.get(WEIGHTS) != result.measure["weights"]:
+        if trained is None or trained.files.get(WEIGHTS) != result.measured_weights:
             return None
     expected = result.files.get(PREDICTIONS)
     return result if expected is None or file_sha256(result.path(store, PREDICTIONS)) == expected else None
+
+
+def find_run(given: str, results: str | Path) -> tuple[Store, Result]:
+    """A finished run, by its id, a unique start of that, or its folder."""
+    folder = Path(given).absolute()
+    is_folder = folder.is_dir() and folder.parent.name == "runs"
+    store, start = (Store(folder.parents[1]), folder.name) if is_folder else (Store(results), given)
+    known = names_in(store.runs)
+    matches = [name for name in known if name.startswith(start)]
+    if len(matches) != 1:
+        raise HeldoutError(
+            f"{count(len(matches), 'run')} in {store.runs} match '{given}'. {suggest(given, matches or known)}"
+        )
+    if (result := read_result(store, matches[0])) is None:
+        raise HeldoutError(f"{matches[0]} has not finished. `heldout status` says why.")
+    return store, result
 
 
 def publish(store: Store, claim: Claim, result: Result, files: dict[str, bytes]) -> None:
@@ -157,8 +177,8 @@ def read_file(store: Store, result: Result, name: str) -> bytes:
     return content
 
 
-def read_predictions(store: Store, result: Result) -> dict[str, list[str]]:
-    predictions: dict[str, list[str]] = json.loads(read_file(store, result, PREDICTIONS))
+def read_predictions(store: Store, result: Result) -> dict[str, Any]:
+    predictions: dict[str, Any] = json.loads(read_file(store, result, PREDICTIONS))
     return predictions
 
 

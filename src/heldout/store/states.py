@@ -11,7 +11,8 @@ from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
-from heldout.study.runs import Measure, Run, work_id
+from heldout.study.measures import Measure
+from heldout.study.runs import Run, work_id
 
 State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from heldout.study.expansion import require_known
-from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side
+from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
+from heldout.study.measures import TEXT_METRICS
 from heldout.study.runs import Run
 from heldout.study.schema import StudySettings
-from heldout.study.settings import Mistake, Settings, digest
+from heldout.study.settings import Mistake, Settings, digest, located
+from heldout.study.text import Text
 
 
 class Cell(Settings):
@@ -18,7 +20,10 @@ class Cell(Settings):
     arm: str
     seed: int
     refine: int | None  # None: as trained
+    passes: int | None
     work: str
+    metric: str
+    benchmark: str = ""  # a zero-shot task
 
     @property
     def run_id(self) -> str:
@@ -26,8 +31,7 @@ class Cell(Settings):
 
     @property
     def label(self) -> str:
-        at = "" if self.refine is None else f" at refine {self.refine}"
-        return f"{self.test} / {self.arm}{at} / seed {self.seed}"
+        return f"{self.test} / {self.arm}{at_words(self.refine, self.passes)} / seed {self.seed}"
 
 
 class Sample(Settings):
@@ -38,7 +42,7 @@ class Sample(Settings):
     starts: tuple[Cell, ...] = ()
 
     def works(self) -> list[list[str]]:
-        return [[cell.work for cell in cells] for cells in (self.cells, self.starts)]
+        return [[f"{cell.work} {cell.metric}" for cell in cells] for cells in (self.cells, self.starts)]
 
 
 class Comparison(Settings):
@@ -88,10 +92,8 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
         by_cell[run.test, run.arm].append(run)
     plans = {}
     for name, hypothesis in study.hypotheses.items():
-        try:
+        with located("hypotheses", name):
             plans[name] = _Resolver(study, hypothesis, by_cell).plan()
-        except Mistake as mistake:
-            raise mistake.under("hypotheses", name) from None
     for name, plan in plans.items():
         if plan.replicates:
             at = ("hypotheses", name, "replicates")
@@ -155,12 +157,25 @@ class _Resolver:
         return tuple(self.cell(run, scored, key) for run in sorted(runs.values(), key=lambda run: run.seed))
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
-        work = run.work_at(scored.refine)
-        if work != run.id and scored.refine not in [measure.refine for measure in run.measures]:
+        score = self.hypothesis.score
+        found = run.locate(score, refine=scored.refine, passes=scored.passes)
+        if found is None or (score in TEXT_METRICS and not isinstance(run.settings.data, Text)):
             raise Mistake(
-                f"'{run.arm}' is not scored at refine {scored.refine}. "
-                "Only a refined arm is, at the numbers listed under measures.refine.",
+                f"{score} is not measured for {scored.label} on '{run.test}'. Check the list under 'measures', "
+                "and that it applies to this arm and test.",
                 key,
             )
-        refine = None if work == run.id else scored.refine
-        return Cell(round=run.round, test=run.test, arm=run.arm, seed=run.seed, refine=refine, work=work)
+        trained = {"refine": getattr(run.settings.front_end, "refine", None), "passes": run.settings.passes}
+        at = {
+            name: None if getattr(scored, name) == value else getattr(scored, name) for name, value in trained.items()
+        }
+        return Cell(
+            round=run.round,
+            test=run.test,
+            arm=run.arm,
+            seed=run.seed,
+            work=found[0],
+            metric=found[1],
+            benchmark=score.rpartition(".")[0],
+            **at,
+        )

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from heldout.study.model import Overrides
 from heldout.study.settings import Count, Natural, digest
+from heldout.study.sources import Source, Surroundings
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class DataSettings(Overrides):
     max_scored: Count | None = None
     """Score a random sample of at most this many examples per set. Such scores are marked as capped."""
 
-    def resolved(self) -> Self:
+    def resolved(self, around: Surroundings | None = None) -> Self:
         """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
         return self.model_copy(update={"model": None, "train": None})
 
@@ -46,6 +47,10 @@ class DataSettings(Overrides):
     def remote_files(self) -> dict[str, RemoteFile]:
         """The public files needed, by the set that each becomes."""
         return {}
+
+    def hub_files(self) -> list[tuple[Source, str]]:
+        """The hub's files needed, each with its kind of repository."""
+        return []
 
     def notes(self) -> list[str]:
         """What is allowed but easily unintended, given resolved settings."""
@@ -61,3 +66,11 @@ class DataSettings(Overrides):
     @property
     def id(self) -> str:
         return f"{self.kind}-{digest(self.identity())[:12]}"
+
+
+def with_train_files(given: Any, key: str) -> Any:
+    """Under a test, `train` holds training settings. If it names files instead, they are moved to `key`."""
+    train = given.get("train") if isinstance(given, dict) and key not in given else None
+    if isinstance(train, str | list) or (isinstance(train, dict) and "path" in train):
+        return {key if name == "train" else name: value for name, value in given.items()}
+    return given

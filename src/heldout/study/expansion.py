@@ -1,18 +1,24 @@
 """Expand a study's rounds into runs."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from heldout.errors import suggest
+from heldout.study.flops import plain_parameters
 from heldout.study.model import ModelSettings, TrainSettings
-from heldout.study.runs import Measure, Run, RunSettings
+from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import AnyData, RunsLine, StudySettings
-from heldout.study.settings import Mistake
+from heldout.study.settings import Mistake, located
+from heldout.study.sources import Surroundings
+from heldout.study.text import Text
 
 MAX_RUNS = 50_000
 
 _At = tuple[str | int, ...]
+_Layers = dict[_At, Any]  # whatever may hold `model` and `train`, weakest first
+_LENGTHS = ("steps", "tokens", "tokens_per_parameter")
 
 
 def require_known(names: Sequence[str], known: Collection[str], what: str, *at: str | int) -> None:
@@ -33,73 +39,82 @@ def round_order(study: StudySettings) -> list[str]:
         raise Mistake(message, "rounds", cycle[0], "after") from None
 
 
-def resolve_tests(study: StudySettings) -> dict[str, AnyData]:
-    resolved = {}
-    for name, test in study.tests.items():
-        try:
-            resolved[name] = test.resolved()
-        except Mistake as mistake:
-            raise mistake.under("tests", name) from None
-    return resolved
+class Expansion:
+    def __init__(self, study: StudySettings, around: Surroundings) -> None:
+        self.study, self.around = study, around
+        self.benchmarks = study.measures.benchmarks(around)
+        self.tests: dict[str, AnyData] = {}
+        for name, test in study.tests.items():
+            with located("tests", name):
+                self.tests[name] = test.resolved(around)
 
+    def runs(self) -> list[Run]:
+        lines = [(name, i, line) for name, r in self.study.rounds.items() for i, line in enumerate(r.runs)]
+        total = sum(len(line.arms) * len(line.tests) * len(line.seeds) for _, _, line in lines)
+        if total > MAX_RUNS:
+            raise Mistake(f"make {total:,} runs, past the limit of {MAX_RUNS:,}. Split the study.", "rounds")
+        runs: dict[tuple[str, str, str, int], Run] = {}
+        for name, index, line in lines:
+            at = ("rounds", name, "runs", index)
+            for run in self._line_runs(name, line, at):
+                if runs.setdefault((name, run.test, run.arm, run.seed), run) is not run:
+                    raise Mistake(f"{run.label} is already in an earlier line. List it once.", *at, "seeds")
+        return list(runs.values())
 
-def expand(study: StudySettings, tests: dict[str, AnyData]) -> list[Run]:
-    lines = [(name, i, line) for name, r in study.rounds.items() for i, line in enumerate(r.runs)]
-    total = sum(len(line.arms) * len(line.tests) * len(line.seeds) for _, _, line in lines)
-    if total > MAX_RUNS:
-        raise Mistake(f"make {total:,} runs, past the limit of {MAX_RUNS:,}. Split the study.", "rounds")
-    runs: dict[tuple[str, str, str, int], Run] = {}
-    for name, index, line in lines:
-        at = ("rounds", name, "runs", index)
-        for run in _line_runs(study, tests, name, line, at):
-            if runs.setdefault((name, run.test, run.arm, run.seed), run) is not run:
-                raise Mistake(f"{run.label} is already in an earlier line. List it once.", *at, "seeds")
-    return list(runs.values())
+    def _line_runs(self, round_: str, line: RunsLine, at: _At) -> Iterator[Run]:
+        require_known(line.arms, self.study.arms, "arm", *at, "arms")
+        require_known(line.tests, self.study.tests, "test", *at, "tests")
+        for test in line.tests:
+            for arm in line.arms:
+                first = self._settings(test, arm, line, at)
+                recipe, data_id = first.recipe(), first.data.id
+                measures = self.study.measures.of(first, self.benchmarks if isinstance(first.data, Text) else {})
+                for seed in line.seeds:
+                    settings = first.model_copy(update={"seed": seed})
+                    yield Run(round_, test, arm, seed, settings.id(recipe), data_id, settings, measures)
 
-
-def _line_runs(study: StudySettings, tests: dict[str, AnyData], round_: str, line: RunsLine, at: _At) -> Iterator[Run]:
-    require_known(line.arms, study.arms, "arm", *at, "arms")
-    require_known(line.tests, study.tests, "test", *at, "tests")
-    for test in line.tests:
-        for arm in line.arms:
-            layers: dict[_At, Any] = {
-                (): study,
-                ("tests", test): study.tests[test],
-                ("arms", arm): study.arms[arm],
-                at: line,
-            }
-            front_end = study.arms[arm].front_end
-            first = RunSettings(
-                data=tests[test],
-                front_end=front_end,
-                model=_model(layers, tests[test].model_defaults),
-                train=TrainSettings(**_merged(layers, "train")),
-                seed=0,
+    def _settings(self, test: str, arm: str, line: RunsLine, at: _At) -> RunSettings:
+        study, data = self.study, self.tests[test]
+        layers: _Layers = {(): study, ("tests", test): study.tests[test], ("arms", arm): study.arms[arm], at: line}
+        model = ModelSettings(**(data.model_defaults | _merged(layers, "model")))
+        with located(*_last_to_set(layers, "model", "positions", "width", "kv_heads", "heads")):
+            model.check()
+        train = TrainSettings(**_merged(layers, "train"))
+        with located(*_last_to_set(layers, "train", "batch_size", "gpus", "micro_batches")):
+            train.check()
+        if (budget := _last_to_set(layers, "train", *_LENGTHS)) and budget[-1] != "steps":
+            plain = ModelSettings(
+                **_merged({key: layer for key, layer in layers.items() if key[:1] != ("arms",)}, "model")
             )
-            recipe, data_id = first.recipe(), first.data.id
-            trained_at = getattr(front_end, "refine", 0)
-            others = sorted(set(study.measures.refine) - {trained_at}) if trained_at else []
-            measures = tuple(Measure(refine=refine) for refine in others)
-            for seed in line.seeds:
-                settings = first.model_copy(update={"seed": seed})
-                yield Run(round_, test, arm, seed, settings.id(recipe), data_id, settings, measures)
+            with located(*budget):
+                train = train.model_copy(update={"steps": _budgeted_steps(train, str(budget[-1]), plain, data)})
+        train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None})
+        given = study.arms[arm]
+        settings = RunSettings(data=data, front_end=given.front_end, depth=given.depth, model=model, train=train)
+        with located("arms", arm):
+            settings.check()
+        return settings
 
 
-def _merged(layers: dict[_At, Any], key: str) -> dict[str, Any]:
+def _merged(layers: _Layers, key: str) -> dict[str, Any]:
     given = (getattr(layer, key) for layer in layers.values())
     return {name: getattr(part, name) for part in given if part for name in part.model_fields_set}
 
 
-def _model(layers: dict[_At, Any], defaults: dict[str, Any]) -> ModelSettings:
-    model = ModelSettings(**(defaults | _merged(layers, "model")))
-    try:
-        model.check()
-    except Mistake as mistake:
-        shaping = [
-            (*at, "model", key)
-            for at, layer in layers.items()
-            for key in ("positions", "width", "heads")
-            if layer.model and key in layer.model.model_fields_set
-        ]
-        raise mistake.under(*shaping[-1]) from None
-    return model
+def _last_to_set(layers: _Layers, section: str, *keys: str) -> _At:
+    """The key path of the last override among `keys`; empty if all have their defaults."""
+    parts = ((at, getattr(layer, section)) for at, layer in layers.items())
+    found = [(*at, section, key) for at, part in parts for key in keys if part and key in part.model_fields_set]
+    if keys == _LENGTHS and len(found) > 1 and found[-1][:-1] == found[-2][:-1]:
+        raise Mistake(f"sets the length of a run, and so does '{found[-2][-1]}'. Keep one.", *found[-1])
+    return found[-1] if found else ()
+
+
+def _budgeted_steps(train: TrainSettings, key: str, plain: ModelSettings, data: AnyData) -> int:
+    if not isinstance(data, Text):
+        raise Mistake(f"is for text, where every example is as long. Give 'steps' for {data.kind}.")
+    if (tokens := getattr(train, key)) is None:
+        raise Mistake("has no value. Give it one, or remove the key.")
+    if key == "tokens_per_parameter":
+        tokens *= plain_parameters(plain, data.vocabulary, data.context)
+    return math.ceil(float(tokens) / (train.batch_size * data.context))

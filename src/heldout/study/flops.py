@@ -1,27 +1,83 @@
-"""The size of a run's work, from its settings alone."""
+"""The size of a run's model and work, from its settings alone. FLOPs are those of useful matrix products."""
 
+from dataclasses import dataclass
+
+from heldout.study.depths import Looped, Recurrent
+from heldout.study.design import Design
+from heldout.study.measures import Measure
+from heldout.study.model import ModelSettings
 from heldout.study.runs import RunSettings
 
+CONVERGENCE_TOKENS = 4096
 
-def forward_flops(run: RunSettings, vocabulary: int, tokens: float, answers: float, pairs: float) -> float:
-    """FLOPs of the useful matrix products in a forward pass.
 
-    `answers` counts the tokens with a loss, and `pairs` the (query, key) pairs that attention may see.
-    The last block's output and feed-forward, and the logits, are computed for answers only.
-    """
-    width, layers = run.model.width, run.model.layers
-    before_attention, after_attention = 3 * width**2, (1 + 2 * run.model.feed_forward) * width**2
-    per_token = run.front_end.products(width) + layers * before_attention + (layers - 1) * after_attention
-    per_answer = after_attention + width * vocabulary
-    return 2 * (tokens * per_token + answers * per_answer + pairs * layers * 2 * width)
+@dataclass(frozen=True)
+class Load:
+    vocabulary: int
+    tokens: float
+    answers: float  # tokens with a loss
+    pairs: float  # of a query and a key that it may see
+
+
+def _before_attention(model: ModelSettings) -> int:
+    return model.width * (model.width + 2 * model.kv_width)
+
+
+def _after_attention(model: ModelSettings) -> int:
+    return model.width * (model.width + (3 if model.activation == "swiglu" else 2) * model.hidden_width)
+
+
+def _block_flops(model: ModelSettings, load: Load) -> float:
+    return 2 * (load.tokens * (_before_attention(model) + _after_attention(model)) + load.pairs * 2 * model.width)
+
+
+def _pass_flops(design: Design, load: Load) -> float:
+    injection = 4 * design.model.width**2 * load.tokens if isinstance(design.depth, Recurrent) else 0
+    return design.body_layers * _block_flops(design.model, load) + injection
+
+
+def forward_flops(design: Design, load: Load, passes: int | None = None) -> float:
+    """The last block's output and feed-forward, and the logits, are computed for answers only."""
+    model = design.model
+    ends = 2 * (load.tokens * design.front_end.products(model.width) + load.answers * model.width * load.vocabulary)
+    has_last_block = not isinstance(design.depth, Looped) or design.depth.tail > 0
+    spared = 2 * (load.tokens - load.answers) * _after_attention(model) * has_last_block
+    once = (model.layers - design.body_layers) * _block_flops(model, load)
+    return ends + once - spared + (passes or design.passes) * _pass_flops(design, load)
+
+
+def training_flops(design: Design, load: Load, passes: int | None = None) -> float:
+    """Going back costs twice what going forward does, where gradients go at all."""
+    passes = passes or design.passes
+    detached = max(0, passes - design.depth.backprop_passes) if isinstance(design.depth, Recurrent) else 0
+    return 3 * forward_flops(design, load, passes) - 2 * detached * _pass_flops(design, load)
+
+
+def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int:
+    """Exact, for the standard depth and the table."""
+    norm = model.width * (2 if model.norm == "layer" else 1)
+    ends = model.width * (vocabulary * (1 if model.tied else 2) + longest * (model.positions == "learned"))
+    return model.layers * (_before_attention(model) + _after_attention(model) + 2 * norm) + norm + ends
+
+
+def estimated_parameters(run: RunSettings) -> int:
+    size = run.data.size()
+    return plain_parameters(run.model, size.vocabulary, int(size.tokens)) + run.front_end.products(run.model.width)
 
 
 def estimated_training_flops(run: RunSettings) -> float:
-    return 3 * run.train.steps * run.train.batch_size * _example_flops(run)
+    return run.train.steps * run.train.batch_size * training_flops(run, _example(run))
 
 
-def estimated_scoring_flops(run: RunSettings) -> float:
-    return scored_examples(run) * _example_flops(run)
+def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) -> float:
+    example, measure = _example(run), measure or Measure()
+    if measure.convergence:
+        return 4 * CONVERGENCE_TOKENS / example.answers * forward_flops(run, example, measure.convergence)
+    if measure.zero_shot:
+        size = measure.zero_shot.size()
+        row = Load(example.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)
+        return size.scored * forward_flops(run, row, measure.passes)
+    return scored_examples(run) * forward_flops(run, example, measure.passes)
 
 
 def scored_examples(run: RunSettings) -> int:
@@ -29,12 +85,6 @@ def scored_examples(run: RunSettings) -> int:
     return min(scored, 2 * (run.data.max_scored or scored))
 
 
-def estimated_parameters(run: RunSettings) -> int:
-    width = run.model.width
-    body = run.model.layers * (4 + 2 * run.model.feed_forward) * width**2
-    return body + 2 * run.data.size().vocabulary * width + run.front_end.products(width)
-
-
-def _example_flops(run: RunSettings) -> float:
+def _example(run: RunSettings) -> Load:
     size = run.data.size()
-    return forward_flops(run, size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)
+    return Load(size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)

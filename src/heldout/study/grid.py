@@ -10,6 +10,7 @@ from heldout.errors import suggest
 from heldout.study.data import DataSettings, Size
 from heldout.study.grid_world import MAP_OF, MAPS, OPERATIONS, PAIRS, ROLES, SHIFTS, count_programs
 from heldout.study.settings import Count, Mistake, Natural, Several, Whole, digest
+from heldout.study.sources import Surroundings
 
 WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
 
@@ -45,7 +46,7 @@ class GridSettings(DataSettings):
     def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
         return self.missing_from_train([*chosen, name]) is None
 
-    def resolved(self) -> Self:
+    def resolved(self, around: Surroundings | None = None) -> Self:
         chosen = self._listed() if self.held_out else self._drawn()
         if missing := self.missing_from_train(chosen):
             raise Mistake(f"this choice leaves {missing} out of train. Hold out fewer.", "held_out")

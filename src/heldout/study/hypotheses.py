@@ -2,10 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from heldout.study.depths import Passes
 from heldout.study.front_ends import Adjustments
+from heldout.study.measures import SHARES, TEXT_METRICS, is_lower_better, known_score
 from heldout.study.settings import Count, Label, Mistake, NonNegative, Number, Settings, Several, Share
+
+
+def at_words(refine: int | None, passes: int | None) -> str:
+    return ("" if refine is None else f" at refine {refine}") + ("" if passes is None else f" at r = {passes}")
 
 
 def _named(value: Any) -> Any:
@@ -13,14 +19,15 @@ def _named(value: Any) -> Any:
 
 
 class Scored(Settings):
-    """An arm, as trained or at another number of adjustments. Its name alone means as trained."""
+    """An arm, as trained or at another number of adjustments or passes. Its name alone means as trained."""
 
     arm: Label
     refine: Adjustments | None = None
+    passes: Passes | None = None
 
     @property
     def label(self) -> str:
-        return self.arm if self.refine is None else f"{self.arm} at refine {self.refine}"
+        return self.arm + at_words(self.refine, self.passes)
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]
@@ -54,8 +61,9 @@ Sides = Annotated[
 class Rule(Settings):
     """All that turns scores into an outcome."""
 
-    score: Literal["held_out", "familiar"] = "held_out"
-    reaches: Share | None = None
+    score: Annotated[str, AfterValidator(known_score)] = "held_out"
+    """held_out, familiar, or a measure such as perplexity, arc_easy.acc or direction_step."""
+    reaches: NonNegative | None = None
     """A reference line for the arm's mean, in place of `against`."""
     wins_needed: Count | None = None
     """Tests that must be won; by default all."""
@@ -64,12 +72,16 @@ class Rule(Settings):
     """Under the margin rule, a win is a difference above this many pooled standard deviations."""
     alpha: Annotated[float, Field(gt=0, lt=1), Number] = 0.05
     """Under the permutation rule, a win is a one-sided p of at most this, after Holm's correction."""
-    min_effect: Share = 0.0
+    min_effect: NonNegative = 0.0
     """The smallest difference that counts as a win."""
     familiar_within: Share | None = None
     """How far apart the two sides' familiar means may be, on each readable test."""
     familiar_floor: Share | None = None
     """A test is unreadable if the baseline's familiar mean is below this."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        return is_lower_better(self.score)
 
     @property
     def uses_familiar(self) -> bool:
@@ -101,6 +113,11 @@ class Hypothesis(Rule):
             raise Mistake("a gain can only be compared with a gain. Give 'from' on both sides.", "against")
         if self.against in self.arm:
             raise Mistake("is the arm under test. Name another.", "against")
+        for key in ("reaches", "min_effect"):
+            if (getattr(self, key) or 0) > 1 and not self.lower_is_better:
+                raise Mistake(f"is above 1, and {self.score} is a share. Write it like 0.9 or 90%.", key)
+        if self.uses_familiar and self.score not in (*SHARES, *TEXT_METRICS):
+            raise Mistake(f"{self.score} has no familiar set. Remove the familiar keys.", "score")
         self._no_idle_keys()
         return self
 

@@ -1,15 +1,18 @@
 """Find a study file and load it, checked and expanded."""
 
-import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from heldout.errors import HeldoutError, suggest
 from heldout.study.comparisons import Plan, resolve_hypotheses
-from heldout.study.expansion import expand, resolve_tests, round_order
+from heldout.study.expansion import Expansion, round_order
 from heldout.study.runs import Run
 from heldout.study.schema import AnyData, StudySettings
-from heldout.study.settings import Mistake
+from heldout.study.settings import Mistake, digest
+from heldout.study.sources import Surroundings, pins_of
+from heldout.study.text import Benchmark
 from heldout.study.validation import validate
 from heldout.study.yaml_file import Document, read_yaml
 
@@ -21,9 +24,11 @@ class Study:
     document: Document
     settings: StudySettings
     tests: dict[str, AnyData]  # resolved
+    benchmarks: dict[str, Benchmark]
     round_order: list[str]
     runs: list[Run]
     plans: dict[str, Plan]
+    pins: dict[str, Any]  # what it found in the files around it
 
     @property
     def name(self) -> str:
@@ -31,7 +36,12 @@ class Study:
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.document.text.encode()).hexdigest()
+        return digest([self.document.text, self.pins])
+
+    def frozen(self, path: Path) -> dict[Path, bytes]:
+        """The files of a copy at `path` that means the same, whatever becomes of the user's files."""
+        pins = {pins_of(path): json.dumps(self.pins, indent=1).encode()} if self.pins else {}
+        return pins | {path: self.document.text.encode()}
 
     def rounds_before(self, name: str) -> set[str]:
         """The rounds that `name` waits for, directly or through others."""
@@ -57,9 +67,10 @@ def load_study(name_or_file: str | Path) -> Study:
 def study_from(document: Document) -> Study:
     settings = validate(StudySettings, document)
     try:
-        order, tests = round_order(settings), resolve_tests(settings)
-        runs = expand(settings, tests)
-        return Study(document, settings, tests, order, runs, resolve_hypotheses(settings, runs))
+        order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
+        runs = expansion.runs()
+        plans = resolve_hypotheses(settings, runs)
+        return Study(document, settings, expansion.tests, expansion.benchmarks, order, runs, plans, around.found)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None
 

@@ -16,10 +16,26 @@ class ModelSettings(Settings):
     layers: Annotated[int, Field(ge=1, le=1000), Whole] = 6
     width: Annotated[int, Field(ge=2, le=2**20), Whole] = 384
     heads: Count = 6
-    feed_forward: Count = 4
-    """The feed-forward layer's width, as a multiple of `width`."""
+    kv_heads: Count | None = None
+    """Heads of keys and values, for grouped-query attention; by default `heads`."""
+    hidden: Count | None = None
+    """The feed-forward layer's width; by default 4 times `width`."""
+    activation: Literal["gelu", "swiglu"] = "gelu"
+    norm: Literal["layer", "rms"] = "layer"
+    norm_eps: Positive = 1e-5
     positions: Literal["learned", "rotary"] = "learned"
     """A COGS test takes rotary unless this is given."""
+    rotary_base: Positive = 10_000.0
+    tied: bool = False
+    """The output layer is the embedding table."""
+
+    @property
+    def hidden_width(self) -> int:
+        return self.hidden or 4 * self.width
+
+    @property
+    def kv_width(self) -> int:
+        return self.width // self.heads * (self.kv_heads or self.heads)
 
     def check(self) -> None:
         """Checks across keys, which hold only once all overrides are merged."""
@@ -29,6 +45,8 @@ class ModelSettings(Settings):
                 f"a width of {self.width} cannot be split among {self.heads} heads. "
                 f"Set heads to one of {', '.join(fitting)}."
             )
+        if self.heads % (self.kv_heads or 1):
+            raise Mistake(f"{self.heads} heads cannot share {self.kv_heads} kv_heads evenly. Change one of them.")
         if self.positions == "rotary" and self.width // self.heads % 2:
             raise Mistake("rotary positions need width / heads to be even. Change width or heads.")
 
@@ -37,12 +55,22 @@ class TrainSettings(Settings):
     revision: ClassVar[int] = 1
 
     steps: Count = 2000
+    tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None
+    """On text, a budget that sets `steps`."""
+    tokens_per_parameter: Positive | None = None
+    """On text, a budget counted on the plain model of the study's and the test's shape, so all arms get the same."""
     batch_size: Annotated[int, Field(ge=1, le=10**6), Whole] = 64
-    """Examples in a step."""
+    """Examples in a step, over all GPUs."""
+    micro_batches: Count = 1
+    """Gradient accumulation: each GPU takes its part of a batch in this many pieces."""
+    gpus: Annotated[int, Field(ge=1, le=4096), Whole] = 1
+    """GPUs of one run. More than a node has must be a whole number of nodes."""
     learning_rate: Positive = 1e-3
     warmup_steps: Natural = 100
     decay_share: Share = 0.3
-    """The last share of the steps, over which the rate falls linearly toward zero."""
+    """The last share of the steps, over which the rate falls toward zero."""
+    decay_shape: Literal["linear", "sqrt", "cosine", "square"] = "linear"
+    """With t going from 0 to 1: 1 - t, 1 - sqrt(t), half a cosine wave, or 1 - t^2."""
     weight_decay: NonNegative = 0.1
     """AdamW's decay, on matrices only."""
     beta1: Beta = 0.9
@@ -55,6 +83,16 @@ class TrainSettings(Settings):
     """bfloat16 (or bf16) is autocast: weights, top-k choices and the loss stay float32."""
     threads: Annotated[int, Field(ge=1, le=1024), Whole] = 1
     """CPU threads of one run. Sums come out differently with another count, so it is part of the run."""
+
+    @property
+    def pieces(self) -> int:
+        return self.micro_batches * self.gpus
+
+    def check(self) -> None:
+        if self.pieces > self.batch_size:
+            raise Mistake(
+                f"a batch of {self.batch_size} cannot be cut into gpus x micro_batches = {self.pieces} pieces."
+            )
 
 
 class Overrides(Settings):

@@ -7,6 +7,7 @@ from pydantic import Field
 from heldout.errors import suggest
 from heldout.study.data import DataSettings, RemoteFile, Size
 from heldout.study.settings import Mistake, Number, Settings
+from heldout.study.sources import Surroundings
 
 _SCAN = "https://raw.githubusercontent.com/brendenlake/SCAN/c4b756cbc010d75c912f16c42c8f15dc6b7e6c8f"
 _COGS = "https://raw.githubusercontent.com/najoungkim/COGS/165a7b669eade971fa47bf568a2e51925360fed8/data"
@@ -63,7 +64,7 @@ class Scan(DataSettings):
     files: UpstreamFiles | None = None
     """The two upstream files of a split that has no rule, other than `simple`."""
 
-    def resolved(self) -> Self:
+    def resolved(self, around: Surroundings | None = None) -> Self:
         known = (*SCAN_RULE_SPLITS, "simple")
         if self.files is None and self.split not in known:
             raise Mistake(

@@ -1,50 +1,31 @@
 """A run, the measures made of it, and the ids that they are stored under."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
 
-from heldout.study.front_ends import Adjustments, AnyFrontEnd
-from heldout.study.model import ModelSettings, TrainSettings
+from heldout.study.design import Design
+from heldout.study.measures import Measure, reading
+from heldout.study.model import TrainSettings
 from heldout.study.schema import AnyData
-from heldout.study.settings import Natural, Settings, digest
+from heldout.study.settings import digest
 
 
-class RunSettings(Settings):
+class RunSettings(Design):
     """Everything that decides a run's result, and nothing else."""
 
     data: AnyData
-    front_end: AnyFrontEnd
-    model: ModelSettings
     train: TrainSettings
-    seed: Natural
 
     def recipe(self) -> str:
         """The hash of all but the seed."""
-        parts = {"front_end": self.front_end, "model": self.model, "train": self.train}
+        parts = {"front_end": self.front_end, "depth": self.depth, "model": self.model, "train": self.train}
         hashed = {name: [getattr(self, name).revision, part.identity()] for name, part in parts.items()}
         return digest({"data": self.data.identity(), **hashed})
 
     def id(self, recipe: str | None = None) -> str:
         """Pass `recipe` to save hashing it again for every seed."""
         hashed = digest([recipe or self.recipe(), self.seed])
-        return f"{self.data.kind}-{self.front_end.kind}-s{self.seed}-{hashed[:12]}"
-
-
-class Measure(Settings):
-    """A further scoring of a trained model."""
-
-    revision: ClassVar[int] = 1
-
-    refine: Adjustments | None = None
-
-    @property
-    def label(self) -> str:
-        return f"refine {self.refine}"
-
-    @cached_property
-    def id(self) -> str:
-        return f"refine{self.refine}-{digest([self.revision, self.identity()])[:8]}"
+        depth = "" if self.depth.kind == "standard" else f"-{self.depth.kind}"
+        return f"{self.data.kind}-{self.front_end.kind}{depth}-s{self.seed}-{hashed[:12]}"
 
 
 def work_id(run_id: str, measure: Measure | None = None) -> str:
@@ -69,7 +50,11 @@ class Run:
     def label(self) -> str:
         return f"{self.round} / {self.test} / {self.arm} / seed {self.seed}"
 
-    def work_at(self, refine: int | None) -> str:
-        """The work that scores this run at `refine` adjustments; as trained, that is the run itself."""
-        as_trained = refine in (None, getattr(self.settings.front_end, "refine", None))
-        return self.id if as_trained else work_id(self.id, Measure(refine=refine))
+    def locate(self, score: str = "held_out", **at: int | None) -> tuple[str, str] | None:
+        """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
+        found = reading(self.settings, self.measures, score, **at)
+        return (work_id(self.id, found.measure), found.metric) if found else None
+
+    @property
+    def data_ids(self) -> set[str]:
+        return {self.data_id, *(measure.zero_shot.id for measure in self.measures if measure.zero_shot)}

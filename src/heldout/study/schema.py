@@ -5,9 +5,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from heldout.study.front_ends import Adjustments, AnyFrontEnd, Table
+from heldout.study.depths import AnyDepth, Standard
+from heldout.study.front_ends import AnyFrontEnd, Table
 from heldout.study.grid import GridNames, GridPairs, GridRoles
 from heldout.study.hypotheses import Hypothesis
+from heldout.study.measures import Measures
 from heldout.study.model import ModelSettings, Overrides, TrainSettings
 from heldout.study.public_data import Cogs, Scan
 from heldout.study.settings import (
@@ -22,8 +24,9 @@ from heldout.study.settings import (
     Several,
     Whole,
 )
+from heldout.study.text import Text
 
-AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs, Field(discriminator="kind")]
+AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs | Text, Field(discriminator="kind")]
 
 _STORE_FOLDERS = ("data", "runs", "records", "format.json")
 
@@ -38,6 +41,7 @@ def _folder_name(name: str) -> str:
 
 class Arm(Overrides):
     front_end: AnyFrontEnd = Table(kind="table")
+    depth: AnyDepth = Standard(kind="standard")
 
 
 class RunsLine(Overrides):
@@ -54,11 +58,6 @@ class Round(Settings):
     after: Items[Label] = ()
     """Rounds whose runs must all finish before this one starts."""
     runs: Annotated[tuple[RunsLine, ...], Field(min_length=1)]
-
-
-class Measures(Settings):
-    refine: Items[Adjustments] = ()
-    """Every refined model is also scored at these numbers of adjustments."""
 
 
 class Recording(Settings):

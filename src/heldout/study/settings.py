@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
@@ -22,8 +23,14 @@ class Mistake(ValueError):
         super().__init__(message)
         self.at = at
 
-    def under(self, *parents: str | int) -> "Mistake":
-        return Mistake(str(self), *parents, *self.at)
+
+@contextmanager
+def located(*parents: str | int) -> Iterator[None]:
+    """A mistake raised inside lies below these keys."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise Mistake(str(mistake), *parents, *mistake.at) from None
 
 
 class Settings(BaseModel):
@@ -48,7 +55,7 @@ class Settings(BaseModel):
         Defaults are left out, so a new setting whose default is the old behaviour changes no id.
         It follows that a released default must never change.
         """
-        return self.model_dump(mode="json", exclude_defaults=True)
+        return self.model_dump(mode="json", exclude_defaults=True, context="identity")
 
 
 def digest(value: Any) -> str:

@@ -1,13 +1,14 @@
 """Check predictions against the answers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from heldout.store.results import SetScores, Tally, WrongAnswer
+from heldout.study.data import DataSettings
 from heldout.study.grid import GridSettings
 from heldout.study.public_data import Cogs
-from heldout.study.schema import AnyData
 from heldout.tasks import cogs
 from heldout.tasks.datasets import DataSet
 from heldout.tasks.examples import END, Examples
@@ -44,7 +45,7 @@ def _tallies(keys: Iterable[str], right: Sequence[bool]) -> dict[str, Tally]:
     }
 
 
-def _first_wrong_steps(settings: AnyData, wrong: Iterable[tuple[str, str]]) -> dict[str, int]:
+def _first_wrong_steps(settings: DataSettings, wrong: Iterable[tuple[str, str]]) -> dict[str, int]:
     """Wrong grid answers, by the step whose point is the first wrong one; `end` if they only fail to stop."""
     if not isinstance(settings, GridSettings) or settings.answer != "steps":
         return {}
@@ -54,3 +55,18 @@ def _first_wrong_steps(settings: AnyData, wrong: Iterable[tuple[str, str]]) -> d
         pairs = zip_longest(tokens, answer.split()[: len(tokens)])
         steps[next((str(i // 2 + 1) for i, (a, b) in enumerate(pairs) if a != b), "end")] += 1
     return dict(sorted(steps.items()))
+
+
+def check_text(dataset: DataSet, name: str, windows: Sequence[Sequence[float]]) -> tuple[SetScores, float]:
+    """Next-token accuracy and the mean loss, from each window's summed loss and count of top choices."""
+    tokens = len(windows) * dataset.longest
+    scores = SetScores(
+        right=int(sum(tops for _, tops in windows)),
+        total=tokens,
+        full_size=dataset.full_sizes[name] * dataset.longest,
+        categories={},
+        groups={},
+        first_wrong_step={},
+        mistakes=[],
+    )
+    return scores, math.fsum(loss for loss, _ in windows) / tokens

@@ -1,4 +1,9 @@
-"""Make a test's examples, store them with their checksums, and read them back."""
+"""Make a test's data, store it with its checksums, and read it back."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from heldout.errors import HeldoutError
 from heldout.store.files import Record, file_sha256, sha256, write_bytes
@@ -6,21 +11,39 @@ from heldout.store.layout import Store
 from heldout.study.grid import GridNames, GridSettings
 from heldout.study.public_data import Scan
 from heldout.study.schema import AnyData
-from heldout.tasks import cogs, grid, grid_names, scan
+from heldout.study.text import Benchmark, Text
+from heldout.tasks import cogs, grid, grid_names, scan, text, zero_shot
 from heldout.tasks.downloads import fetch
-from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, SETS, Examples, random_stream
+from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream
+from heldout.tasks.hub import local_files
+
+StoredData = Annotated[AnyData | Benchmark, Field(discriminator="kind")]
 
 
 class DataSet(Record):
     id: str
-    settings: AnyData
-    checksums: dict[str, str]
-    full_sizes: dict[str, int]  # before any cap
-    vocabulary: list[str]  # of all three sets, so a token that train lacks still has an id of its own
-    longest: int  # input, separator and target
+    settings: StoredData
+    checksums: dict[str, str]  # by file name
+    file_sizes: dict[str, int]
+    full_sizes: dict[str, int]  # examples in each set, before any cap
+    vocabulary: list[str] = Field(default_factory=list)  # of all sets, so a token that train lacks has an id
+    longest: int = 0  # input, separator and target
+
+    @property
+    def tokens(self) -> int:
+        return self.settings.vocabulary if isinstance(self.settings, Text) else len(self.vocabulary)
+
+
+def fetch_all(store: Store, settings: StoredData, mirror: str | None) -> None:
+    """Get whatever must be downloaded."""
+    fetch(store, settings, mirror)
+    for source, kind in settings.hub_files():
+        local_files(store, source, kind, mirror)
 
 
 def generate(store: Store, settings: AnyData, mirror: str | None) -> dict[str, Examples]:
+    if isinstance(settings, Text):
+        raise HeldoutError("A text test is a stream of tokens. It has no inputs and targets to write.")
     if isinstance(settings, GridNames):
         return grid_names.generate(settings)
     if isinstance(settings, GridSettings):
@@ -36,17 +59,44 @@ def capped(sets: dict[str, Examples], settings: AnyData) -> dict[str, Examples]:
 
 
 def stored_dataset(store: Store, data_id: str) -> DataSet | None:
-    """The data set, if it is there and whole."""
-    folder = store.data(data_id)
-    dataset = DataSet.read(folder / "dataset.json")
-    if dataset and all(file_sha256(folder / f"{name}.tsv") == dataset.checksums[name] for name in SETS):
-        return dataset
-    return None
+    """The data set, if it is there and whole. Shards may be many gigabytes, so only `verify` hashes them."""
+    dataset = DataSet.read(store.data(data_id) / "dataset.json")
+
+    def is_whole(path: Path, dataset: DataSet) -> bool:
+        if path.suffix == ".bin":
+            return path.exists() and path.stat().st_size == dataset.file_sizes[path.name]
+        return file_sha256(path) == dataset.checksums[path.name]
+
+    return (
+        dataset
+        if dataset and all(is_whole(store.data(data_id) / name, dataset) for name in dataset.checksums)
+        else None
+    )
 
 
-def ensure_dataset(store: Store, settings: AnyData, mirror: str | None = None) -> DataSet:
+def ensure_dataset(store: Store, settings: StoredData, mirror: str | None = None) -> DataSet:
     if dataset := stored_dataset(store, settings.id):
         return dataset
+    if isinstance(settings, Text):
+        names, examples = text.write_shards(store, settings, mirror)
+        facts: dict[str, Any] = {"full_sizes": examples, "longest": settings.context}
+    elif isinstance(settings, Benchmark):
+        names, facts = _write_questions(store, settings, mirror)
+    else:
+        names, facts = _write_examples(store, settings, mirror)
+    folder = store.data(settings.id)
+    dataset = DataSet(
+        id=settings.id,
+        settings=settings,
+        checksums={name: str(file_sha256(folder / name)) for name in names},
+        file_sizes={name: (folder / name).stat().st_size for name in names},
+        **facts,
+    )
+    dataset.write(folder / "dataset.json")
+    return dataset
+
+
+def _write_examples(store: Store, settings: AnyData, mirror: str | None) -> tuple[list[str], dict[str, Any]]:
     full = generate(store, settings, mirror)
     tokens, longest = set(), 0
     for examples in full.values():
@@ -54,26 +104,32 @@ def ensure_dataset(store: Store, settings: AnyData, mirror: str | None = None) -
             words = f"{given} {target}".split(" ")
             tokens.update(words)
             longest = max(longest, len(words) + 1)
-    checksums = {}
     for name, examples in capped(full, settings).items():
-        content = examples.encode()
-        write_bytes(store.data(settings.id) / f"{name}.tsv", content)
-        checksums[name] = sha256(content)
-    dataset = DataSet(
-        id=settings.id,
-        settings=settings,
-        checksums=checksums,
-        full_sizes={name: len(examples) for name, examples in full.items()},
-        vocabulary=[SEPARATOR, END, *sorted(tokens)],
-        longest=longest,
-    )
-    dataset.write(store.data(settings.id) / "dataset.json")
-    return dataset
+        write_bytes(store.data(settings.id) / f"{name}.tsv", examples.encode())
+    sizes = {name: len(examples) for name, examples in full.items()}
+    facts = {"full_sizes": sizes, "vocabulary": [SEPARATOR, END, *sorted(tokens)], "longest": longest}
+    return [f"{name}.tsv" for name in full], facts
+
+
+def _write_questions(store: Store, settings: Benchmark, mirror: str | None) -> tuple[list[str], dict[str, Any]]:
+    files = local_files(store, settings.file, "dataset", mirror)
+    lines = [one.model_dump_json() for file in files for one in zero_shot.read_questions(settings.task, file)]
+    write_bytes(store.data(settings.id) / zero_shot.QUESTIONS, "\n".join(lines).encode())
+    return [zero_shot.QUESTIONS], {"full_sizes": {"held_out": len(lines)}}
+
+
+def _read(store: Store, dataset: DataSet, name: str) -> bytes:
+    content = (path := store.data(dataset.id) / name).read_bytes()
+    if sha256(content) != dataset.checksums[name]:
+        raise HeldoutError(f"{path} does not match its checksum. Start the study again to remake it.")
+    return content
 
 
 def read_examples(store: Store, dataset: DataSet, name: str) -> Examples:
-    path = store.data(dataset.id) / f"{name}.tsv"
-    content = path.read_bytes()
-    if sha256(content) != dataset.checksums[name]:
-        raise HeldoutError(f"{path} does not match its checksum. Start the study again to remake it.")
-    return Examples.decode(content)
+    return Examples.decode(_read(store, dataset, f"{name}.tsv"))
+
+
+def read_questions(store: Store, dataset: DataSet) -> list[zero_shot.Question]:
+    return [
+        zero_shot.Question.model_validate_json(line) for line in _read(store, dataset, zero_shot.QUESTIONS).split(b"\n")
+    ]

@@ -6,19 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from heldout.errors import HeldoutError
-from heldout.models.front_ends.reader import ReaderFrontEnd
-from heldout.models.transformer import Transformer
+from heldout.models.transformer import parameter_count
 from heldout.store.claims import Claim, Outcome
 from heldout.store.layout import Store
 from heldout.store.packs import Member, Pack
 from heldout.store.results import (
     PREDICTIONS,
     WEIGHTS,
-    KitHealth,
     Progress,
     Result,
     checkpoint_step,
@@ -27,14 +24,16 @@ from heldout.store.results import (
     publish,
     read_result,
 )
-from heldout.study.flops import forward_flops
-from heldout.study.runs import Measure, RunSettings
-from heldout.tasks.examples import SCORED_SETS
+from heldout.study.measures import Measure
+from heldout.study.runs import RunSettings
+from heldout.tasks.datasets import DataSet
 from heldout.training.loop import train
-from heldout.training.prediction import Diverged, predict
+from heldout.training.prediction import Diverged
 from heldout.training.provenance import provenance
+from heldout.training.scoring import Scored, Scorer
 from heldout.training.state import TrainState
-from heldout.training.stored import load_data, load_model
+from heldout.training.stored import load_data, load_model, require_dataset
+from heldout.training.team import lead
 
 _PROGRESS_SECONDS = 3
 
@@ -81,66 +80,56 @@ class Attempt:
 
     def _train(self) -> tuple[Result, dict[str, bytes]]:
         state = self.state = self._resumed()
-        files, kit, began = {}, None, None
+        scored, files, began = None, {}, None
+        place = self.store.pack(self.pack.id), self.pack.members.index(self.member)
         try:
-            train(state, self.run, self.sets, self.pack.record, self._between)
+            with lead(self.pack, *place, self.run.train.gpus, state.tensors(), (Stopped, Diverged)) as team:
+                train(state, self.run, self.sets, self.pack.record, self._between, team)
             began = time.monotonic()
-            files[PREDICTIONS], kit = self._score(state.model)
-            files[WEIGHTS] = state.weights()
+            scored, files = self._scorer().whole_sets(state.model), {WEIGHTS: state.weights()}
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history
-        forward = forward_flops(self.run, len(self.dataset.vocabulary), history.tokens, history.answers, history.pairs)
         result = Result(
-            **self._common(files, kit, began),
+            **self._common(scored, began, self.dataset),
+            **{key: getattr(history, key) for key in ("tokens", "flops", "curve", "provenance")},
             steps=history.step,
-            parameters=state.model.parameter_count(),
-            tokens=history.tokens,
-            flops=3 * forward,
+            parameters=parameter_count(state.model),
             train_seconds=history.seconds,
-            curve=history.curve,
-            provenance=history.provenance,
         )
-        return result, files
+        return result, files | _predictions(scored)
 
     def _measure(self, measure: Measure) -> tuple[Result, dict[str, bytes]]:
         if (trained := read_result(self.store, self.member.run_id)) is None:
             raise HeldoutError("The run that this measures is no longer finished. Start the study again.")
-        files, kit, began = {}, None, time.monotonic()
+        scored, began = None, time.monotonic()
         if trained.outcome == "finished":
-            model = load_model(self.store, trained, self.dataset).to(self.device)
-            assert isinstance(model.front_end, ReaderFrontEnd) and measure.refine is not None
-            model.front_end.adjustments = measure.refine
             with suppress(Diverged):
-                files[PREDICTIONS], kit = self._score(model)
+                scored = self._scorer().measure(load_model(self.store, trained, self.dataset).to(self.device), measure)
+        dataset = require_dataset(self.store, measure.zero_shot.id) if measure.zero_shot else self.dataset
         own = {
-            "measure": measure.model_dump() | {"weights": trained.files.get(WEIGHTS)},
+            "measure": measure.model_dump(mode="json"),
+            "measured_weights": trained.files.get(WEIGHTS),
             "curve": [],
             "provenance": [*trained.provenance, self.provenance],
         }
-        return trained.model_copy(update=self._common(files, kit, began) | own), files
+        return trained.model_copy(update=self._common(scored, began, dataset) | own), _predictions(scored)
 
-    def _common(self, files: dict[str, bytes], kit: KitHealth | None, began: float | None) -> dict[str, Any]:
+    def _scorer(self) -> Scorer:
+        return Scorer(self.store, self.run, self.dataset, self.sets, self._between)
+
+    def _common(self, scored: Scored | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
         return {
             "work": self.work,
-            "outcome": "finished" if files else "diverged",
+            "outcome": "finished" if scored else "diverged",
             "attempt": self.claim.number,
             "settings": self.member.settings,
-            "data_id": self.dataset.id,
-            "data": self.dataset.checksums,
+            "data_id": dataset.id,
+            "data": dataset.checksums,
             "files": {},
-            "kit": kit,
+            "kit": scored[1] if scored else None,
             "score_seconds": time.monotonic() - began if began else 0.0,
         }
-
-    def _score(self, model: Transformer) -> tuple[bytes, KitHealth | None]:
-        texts, kit = {}, None
-        for name in SCORED_SETS:
-            made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self._between)
-            texts[name] = [" ".join([self.dataset.vocabulary[i] for i in answer]) for answer in made.answers]
-            kit = kit or made.kit
-            print(f"{name}: {made.score} of {len(made.answers)} examples")
-        return json.dumps(texts, indent=0).encode(), kit
 
     def _resumed(self) -> TrainState:
         state = TrainState(self.run, self.dataset, self.device)
@@ -183,3 +172,7 @@ class Attempt:
             self.saved_step = state.history.step
             print(f"Checkpoint at step {self.saved_step}.")
         self.saved_at = time.monotonic()
+
+
+def _predictions(scored: Scored | None) -> dict[str, bytes]:
+    return {PREDICTIONS: json.dumps(scored[0], indent=0).encode()} if scored else {}

@@ -25,9 +25,10 @@ class Batch:
     real: Tensor
     answers: Tensor  # flat indices of the tokens with a loss, example by example
     labels: Tensor  # the next token at each of those
+    whole_rows: bool = False
 
     def layout(self) -> Layout:
-        return Layout(self.positions, self.real)
+        return Layout(self.positions, self.real, whole_rows=self.whole_rows)
 
 
 class Encoded:

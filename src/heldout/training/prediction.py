@@ -1,18 +1,24 @@
 """A model's answers: all of a set in one pass each, or one whole answer by free decoding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from heldout.models.attention import Cache, Layout
 from heldout.models.front_ends import FirstVectors
-from heldout.models.transformer import Transformer
+from heldout.models.transformer import Transformer, device_of
 from heldout.store.results import KitHealth
 from heldout.study.front_ends import KitSettings
 from heldout.study.runs import RunSettings
 from heldout.training.batches import Encoded, Indices
+from heldout.training.windows import Windows
+
+Sets = Mapping[str, Encoded | Windows]
 
 
 class Diverged(Exception):
@@ -21,7 +27,7 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Predictions:
-    answers: list[list[int]]  # each up to and including its first wrong token
+    answers: list[list[Any]]
     score: float | None
     kit: KitHealth | None
 
@@ -32,18 +38,14 @@ def precision(run: RunSettings, device: torch.device) -> torch.autocast:
 
 @torch.no_grad()
 def predict(
-    model: Transformer, run: RunSettings, examples: Encoded, chosen: Indices, between: Callable[[], None]
+    model: nn.Module, run: RunSettings, examples: Encoded | Windows, chosen: Indices, between: Callable[[], None]
 ) -> Predictions:
-    """Greedy decoding is right if and only if every choice is right given the true prefix.
-
-    So one pass over the true answers gives the greedy answer up to its first wrong token.
-    `between` is called before each batch, and may raise to stop.
-    """
+    """`between` is called before each batch, and may raise to stop."""
     model.eval()
-    device = model.output.weight.device
-    answers: dict[int, list[int]] = {}
+    device, judge = device_of(model), _text_losses if isinstance(examples, Windows) else _greedy_prefixes
+    answers: dict[int, list[Any]] = {}
     use = np.zeros(run.front_end.parts if isinstance(run.front_end, KitSettings) else 0)
-    right = 0
+    right = 0.0
     for chunk in examples.in_chunks(chosen):
         between()
         batch = examples.batch(chunk, device)
@@ -51,18 +53,32 @@ def predict(
             logits, first = model(batch.tokens, batch.layout(), batch.answers)
         if not logits.isfinite().all():
             raise Diverged
-        choices = logits.argmax(-1)
-        ends = np.cumsum(examples.answer_lengths[chunk])
-        starts = ends - examples.answer_lengths[chunk]
-        wrong = np.append(np.flatnonzero((choices != batch.labels).cpu().numpy()), ends[-1])
-        first_wrong = wrong[np.searchsorted(wrong, starts)]
-        right += int((first_wrong >= ends).sum())
-        flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
-        answers |= {i: flat[a:b] for i, a, b in zip(chunk.tolist(), starts.tolist(), cuts, strict=True)}
-        if first.parts is not None:
+        given, marks = judge(logits, batch.labels, examples.answer_lengths[chunk])
+        answers.update(zip(chunk.tolist(), given, strict=True))
+        right += marks
+        if first.parts is not None and len(use):
             use += np.bincount(first.parts[batch.real].flatten().cpu().numpy(), minlength=len(use))
     score = right / len(chosen) if len(chosen) else None
     return Predictions([answers[index] for index in chosen.tolist()], score, kit_health(use))
+
+
+def _greedy_prefixes(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
+    """Greedy decoding is right if and only if every choice is right given the true prefix.
+
+    So one pass over the true answers gives each greedy answer up to and including its first wrong token.
+    """
+    choices, ends = logits.argmax(-1), np.cumsum(lengths)
+    wrong = np.append(np.flatnonzero((choices != labels).cpu().numpy()), ends[-1])
+    first_wrong = wrong[np.searchsorted(wrong, ends - lengths)]
+    flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
+    return [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)], int((first_wrong >= ends).sum())
+
+
+def _text_losses(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
+    """For each window, its summed loss and the number of its tokens that were the top choice."""
+    losses = F.cross_entropy(logits, labels, reduction="none").view(len(lengths), -1).double().sum(1).tolist()
+    tops = (logits.argmax(-1) == labels).view(len(lengths), -1).sum(1).tolist()
+    return [list(pair) for pair in zip(losses, tops, strict=True)], sum(tops) / int(lengths[0])
 
 
 def kit_health(use: np.ndarray) -> KitHealth | None:
@@ -79,7 +95,7 @@ def decode(
 ) -> tuple[list[int], list[FirstVectors]]:
     """The greedy answer, and the front end's output at each call. It stops at `end` or `longest` tokens read."""
     model.eval()
-    device = model.output.weight.device
+    device = device_of(model)
     cache: Cache = {}
     unread, read, answer, firsts = list(prompt), 0, [], []
     while read + len(unread) <= longest and unread != [end]:

@@ -16,20 +16,20 @@ from heldout.training.optimizer import AdamW
 
 
 class History(Part, frozen=False):
-    """The batches follow from the seed and `step`, and nothing else is random, so no generator is saved."""
+    """All that is random follows from the seed and `step`, so no generator is saved."""
 
     step: int = 0
     seconds: float = 0
     tokens: int = 0
-    answers: int = 0
-    pairs: int = 0
+    flops: float = 0
     curve: list[CurvePoint]
     provenance: list[Provenance]
 
 
 class TrainState:
     def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
-        self.model = Transformer(run, len(dataset.vocabulary), dataset.longest).to(device)
+        self.vocabulary = dataset.tokens
+        self.model = Transformer(run, dataset.tokens, dataset.longest).to(device)
         self.optimizer = AdamW(self.model, run.train)
         self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
         self.history = History(curve=[], provenance=[])

@@ -6,10 +6,14 @@ from heldout.errors import HeldoutError, suggest
 from heldout.store.layout import Store
 from heldout.store.results import Result
 from heldout.study.runs import RunSettings
-from heldout.tasks.datasets import ensure_dataset
+from heldout.study.text import Text
+from heldout.tasks.datasets import DataSet, ensure_dataset
 from heldout.tasks.examples import END, SEPARATOR
+from heldout.tasks.text import tokenizer_of
 from heldout.training.prediction import decode
 from heldout.training.stored import load_model
+
+_CONTINUED_TOKENS = 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
         raise HeldoutError(f"{result.work} diverged, so it has no model to ask.")
     run = RunSettings(**result.settings)
     dataset = ensure_dataset(store, run.data, mirror)
+    if isinstance(run.data, Text):
+        return _continued(store, result, run, dataset, text)
     vocabulary, words = dataset.vocabulary, text.split()
     if not 0 < len(words) < dataset.longest:
         raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {dataset.longest - 1}.")
@@ -42,3 +48,14 @@ def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
     tokens = [vocabulary[index] for index in answer]
     parts = list(zip([*words, SEPARATOR, *tokens], mixes, strict=False))
     return Answer([token for token in tokens if token != END], END in tokens, parts)
+
+
+def _continued(store: Store, result: Result, run: RunSettings, dataset: DataSet, text: str) -> Answer:
+    assert isinstance(run.data, Text)
+    tokenizer = tokenizer_of(store, run.data)
+    prompt = tokenizer.encode([text])[0]
+    if not 0 < len(prompt) <= dataset.longest:
+        raise HeldoutError(f"The input has {len(prompt)} tokens. Give 1 to {dataset.longest}.")
+    longest = min(dataset.longest, len(prompt) + _CONTINUED_TOKENS)
+    answer, _ = decode(load_model(store, result, dataset), run, prompt, tokenizer.end, longest)
+    return Answer([tokenizer.decode(answer)], tokenizer.end in answer, [])

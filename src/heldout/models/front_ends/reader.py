@@ -17,7 +17,7 @@ class ReaderFrontEnd(nn.Module):
         self.adjustments = settings.refine  # a measure may set another number
         self.embedding = nn.Embedding(vocabulary, READER_WIDTH)
         # Rotary positions let it see order at any length.
-        self.attention = Attention(READER_WIDTH, READER_HEADS, rotary=True)
+        self.attention = Attention(READER_WIDTH, READER_HEADS, READER_HEADS, rotary_base=10_000)
         self.hidden = nn.Linear(READER_WIDTH, settings.state_width)
         self.scores = linear(settings.state_width, settings.parts)  # scores start with variance 1
         if settings.refine:

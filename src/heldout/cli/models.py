@@ -1,0 +1,73 @@
+"""Commands that load a model."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from heldout.cli.arguments import Json, Mirror, Results, options
+from heldout.errors import HeldoutError, count, suggest
+
+_RUN = "A run's id as in scores.csv, a unique start of one, or its folder"
+
+
+def try_(
+    run: Annotated[str, Argument(help=f"{_RUN}.")],
+    text: Annotated[str, Argument(metavar="INPUT", help='Tokens with spaces between, such as "3 4 right 3".')],
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Show a trained model's answer, and the parts that it chose for each token."""
+    from heldout.store.results import find_run
+
+    given = options(results=results, mirror=mirror)
+    store, result = find_run(run, given.results)
+    from heldout.training.trying import ask
+
+    answer = ask(store, result, text, given.mirror)
+    print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut short)"))
+    width = max((len(token) for token, _ in answer.parts), default=0)
+    for token, parts in answer.parts:
+        print(f"  {token:<{width}}  parts " + "  ".join(f"{part:>3} ({weight:.2f})" for part, weight in parts.items()))
+
+
+def zero_shot(
+    model: Annotated[str, Argument(help=f"{_RUN}; or a Llama-format checkpoint's folder or hub name.")],
+    task: Annotated[str, Option(help="hellaswag, lambada_openai, arc_easy, commonsense_qa or commonsense_qa_cloze.")],
+    data: Annotated[Path, Option(metavar="FILE", help="The benchmark, as JSONL or parquet.")],
+    passes: Annotated[int | None, Option(min=1, max=1000, help="r, for a looped run; by default as trained.")] = None,
+    limit: Annotated[int | None, Option(min=1, help="Only the first rows, which may be a biased sample.")] = None,
+    results: Results = None,
+    mirror: Mirror = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a zero-shot benchmark, as lm-evaluation-harness would."""
+    from heldout.store.results import find_run
+    from heldout.study.text import TASK_METRICS
+    from heldout.tasks.hub import download_model
+    from heldout.tasks.zero_shot import read_questions
+
+    given, task = options(results=results, mirror=mirror), "lambada_openai" if task == "lambada" else task
+    if task not in TASK_METRICS:
+        raise HeldoutError(f"--task: '{task}' is not known. {suggest(task, TASK_METRICS)}")
+    questions = read_questions(task, data)
+    from heldout.training import benchmarking
+
+    folder = Path(model).expanduser()
+    if not (folder / "config.json").exists() and (folder.exists() or "/" not in model):
+        loaded = benchmarking.from_run(*find_run(model, given.results), passes, given.mirror)
+    elif passes:
+        raise HeldoutError("A Llama-format checkpoint does not loop. Leave out --passes.")
+    else:
+        loaded = benchmarking.from_checkpoint(folder if folder.exists() else download_model(model))
+    found = {"model": model, "examples_in_file": len(questions)} | benchmarking.benchmark(
+        *loaded, task, questions[:limit]
+    )
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    print(f"{task}: {found['examples']:,} of {count(len(questions), 'row')}")
+    for name in TASK_METRICS[task]:
+        error = found.get(f"{name}_stderr")
+        print(f"  {name:<10} {found[name]:.4f}" + ("" if error is None else f"  standard error {error:.4f}"))

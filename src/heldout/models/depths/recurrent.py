@@ -1,0 +1,54 @@
+"""Recurrent depth (Geiping et al. 2025, arXiv 2502.05171)."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from heldout.models.attention import Layout
+from heldout.models.depths.loop import Loop, State
+from heldout.models.stack import Stack
+from heldout.models.weights import linear
+from heldout.study import depths
+from heldout.study.design import Design
+
+_STATE_SD = math.sqrt(2 / 5)
+_LOG_RATE_SD = 0.5
+
+
+def draw_passes(mean: int, random: np.random.RandomState) -> int:
+    """One plus a Poisson count with a log-normal rate. The paper's r-bar is `mean` - 1."""
+    return 1 + int(random.poisson(random.lognormal(math.log(mean - 1) - _LOG_RATE_SD**2 / 2, _LOG_RATE_SD)))
+
+
+def _noise(like: Tensor) -> Tensor:
+    return nn.init.trunc_normal_(torch.empty_like(like), std=_STATE_SD, a=-3 * _STATE_SD, b=3 * _STATE_SD)
+
+
+class Recurrent(Loop):
+    scoring_noise: Tensor
+
+    def __init__(self, design: Design, longest: int) -> None:
+        super().__init__(design, longest)
+        assert isinstance(design.depth, depths.Recurrent)
+        self.backprop_passes, self.state_scale = design.depth.backprop_passes, design.depth.state_scale
+        self.injection = linear(2 * design.model.width, design.model.width)
+        # Scoring takes its noise by position, so an answer does not depend on its batch or on a cache.
+        self.register_buffer("scoring_noise", _noise(torch.empty(longest, design.model.width)))
+
+    def states(self, stack: Stack, x: Tensor, layout: Layout) -> Iterator[State]:
+        given = stack.run(x * math.sqrt(x.shape[-1]), layout, self.head)
+        state = self.state_scale * (_noise(given) if self.training else self.scoring_noise[layout.positions])
+        yield State(state)
+        for left in range(self.passes, 0, -1):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and left <= self.backprop_passes):
+                state = stack.run(self.injection(torch.cat([state, given], -1)).to(given.dtype), layout, self.body)
+            yield State(state)
+
+    def finish(self, stack: Stack, state: State, layout: Layout, only: Tensor) -> Tensor:
+        return super().finish(stack, State(stack.norm(state.held)), layout, only)
+
+
+build = Recurrent

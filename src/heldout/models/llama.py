@@ -1,0 +1,80 @@
+"""Load a Llama-format checkpoint into the one transformer."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from heldout.errors import HeldoutError, some
+from heldout.models.transformer import Transformer
+from heldout.study.design import Design
+from heldout.study.model import ModelSettings
+
+# Our weights, each from one or more of theirs joined by rows.
+_BLOCK = {
+    "attention.qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    "attention.out": ("self_attn.o_proj",),
+    "feed_forward.up": ("mlp.gate_proj", "mlp.up_proj"),
+    "feed_forward.down": ("mlp.down_proj",),
+    "attention_norm": ("input_layernorm",),
+    "feed_forward_norm": ("post_attention_layernorm",),
+}
+
+
+def load_llama(folder: Path) -> Transformer:
+    """From config.json and safetensors files, in float32."""
+    try:
+        config = json.loads((folder / "config.json").read_text())
+        settings = _settings(config, folder)
+        with torch.device("meta"):
+            model = Transformer(
+                Design(model=settings), config["vocab_size"], config.get("max_position_embeddings", 2048)
+            )
+        stored = {
+            k: v for path in sorted(folder.glob("*.safetensors")) for k, v in safetensors.torch.load_file(path).items()
+        }
+        if not stored:
+            raise HeldoutError(f"{folder} has no .safetensors file. Pickled weights are never loaded; convert them.")
+        model.load_state_dict(_renamed(stored, settings), assign=True)
+    except (KeyError, ValueError, RuntimeError, SafetensorError) as error:
+        raise HeldoutError(f"{folder} is not a whole Llama-format checkpoint ({error!r:.300}).") from None
+    return model.eval()
+
+
+def _settings(config: dict[str, Any], folder: Path) -> ModelSettings:
+    rope = config.get("rope_parameters") or {}
+    differs = {
+        f"model_type {config.get('model_type')}": config.get("model_type") != "llama",
+        "scaled rotary positions": config.get("rope_scaling") or rope.get("rope_type", "default") != "default",
+        "interleaved rotary positions": config.get("rope_interleaved"),
+        "biases": config.get("attention_bias") or config.get("mlp_bias"),
+        f"the activation {config.get('hidden_act')}": config.get("hidden_act", "silu") != "silu",
+    }
+    if unsupported := [what for what, applies in differs.items() if applies]:
+        raise HeldoutError(f"{folder} has {some(unsupported)}, which heldout's transformer does not.")
+    return ModelSettings(
+        layers=config["num_hidden_layers"],
+        width=config["hidden_size"],
+        heads=config["num_attention_heads"],
+        kv_heads=config.get("num_key_value_heads"),
+        hidden=config["intermediate_size"],
+        activation="swiglu",
+        norm="rms",
+        norm_eps=config.get("rms_norm_eps", 1e-6),
+        positions="rotary",
+        rotary_base=rope.get("rope_theta") or config.get("rope_theta", 10_000),
+        tied=config.get("tie_word_embeddings", False),
+    )
+
+
+def _renamed(stored: dict[str, Tensor], settings: ModelSettings) -> dict[str, Tensor]:
+    names = {"front_end.rows": ["model.embed_tokens"], "stack.norm.weight": ["model.norm"]}
+    names |= {} if settings.tied else {"output.weight": ["lm_head"]}
+    for layer in range(settings.layers):
+        for ours, theirs in _BLOCK.items():
+            names[f"stack.blocks.{layer}.{ours}.weight"] = [f"model.layers.{layer}.{name}" for name in theirs]
+    return {ours: torch.cat([stored[f"{name}.weight"] for name in theirs]).float() for ours, theirs in names.items()}

@@ -1,0 +1,84 @@
+"""The report's tables of measures."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from heldout.analysis.evaluation import Score
+from heldout.analysis.findings import Findings
+from heldout.analysis.table import Table, Value
+from heldout.report.sentences import number
+from heldout.report.tables import Place, by_cell, cell_text
+from heldout.study.runs import Run
+from heldout.study.text import TASK_METRICS, Text
+
+_PLACE = ("round", "test", "arm")
+
+
+def measure_tables(findings: Findings) -> dict[str, Table]:
+    """By a name for their files."""
+    cells = by_cell(findings.study.runs)
+    return {
+        "adjustments": _adjustments(findings, cells),
+        "passes": _passes(findings, cells),
+        "adaptive exit": _adaptive_exit(findings, cells),
+        "zero-shot": _zero_shot(findings, cells),
+    }
+
+
+def main_score(run: Run) -> str:
+    return "perplexity" if isinstance(run.settings.data, Text) else "held_out"
+
+
+def _adjustments(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+    at = sorted(set(findings.study.settings.measures.refine))
+    rows = [
+        (*place, *(cell_text(findings, runs, main_score(runs[0]), refine=refine) for refine in at))
+        for place, runs in cells.items()
+        if any(measure.refine is not None for measure in runs[0].measures)
+    ]
+    return Table((*_PLACE, *(f"refine {refine}" for refine in at)), rows, "Score at other numbers of adjustments")
+
+
+def _passes(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+    at = sorted(set(findings.study.settings.measures.passes))
+    rows = [
+        (*place, main_score(runs[0]), *(cell_text(findings, runs, main_score(runs[0]), passes=r) for r in at))
+        for place, runs in cells.items()
+        if at and runs[0].settings.passes
+    ]
+    return Table((*_PLACE, "score", *(f"r = {r}" for r in at)), rows, "Score against r")
+
+
+def _means(scores: list[Score], *metrics: str) -> list[str]:
+    """Blank unless every seed has a value."""
+    columns = ([value for score in scores if (value := score.value(metric)) is not None] for metric in metrics)
+    return [number(fmean(values)) if len(values) == len(scores) else "" for values in columns]
+
+
+def _adaptive_exit(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+    found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
+    for place, runs in cells.items():
+        for measure, one in (pair for run in runs for pair in findings.measured(run)):
+            if measure.exit_below:
+                found[*place, f"{measure.exit_below:g}" + " [capped]" * one.score.capped].append(one.score)
+    rows: list[tuple[Value, ...]] = [
+        (*key, len(scores), *_means(scores, "mean_passes", "held_out", "perplexity")) for key, scores in found.items()
+    ]
+    columns = (*_PLACE, "KL below", "seeds", "mean passes", "held-out score", "perplexity")
+    return Table(columns, rows, "Adaptive exit: accuracy against mean passes")
+
+
+def _zero_shot(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+    found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
+    for place, runs in cells.items():
+        for measure, one in (pair for run in runs for pair in findings.measured(run)):
+            for metric in TASK_METRICS[measure.zero_shot.task] if measure.zero_shot else ():
+                assert measure.zero_shot
+                found[
+                    *place, measure.zero_shot.task, str(measure.passes or runs[0].settings.passes or ""), metric
+                ].append(one.score)
+    rows: list[tuple[Value, ...]] = [
+        (*key, len(scores), *_means(scores, key[-1], f"{key[-1]}_stderr")) for key, scores in found.items()
+    ]
+    columns = (*_PLACE, "benchmark", "r", "metric", "seeds", "mean", "standard error of one run")
+    return Table(columns, rows, "Zero-shot benchmarks")

@@ -1,0 +1,38 @@
+"""Text to tokens: each byte a token, or by a `tokenizers` file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from heldout.errors import HeldoutError
+from heldout.study.text import BYTE_VOCABULARY
+from heldout.tasks.extras import optional
+
+TOKENIZER = "tokenizer.json"
+
+
+class Tokenizer:
+    def __init__(self, file: Path | None, end_token: str = "", *, with_specials: bool = False) -> None:
+        """`with_specials` lets the file add what it does by default, such as a first token."""
+        self.with_specials, self.library = with_specials, None
+        self.size, self.end = BYTE_VOCABULARY, BYTE_VOCABULARY - 1
+        if file:
+            reader = optional("tokenizers").Tokenizer
+            try:
+                self.library = reader.from_file(str(file))
+            except Exception as error:  # it raises nothing narrower
+                raise HeldoutError(f"{file}: is not a tokenizer's JSON file: {error}") from None
+            self.library.no_truncation()
+            self.library.no_padding()
+            self.size, self.end = self.library.get_vocab_size(), self.library.token_to_id(end_token) if end_token else 0
+            if self.end is None:
+                raise HeldoutError(f"{file}: has no token '{end_token}'. Set end_token to one that it has.")
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if self.library is None:
+            return [list(text.encode(errors="replace")) for text in texts]
+        return [one.ids for one in self.library.encode_batch(texts, add_special_tokens=self.with_specials)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        if self.library is None:
+            return bytes(token for token in tokens if token < self.end).decode(errors="replace")
+        return str(self.library.decode(tokens))

@@ -1,0 +1,125 @@
+"""HellaSwag, LAMBADA, ARC-Easy and CommonsenseQA, with lm-evaluation-harness's prompts and metrics."""
+
+import math
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from heldout.errors import HeldoutError
+from heldout.store.files import Part
+from heldout.study.text import TASK_METRICS
+from heldout.tasks.documents import rows_of
+
+QUESTIONS = "questions.jsonl"
+
+Row = dict[str, Any]
+
+
+class Question(Part):
+    context: str
+    choices: list[str]
+    gold: int
+
+    @property
+    def continuations(self) -> list[str]:
+        return [f" {choice}" for choice in self.choices]
+
+
+class Likelihoods(Part):
+    """For each continuation: the sum of its tokens' log-probabilities, and whether each was the top choice."""
+
+    loglikelihoods: list[float]
+    is_greedy: list[bool]
+
+
+def _hellaswag(row: Row) -> Question:
+    def clean(text: str) -> str:
+        return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
+
+    context = clean(f"{row['activity_label']}: {row['ctx_a']} {row['ctx_b'].capitalize()}")
+    return Question(context=context, choices=[clean(ending) for ending in row["endings"]], gold=int(row["label"]))
+
+
+def _lambada(row: Row) -> Question:
+    context, word = row["text"].rsplit(" ", 1)
+    return Question(context=context, choices=[word], gold=0)
+
+
+def _multiple_choice(row: Row) -> tuple[str, list[str], int]:
+    """From the hub's layout, or from the original one, which nests the choices in the question."""
+    if isinstance(question := row["question"], dict):
+        labels, texts = ([choice[key] for choice in question["choices"]] for key in ("label", "text"))
+        question = question["stem"]
+    else:
+        labels, texts = row["choices"]["label"], row["choices"]["text"]
+    return question, texts, labels.index(row["answerKey"].strip())
+
+
+def _cloze(row: Row) -> Question:
+    question, texts, gold = _multiple_choice(row)
+    return Question(context=f"Question: {question}\nAnswer:", choices=texts, gold=gold)
+
+
+def _letters(row: Row) -> Question:
+    question, texts, gold = _multiple_choice(row)
+    listed = "".join(f"\n{letter}. {text}" for letter, text in zip("ABCDE", texts, strict=True))
+    return Question(context=f"Question: {question.strip()}{listed}\nAnswer:", choices=list("ABCDE"), gold=gold)
+
+
+_READERS: dict[str, Callable[[Row], Question]] = {
+    "hellaswag": _hellaswag,
+    "lambada_openai": _lambada,
+    "arc_easy": _cloze,
+    "commonsense_qa": _letters,
+    "commonsense_qa_cloze": _cloze,
+}
+
+
+def read_questions(task: str, path: Path) -> list[Question]:
+    questions = []
+    for number, row in rows_of(path):
+        try:
+            questions.append(question := _READERS[task](row))
+            if not 0 <= question.gold < len(question.choices) or not question.context.strip():
+                raise ValueError
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            why = f"it lacks {error}" if isinstance(error, KeyError) else "its answer or its fields are not as expected"
+            raise HeldoutError(
+                f"{path}:{number}: is not a labelled {task} row: {why}. Check the task and the split."
+            ) from None
+    if not questions:
+        raise HeldoutError(f"{path}: has no rows.")
+    return questions
+
+
+def metrics(task: str, questions: Sequence[Question], rows: Sequence[Likelihoods]) -> dict[str, float]:
+    """Each metric, with its standard error if there are two rows or more."""
+    pairs = list(zip(questions, rows, strict=True))
+    if task == "lambada_openai":
+        values = {
+            "acc": [float(row.is_greedy[0]) for row in rows],
+            "perplexity": [-row.loglikelihoods[0] for row in rows],
+        }
+    else:
+        values = {
+            "acc": [_is_best(row.loglikelihoods, question.gold) for question, row in pairs],
+            # By Unicode characters: not by bytes or tokens, and not counting the added space.
+            "acc_norm": [
+                _is_best([ll / max(len(c), 1e-9) for ll, c in zip(row.loglikelihoods, q.choices, strict=True)], q.gold)
+                for q, row in pairs
+            ],
+        }
+    found = {}
+    for name in TASK_METRICS[task]:
+        mean = statistics.fmean(values[name])
+        found[name] = math.exp(min(mean, 700)) if name == "perplexity" else mean
+        if len(rows) > 1:  # a perplexity's follows from its logarithm's by the delta method
+            error = statistics.stdev(values[name]) / math.sqrt(len(rows))
+            found[f"{name}_stderr"] = error * (found[name] if name == "perplexity" else 1)
+    return found
+
+
+def _is_best(scores: list[float], gold: int) -> float:
+    return float(scores.index(max(scores)) == gold)  # a tie goes to the first

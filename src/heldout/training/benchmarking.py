@@ -1,0 +1,56 @@
+"""`heldout zero-shot`: score a run, or a Llama-format checkpoint, on one benchmark file."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from heldout.errors import HeldoutError
+from heldout.models.llama import load_llama
+from heldout.models.transformer import Transformer, parameter_count
+from heldout.store.layout import Store
+from heldout.store.results import Result
+from heldout.study.runs import RunSettings
+from heldout.study.text import Text
+from heldout.tasks import zero_shot
+from heldout.tasks.datasets import ensure_dataset
+from heldout.tasks.text import tokenizer_of
+from heldout.tasks.tokenizer import TOKENIZER, Tokenizer
+from heldout.training.likelihood import likelihoods
+from heldout.training.passes import loop_of
+from heldout.training.prediction import Diverged
+from heldout.training.stored import load_model
+
+
+def from_checkpoint(folder: Path) -> tuple[Transformer, Tokenizer]:
+    return load_llama(folder), Tokenizer(folder / TOKENIZER, with_specials=True)
+
+
+def from_run(store: Store, result: Result, passes: int | None, mirror: str | None) -> tuple[Transformer, Tokenizer]:
+    run = RunSettings(**result.settings)
+    if not isinstance(run.data, Text):
+        raise HeldoutError(f"{result.work} was trained on {run.data.kind}. Zero-shot tasks need a run on text.")
+    if passes and not run.passes:
+        raise HeldoutError(f"{result.work} does not loop. Leave out --passes.")
+    model = load_model(store, result, ensure_dataset(store, run.data, mirror))
+    if passes:
+        loop_of(model).passes = passes
+    return model, tokenizer_of(store, run.data)
+
+
+def benchmark(
+    model: Transformer, tokenizer: Tokenizer, task: str, questions: list[zero_shot.Question]
+) -> dict[str, Any]:
+    """In float32, on a GPU if there is one."""
+    try:
+        rows = likelihoods(model.to("cuda" if torch.cuda.is_available() else "cpu"), tokenizer, questions, lambda: None)
+    except Diverged:
+        raise HeldoutError("The model's logits are not finite, so it has no score.") from None
+    return {
+        "task": task,
+        "examples": len(rows),
+        "parameters": parameter_count(model),
+        "passes": getattr(model.depth, "passes", None),
+        **zero_shot.metrics(task, questions, rows),
+        "rows": [row.model_dump() | {"gold": one.gold} for row, one in zip(rows, questions, strict=True)],
+    }

@@ -1,0 +1,78 @@
+"""Score a trained model, as it is or as a measure asks. The result is the content of predictions.json."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from heldout.models.front_ends.reader import ReaderFrontEnd
+from heldout.models.transformer import Transformer, device_of
+from heldout.store.layout import Store
+from heldout.store.results import KitHealth
+from heldout.study.flops import CONVERGENCE_TOKENS
+from heldout.study.measures import Measure
+from heldout.study.runs import RunSettings
+from heldout.study.text import Text
+from heldout.tasks.datasets import DataSet, read_questions
+from heldout.tasks.examples import SCORED_SETS, random_stream
+from heldout.tasks.text import tokenizer_of
+from heldout.training.likelihood import likelihoods
+from heldout.training.passes import AdaptiveExit, convergence, loop_of
+from heldout.training.prediction import Sets, precision, predict
+from heldout.training.stored import require_dataset
+
+Scored = tuple[dict[str, Any], KitHealth | None]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    store: Store
+    run: RunSettings
+    dataset: DataSet
+    sets: Sets
+    between: Callable[[], None]
+
+    def whole_sets(self, model: nn.Module) -> Scored:
+        content, kit, words = {}, None, self.dataset.vocabulary
+        for name in SCORED_SETS:
+            if isinstance(model, AdaptiveExit):
+                model.passes = model.tokens = 0  # the held-out set's are the ones kept
+            made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self.between)
+            content[name] = [" ".join([words[i] for i in answer]) for answer in made.answers] if words else made.answers
+            kit = kit or made.kit
+        return content, kit
+
+    def measure(self, model: Transformer, measure: Measure) -> Scored:
+        if measure.refine is not None:
+            assert isinstance(model.front_end, ReaderFrontEnd)
+            model.front_end.adjustments = measure.refine
+        if measure.passes:
+            loop_of(model).passes = measure.passes
+        if measure.convergence:
+            return {"metrics": self._convergence(model, measure.convergence)}, None
+        if measure.zero_shot:
+            assert isinstance(self.run.data, Text)
+            questions = read_questions(self.store, require_dataset(self.store, measure.zero_shot.id))
+            with precision(self.run, device_of(model)):
+                rows = likelihoods(model, tokenizer_of(self.store, self.run.data), questions, self.between)
+            return {"rows": [row.model_dump() for row in rows]}, None
+        if measure.exit_below:
+            content, kit = self.whole_sets(exiting := AdaptiveExit(model, measure.exit_below))
+            return content | {"metrics": {"mean_passes": exiting.passes / exiting.tokens}}, kit
+        return self.whole_sets(model)
+
+    def _convergence(self, trained: Transformer, passes: int) -> dict[str, float]:
+        examples, device = self.sets["held_out"], device_of(trained)
+        order = random_stream(0).permutation(len(examples))
+        sample = order[
+            : max(1, int(np.searchsorted(np.cumsum(examples.answer_lengths[order]), CONVERGENCE_TOKENS, "right")))
+        ]
+        batches = [examples.batch(chunk, device) for chunk in examples.in_chunks(sample)]
+        found: dict[str, float] = {}
+        untrained = Transformer(self.run, self.dataset.tokens, self.dataset.longest).to(device)
+        for prefix, model in (("", trained), ("untrained_", untrained)):
+            loop_of(model).passes = passes
+            found |= {prefix + k: v for k, v in convergence(model, batches, self.run.passes, self.between).items()}
+        return found

@@ -1,0 +1,77 @@
+"""One update. All that is random in it follows from the seed and the step, so a resumed run goes on unchanged."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from heldout.models.depths.recurrent import draw_passes
+from heldout.study.depths import Recurrent
+from heldout.study.flops import Load, training_flops
+from heldout.study.runs import RunSettings
+from heldout.tasks.examples import random_stream
+from heldout.training.batches import Batch, BatchOrder, Encoded, Indices
+from heldout.training.passes import loop_of
+from heldout.training.prediction import precision
+from heldout.training.schedule import learning_rate
+from heldout.training.state import TrainState
+from heldout.training.team import Team
+from heldout.training.windows import Windows
+
+
+class Objective(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, answer_weight: float = 1.0, extra_weight: float = 1.0) -> Tensor:
+        logits, first = self.model(batch.tokens, batch.layout(), batch.answers)
+        loss = F.cross_entropy(logits.float(), batch.labels) * answer_weight
+        return loss if first.loss is None else loss + first.loss * extra_weight
+
+
+class Stepper:
+    def __init__(self, state: TrainState, run: RunSettings, examples: Encoded | Windows, team: Team) -> None:
+        self.state, self.run, self.examples, self.team = state, run, examples, team
+        self.order = BatchOrder(len(examples), run.train.batch_size, run.seed)
+        self.objective = team.wrap(Objective(state.model))
+
+    def take(self, step: int) -> None:
+        state, run, chosen = self.state, self.run, self.order.at(step)
+        passes = run.passes
+        if isinstance(run.depth, Recurrent) and run.depth.sampled:
+            passes = loop_of(state.model).passes = draw_passes(run.passes, random_stream(run.seed, step, 1))
+        state.loss_sum += self.team.add_up(self._accumulate(chosen, step))
+        state.optimizer.step(learning_rate(run.train, step))
+        if passes != run.passes:
+            loop_of(state.model).passes = run.passes
+
+        lengths, answers = self.examples.lengths[chosen], int(self.examples.answer_lengths[chosen].sum())
+        load = Load(state.vocabulary, int(lengths.sum()), answers, int((lengths * (lengths + 1)).sum()) // 2)
+        state.history.step = step + 1
+        state.history.tokens += int(load.tokens)
+        state.history.flops += training_flops(run, load, passes)
+
+    def _accumulate(self, chosen: Indices, step: int) -> Tensor:
+        """The gradient of the whole batch, however it is cut. Returns this rank's part of the loss."""
+        device, team, answers = self.state.loss_sum.device, self.team, self.examples.answer_lengths
+        pieces, total = np.array_split(chosen, self.run.train.pieces), torch.zeros((), device=device)
+        own = range(team.rank, len(pieces), team.size)
+        for index in own:
+            _seed(device, (self.run.seed * 1_000_003 + step) * 1009 + index)
+            share = float(answers[pieces[index]].sum() / answers[chosen].sum())
+            with nullcontext() if index == own[-1] else team.unsynchronised(self.objective):
+                with precision(self.run, device):
+                    loss = self.objective(self.examples.batch(pieces[index], device), share, 1 / len(pieces))
+                (loss * team.size if team.size > 1 else loss).backward()  # ranks' gradients are averaged
+            total += loss.detach()
+        return total
+
+
+def _seed(device: torch.device, seed: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

@@ -1,0 +1,52 @@
+"""Text as examples: windows of memory-mapped shards, each with the token after it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from heldout.study.text import Text
+from heldout.tasks.datasets import DataSet
+from heldout.tasks.examples import random_stream
+from heldout.tasks.text import token_type
+from heldout.training.batches import Batch, Indices
+
+_SCORING_TOKENS = 4096
+
+
+class Windows:
+    def __init__(self, folder: Path, dataset: DataSet, name: str) -> None:
+        """The familiar set is a sample of train, as large as the held-out set."""
+        settings, stem = dataset.settings, "held_out" if name == "held_out" else "train"
+        assert isinstance(settings, Text)
+        self.context = settings.context
+        self.shards = [
+            np.memmap(folder / f, token_type(settings), "r") for f in sorted(dataset.checksums) if f.startswith(stem)
+        ]
+        self.firsts = np.cumsum([0, *((len(shard) - 1) // self.context for shard in self.shards)])
+        self.numbers = np.arange(self.firsts[-1])
+        if name != "train":
+            size = min(dataset.full_sizes[name], settings.max_scored or len(self.numbers))
+            self.numbers = np.sort(random_stream(settings.data_seed).permutation(self.numbers)[:size])
+        self.lengths = self.answer_lengths = np.broadcast_to(np.int64(self.context), self.numbers.shape)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def batch(self, chosen: Indices, device: torch.device) -> Batch:
+        shards = np.searchsorted(self.firsts, self.numbers[chosen], side="right") - 1
+        starts = (self.numbers[chosen] - self.firsts[shards]) * self.context
+        rows = [
+            self.shards[shard][start : start + self.context + 1] for shard, start in zip(shards, starts, strict=True)
+        ]
+        window = torch.from_numpy(np.array(rows, np.int64)).to(device, non_blocking=True)
+        tokens, labels = window[:, :-1], window[:, 1:].flatten()
+        positions = torch.arange(self.context, device=device).expand_as(tokens)
+        return Batch(
+            tokens, positions, positions >= 0, torch.arange(len(labels), device=device), labels, whole_rows=True
+        )
+
+    def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
+        size = max(1, _SCORING_TOKENS // self.context)
+        return (chosen[begin : begin + size] for begin in range(0, len(chosen), size))

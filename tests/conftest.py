@@ -3,8 +3,10 @@ import shutil
 import subprocess
 import sys
 
+import matplotlib
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 from support import ROOT, TINY, Project, changed, line, shell
 
@@ -28,6 +30,13 @@ STEADY = changed(
 def unavailable(reason):
     """Skips, except in CI, where everything must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """heldout's cache starts empty; other libraries keep theirs."""
+    os.environ |= {"MPLCONFIGDIR": matplotlib.get_cachedir(), "HF_HOME": constants.HF_HOME}
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from heldout.training.step import Objective
 
 CPU = torch.device("cpu")
 KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(get_args(AnyFrontEnd)[0])}
+del KINDS["module"]  # `heldout check` tests those
 FRONT_ENDS = [{"kind": name} for name in KINDS]
 FRONT_ENDS += [{"kind": name, "refine": 2} for name, kind in KINDS.items() if "refine" in kind.model_fields]
 DATA = GridRoles(kind="grid_roles", programs=40, familiar=1, max_steps=5).resolved()

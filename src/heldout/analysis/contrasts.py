@@ -135,7 +135,7 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -
         "diverged run": any(score.diverged for score in scores),
         "collapsed kit": any(score.collapsed for score in scores),
         "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
-        "capped": any(score.capped for score in scores),
+        **{mark: True for score in scores for mark in score.marks},
         "mixed hardware": len({name for score in scores for name in score.hardware}) > 1,
         "mixed source": len({name for score in scores for name in score.sources}) > 1,
     }

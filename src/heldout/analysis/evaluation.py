@@ -1,6 +1,7 @@
 """From stored predictions to scores. No torch, no GPU."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -9,14 +10,14 @@ from typing import Any
 
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
-from heldout.store.results import Evaluation, Result, SetScores, read_predictions, read_result
+from heldout.store.results import Chosen, Evaluation, Result, SetScores, read_predictions, read_result
 from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
 from heldout.study.settings import digest
 from heldout.study.text import Benchmark, Text
 from heldout.tasks import checking, zero_shot
 from heldout.tasks.datasets import DataSet, StoredData, ensure_dataset, read_examples, read_questions, stored_dataset
-from heldout.tasks.examples import SCORED_SETS
+from heldout.tasks.examples import SCORED_SETS, validation_split
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,22 @@ class Score:
     diverged: bool = False
     collapsed: bool = False
     capped: bool = False
+    checkpoint: str = "last"
+    approximate: bool = False
     hardware: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
     work: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
+
+    @property
+    def marks(self) -> list[str]:
+        """What must be said wherever this score appears."""
+        applying = {
+            "capped": self.capped,
+            "chosen on held-out": self.checkpoint == "best_held_out",
+            "chosen on familiar": self.checkpoint == "best_familiar",
+            "approximate data": self.approximate,
+        }
+        return [mark for mark, applies in applying.items() if applies]
 
     def value(self, metric: str) -> float | None:
         return {"held_out": self.held_out, "familiar": self.familiar}.get(metric, self.metrics.get(metric))
@@ -41,6 +55,14 @@ class Score:
 class Evaluated:
     result: Result
     evaluation: Evaluation | None  # None if the run diverged
+    checkpoint: str = "last"
+
+    def at(self, checkpoint: str) -> "Evaluated":
+        if checkpoint == self.checkpoint:
+            return self
+        chosen = self.evaluation.chosen.get(checkpoint) if self.evaluation else None
+        sets = {"familiar": chosen.familiar, "held_out": chosen.held_out} if chosen else dict.fromkeys(SCORED_SETS)
+        return Evaluated(self.result, self.evaluation and self.evaluation.model_copy(update=sets), checkpoint)
 
     @property
     def held_out(self) -> SetScores | None:
@@ -61,8 +83,15 @@ class Evaluated:
             capped=any(one and one.total < one.full_size for one in sets),
             hardware=frozenset(attempt.hardware for attempt in result.provenance),
             sources=frozenset(attempt.source for attempt in result.provenance),
-            work=(result.parameters, result.tokens, result.flops),
+            checkpoint=self.checkpoint,
+            approximate=bool(result.settings["data"].get("augment")),
+            work=(result.parameters, result.tokens, result.flops) if result.parameters else None,
         )
+
+
+def marks_of(scores: Iterable[Score]) -> str:
+    """To follow a number or a title."""
+    return "".join(f" [{mark}]" for mark in dict.fromkeys(mark for score in scores for mark in score.marks))
 
 
 class Evaluator:
@@ -97,7 +126,11 @@ class Evaluator:
                 f"{self.store.data(dataset.id)} is not the data that this run saw. Restore it from a copy, "
                 "or train the run again with `heldout rerun`."
             )
-        evaluation = Evaluation(basis=basis, **_checked(dataset, answers, read_predictions(self.store, result)))
+        evaluation = Evaluation(
+            basis=basis,
+            **_checked(dataset, answers, given := read_predictions(self.store, result)),
+            chosen=_chosen(result, dataset, answers, given),
+        )
         if not self.afresh:
             with suppress(OSError):  # only a cache: a read-only copy of the results can still be judged
                 evaluation.write(path)
@@ -121,6 +154,24 @@ class Evaluator:
 
 def _data_of(result: Result) -> StoredData:
     return (result.measure and Measure(**result.measure).zero_shot) or RunSettings(**result.settings).data
+
+
+def _chosen(result: Result, dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Chosen]:
+    """The held-out examples that chose a checkpoint are left out of its score."""
+    chosen = {}
+    for choice, made in given.get("chosen", {}).items():
+        examples, rows = answers["held_out"], list(range(len(answers["held_out"])))
+        if choice == "best_held_out":
+            _, rows = validation_split(
+                len(rows), result.settings["train"]["validation_share"], dataset.settings.data_seed
+            )
+        held_out = checking.check(dataset, "held_out", examples.pick(rows), [made["held_out"][row] for row in rows])
+        chosen[choice] = Chosen(
+            step=made["step"],
+            familiar=checking.check(dataset, "familiar", answers["familiar"], made["familiar"]),
+            held_out=held_out.model_copy(update={"full_size": held_out.full_size - len(examples) + len(rows)}),
+        )
+    return chosen
 
 
 def _checked(dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Any]:

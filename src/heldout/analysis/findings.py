@@ -15,7 +15,9 @@ from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import SHARES, STEP_METRICS, TEXT_METRICS, Measure
+from heldout.study.own_data import Files
 from heldout.study.runs import Run, work_id
+from heldout.tasks.datasets import DataSet
 
 if TYPE_CHECKING:
     from heldout.analysis.judgements import Judgement
@@ -31,7 +33,29 @@ class Findings:
             for work, status in survey.statuses.items()
             if status.result and (evaluated := evaluator.of(work, status.result))
         }
-        self.scored = [(run, self.evaluated[run.id]) for run in study.runs if run.id in self.evaluated]
+        self.withheld: dict[str, str] = {}  # each run whose scores may not be shown yet, and what it waits for
+        self.withheld = self._withheld()
+        self.scored = [(run, one) for run in study.runs if (one := self.of(run))]
+
+    def of(self, run: Run) -> Evaluated | None:
+        """At its stated checkpoint; None if it is unfinished or withheld."""
+        one = None if run.id in self.withheld else self.evaluated.get(run.id)
+        return one.at(run.checkpoint) if one else None
+
+    def _withheld(self) -> dict[str, str]:
+        """It takes the hypothesis as first registered, so an amendment cannot release a score."""
+        waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
+        if not waits:
+            return {}
+        from heldout.analysis.judgements import judge_study
+
+        judged = judge_study(self.study, self.registrations, self._score)
+        held = {
+            name
+            for name in waits.values()
+            if (judged[name].registration.original or judged[name]).outcome == "supported"
+        }
+        return {run.id: waits[run.test] for run in self.study.runs if run.test in waits and waits[run.test] not in held}
 
     @cached_property
     def registrations(self) -> list[Registration]:
@@ -51,7 +75,7 @@ class Findings:
         # An amended hypothesis was registered on runs that the study may no longer list.
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
-        return evaluated.score if evaluated else None
+        return evaluated.at(cell.checkpoint).score if evaluated and cell.run_id not in self.withheld else None
 
     def files(self) -> dict[str, str]:
         """The same records always give the same bytes."""
@@ -61,6 +85,7 @@ class Findings:
             "scores.csv": self.scores().csv(),
             "measures.csv": self.measures().csv(),
             "convergence.csv": self.convergence().csv(),
+            "checkpoints.csv": self.checkpoints().csv(),
             "categories.csv": self.categories().csv(),
             "verdicts.json": as_json(self.verdicts),
             "cost.csv": self.cost_by("round", "node").csv(),
@@ -72,39 +97,62 @@ class Findings:
 
     def scores(self) -> Table:
         columns = (
-            *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped"),
+            *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
             *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
             *("parts_used", "kit_perplexity", "collapsed", "hardware", "source"),
         )
-        rows = []
+        rows: list[tuple[Value, ...]] = []
         for run, one in self.scored:
             score, result, sets, kit = one.score, one.result, one.evaluation, one.result.kit
             rows.append(
                 (
                     *(*self._place(run), score.familiar, score.held_out),
                     *(round(result.train_seconds, 3), result.outcome, score.capped),
+                    *(score.checkpoint, "; ".join(score.marks)),
                     *(
                         (sets.familiar.total, sets.held_out.total)
                         if sets and sets.familiar and sets.held_out
                         else (None, None)
                     ),
-                    *(result.steps, result.parameters, result.tokens, result.flops, *map(score.value, TEXT_METRICS)),
+                    *(result.steps, *(score.work or (None,) * 3), *map(score.value, TEXT_METRICS)),
                     *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
                     *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
                 )
             )
+        for run in self.study.runs:
+            if run.id in self.withheld and run.id in self.evaluated:
+                rows.append(
+                    (*self._place(run), None, None, None, "withheld", *[None] * (len(columns) - len(_PLACE) - 4))
+                )
         return Table(columns, rows)
+
+    def checkpoints(self) -> Table:
+        """Every choice of checkpoint, for runs that validated."""
+        rows = []
+        for run, _ in self.scored:
+            last = self.evaluated[run.id]
+            steps = {choice: one.step for choice, one in last.evaluation.chosen.items()} if last.evaluation else {}
+            for choice, step in ({"last": last.result.steps} | steps).items() if steps else ():
+                score = last.at(choice).score
+                rows.append((*self._place(run), choice, step, score.familiar, score.held_out, "; ".join(score.marks)))
+        return Table((*_PLACE, "checkpoint", "step", "familiar", "held_out", "marks"), rows)
 
     def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[Score, float | None] | None:
         """One of a run's scores at some `refine` or `passes`, once that is made."""
         found = run.locate(score, **at)
-        one = self.evaluated.get(found[0]) if found else None
+        one = self.of(run)
+        if one and found and found[0] != run.id:
+            one = self.evaluated.get(found[0])
         return (one.score, one.score.value(found[1])) if one and found else None
 
     def measured(self, run: Run) -> list[tuple[Measure, Evaluated]]:
         """The run as trained, then its finished measures."""
         works = ((measure or Measure(), work_id(run.id, measure)) for measure in (None, *run.measures))
-        return [(measure, self.evaluated[work]) for measure, work in works if work in self.evaluated]
+        return [
+            (measure, self.evaluated[work])
+            for measure, work in works
+            if work in self.evaluated and run.id not in self.withheld
+        ]
 
     def measures(self) -> Table:
         names = (
@@ -150,14 +198,14 @@ class Findings:
         rows: list[tuple[Value, ...]] = []
         for run, one in self.scored:
             if held_out := one.held_out:
-                place, capped = self._place(run), one.score.capped
+                place, marks = self._place(run), "; ".join(one.score.marks)
                 for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
-                    rows += [(*place, kind, k, t.right, t.total, t.right / t.total, capped) for k, t in tallies.items()]
+                    rows += [(*place, kind, k, t.right, t.total, t.right / t.total, marks) for k, t in tallies.items()]
                 rows += [
-                    (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, capped)
+                    (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, marks)
                     for step, wrong in held_out.first_wrong_step.items()
                 ]
-        return Table((*_PLACE, "kind", "name", "count", "examples", "share", "capped"), rows)
+        return Table((*_PLACE, "kind", "name", "count", "examples", "share", "marks"), rows)
 
     def cost_by(self, *keys: str) -> Table:
         """Each way of grouping adds up to the same total; idle time has an empty arm, test and run."""
@@ -180,6 +228,15 @@ class Findings:
         notes = [f"{work} finished but cannot be scored: {why}" for work, why in self.evaluator.problems.items()][:5]
         if capped := dict.fromkeys(run.test for run, one in self.scored if one.score.capped):
             notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")
+        if chosen := dict.fromkeys(run.arm for run, _ in self.scored if run.checkpoint == "best_held_out"):
+            notes.append(f"Checkpoints of {some(chosen)} are chosen on held-out data, which flatters their scores.")
+        for name, test in self.study.tests.items():
+            if waits := next(
+                (self.withheld[r.id] for r in self.study.runs if r.test == name and r.id in self.withheld), None
+            ):
+                notes.append(f"Scores on {name} are withheld until {waits} is supported.")
+            if isinstance(test, Files) and (dataset := DataSet.read(self.store.data(test.id) / "dataset.json")):
+                notes += [f"In {name}, {note}" for note in dataset.notes]
         if diverged := [run.label for run, one in self.scored if one.score.diverged]:
             notes.append(f"{count(len(diverged), 'run')} diverged, each scored as 0: {some(diverged, 3)}.")
         if jobs := sorted({c.job for c in self.cost if c.node != LOCAL and c.source in (CLOCK, PROVISIONAL)}):

@@ -5,7 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -28,6 +28,7 @@ _TITLE_ROWS = 50
 class _Row:
     line: int
     round: str | None
+    checkpoint: str | None
     score: Score
 
 
@@ -39,6 +40,7 @@ class ScoreSheet:
         settings = study.settings
         self.names = {"test": _Names(settings.tests), "arm": _Names(settings.arms), "round": _Names(settings.rounds)}
         self.rows: dict[tuple[str, str, int, int | None, int | None], list[_Row]] = defaultdict(list)
+        self.stated = {run.arm: run.checkpoint for run in study.runs}  # what a row with no checkpoint stands for
         self.runs_at = defaultdict(set)
         for run in study.runs:
             self.runs_at[run.test, run.arm, run.seed].add(run.id)
@@ -50,12 +52,12 @@ class ScoreSheet:
             at = {key: self._whole(line, key, cells[key]) if cells.get(key) else None for key in ("refine", "passes")}
             refine, passes = (None if value == trained_at.get((arm, key)) else value for key, value in at.items())
             self.rows[test, arm, self._whole(line, "seed", cells["seed"]), refine, passes].append(
-                _Row(line, round_, self._score(line, cells))
+                _Row(line, round_, cells.get("checkpoint", "").lower() or None, self._score(line, cells))
             )
 
     def lookup(self, cell: Cell) -> Score | None:
         listed = self.rows.get((cell.test, cell.arm, cell.seed, cell.refine, cell.passes), [])
-        rows = [row for row in listed if row.round in (None, cell.round)]
+        rows = [row for row in listed if row.round in (None, cell.round) and row.checkpoint in (None, cell.checkpoint)]
         which = f"{cell.test} / {cell.arm} / seed {cell.seed}"
         if any(row.score != rows[0].score for row in rows):
             raise HeldoutError(
@@ -65,7 +67,9 @@ class ScoreSheet:
         if rows and rows[0].round is None and len(self.runs_at[cell.test, cell.arm, cell.seed]) > 1:
             raise HeldoutError(f"{self.path}:{rows[0].line}: several rounds have a run {which}. Add a round column.")
         self.used.update(row.line for row in rows)
-        return rows[0].score if rows and not cell.benchmark else None
+        if not rows or cell.benchmark or (rows[0].checkpoint or self.stated.get(cell.arm)) != cell.checkpoint:
+            return None
+        return replace(rows[0].score, checkpoint=cell.checkpoint)
 
     def notes(self) -> list[str]:
         unused = sorted({row.line for rows in self.rows.values() for row in rows} - self.used)

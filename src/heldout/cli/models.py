@@ -23,9 +23,10 @@ def try_(
 
     given = options(results=results, mirror=mirror)
     store, result = find_run(run, given.results)
+    from heldout.training.stored import load_run
     from heldout.training.trying import ask
 
-    answer = ask(store, result, text, given.mirror)
+    answer = ask(store, *load_run(store, result, given.mirror), text)
     print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut short)"))
     width = max((len(token) for token, _ in answer.parts), default=0)
     for token, parts in answer.parts:

@@ -2,27 +2,47 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from heldout.cli.arguments import Json, Mirror, Results, SiteFile, StudyName, opened, options
 from heldout.errors import HeldoutError, count, suggest
 
+if TYPE_CHECKING:
+    from heldout.study.loading import Study
+
 
 def check(study: StudyName, site: SiteFile = None, results: Results = None, mirror: Mirror = None) -> None:
-    """Check a study file, and with --site its kinds of node. Exits with 2 on a mistake."""
+    """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
+    from heldout.control.launch import notes_on
     from heldout.control.schedule import Placement
     from heldout.study.site import load_site
 
-    loaded, _, _ = opened(study, results, mirror)
+    loaded, store, _ = opened(study, results, mirror)
     if site:
         placement = Placement(options(site=site), load_site(Path(site)))
         for name in loaded.round_order:
             placement.machine(loaded, name)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
-    print(*loaded.notes(), f"{loaded.document.path} is valid: {runs} in {rounds}.", sep="\n")
+    print(
+        *notes_on(loaded, store),
+        *_tested_modules(loaded),
+        f"{loaded.document.path} is valid: {runs} in {rounds}.",
+        sep="\n",
+    )
+
+
+def _tested_modules(study: "Study") -> Iterator[str]:
+    for arm, design in {run.arm: run.settings for run in study.runs if run.settings.modules()}.items():
+        from heldout.training.conformance import examine
+
+        problems, parameters = examine(design)
+        if problems:
+            raise study.document.error(("arms", arm), f"fails the shared tests: {'; '.join(problems)}.")
+        yield f"{arm} passes the shared tests, with {parameters:,} parameters in its blocks."
 
 
 def plan(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from heldout.store.claims import Claim, Holder, Outcome, take
 from heldout.store.packs import Journal, Pack, PackFolder
-from heldout.store.results import WEIGHTS, checkpoint_step, checkpoints, read_result
+from heldout.store.results import WEIGHTS, read_result, saved_step
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
@@ -46,11 +46,11 @@ class Agenda:
                     continue
                 self.waiting.remove(index)
                 self.journal.add("begin", work=work, attempt=claim.number, gpu=holder.gpu)
-                return Assignment(index, run_id, work, claim, self._saved_step(work))
+                return Assignment(index, run_id, work, claim, saved_step(self.store, work))
         return None
 
     def settle(self, done: Assignment, outcome: Outcome, cause: str) -> None:
-        progressed = outcome in ("finished", "diverged") or self._saved_step(done.work) > done.from_step
+        progressed = outcome in ("finished", "diverged") or saved_step(self.store, done.work) > done.from_step
         self.made_progress |= progressed
         self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
         if self.failures[done.work] >= MOST_FAILURES:
@@ -67,6 +67,3 @@ class Agenda:
         if not work and not self.pack.record.keep_weights and (result := read_result(self.store, member.run_id)):
             result.path(self.store, WEIGHTS).unlink(missing_ok=True)
         return work
-
-    def _saved_step(self, work: str) -> int:
-        return max(map(checkpoint_step, checkpoints(self.store, work)), default=0)

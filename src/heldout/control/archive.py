@@ -57,6 +57,8 @@ def _files(findings: Findings) -> Iterator[Path]:
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
     folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]
     yield store.format_file
+    frozen = {sha256 for run in study.runs if run.settings.command for sha256 in run.settings.command.frozen.values()}
+    yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
         for path in folder.rglob("*"):
             is_left_out = path.suffix in (
@@ -65,5 +67,6 @@ def _files(findings: Findings) -> Iterator[Path]:
                 ".partial",
                 ".bin",
             ) or path.parent.parent == store.leases(study.name)
-            if path.is_file() and not is_left_out:
+            is_commands_own = folder.parent == store.runs and {"output", "code"} & set(path.relative_to(folder).parts)
+            if path.is_file() and not (is_left_out or is_commands_own):
                 yield path

@@ -21,11 +21,12 @@ from heldout.store.files import write_bytes
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.results import WEIGHTS
+from heldout.store.sources import keep
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run
 from heldout.study.site import load_site
-from heldout.tasks.datasets import StoredData, fetch_all, stored_dataset
+from heldout.tasks.datasets import StoredData, fetch_all, inspect, stored_dataset
 
 _ASK_FIRST_SECONDS = 2 * 3600
 _POLL_SECONDS = 5, 30  # at first, and at most
@@ -42,6 +43,11 @@ def known_jobs(store: Store) -> dict[str, Pack]:
     except slurm.SlurmError as error:
         print(f"Queued jobs are not shown, since {error}.", file=sys.stderr)
         return {}
+
+
+def notes_on(study: Study, store: Store) -> list[str]:
+    found = ((name, note) for name, test in study.tests.items() for note in inspect(store, test))
+    return [*study.notes(), *(str(study.document.error(("tests", name), f"note: {note}")) for name, note in found)]
 
 
 class Launch:
@@ -61,6 +67,7 @@ class Launch:
         for study in self.studies:
             for name in self.rounds(study):
                 self.placement.machine(study, name)
+        self.notes = {study.name: notes_on(study, self.store) for study in self.studies}
         self.schedule = Schedule(self.placement)
         self.surveys: dict[str, Survey] = {}
         self.jobs: dict[str, Pack] = {}
@@ -162,7 +169,7 @@ class Launch:
                 return self.placement.machine(study, run.round).name
 
             lines = wording.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
-            say("\n".join([*study.notes(), *lines]))
+            say("\n".join([*self.notes[study.name], *lines]))
             current = {run.id for run in study.runs}
             for job, pack in self.jobs.items():
                 if pack.study == study.name and any(member.run_id not in current for member in pack.members):
@@ -249,6 +256,9 @@ class Launch:
         for study in self.studies:
             for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
                 write_bytes(path, content)
+            for command in {run.arm: run.settings.command for run in self.surveys[study.name].unfinished()}.values():
+                if command:
+                    keep(self.store, Path(command.folder), command.frozen)
             register(self.store, study, self.rounds(study), code)
             self.surveys[study.name].save_ledger()
         for pack in self.schedule.packs:

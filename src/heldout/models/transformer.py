@@ -7,6 +7,7 @@ from heldout.models.attention import Layout
 from heldout.models.depths import build_depth
 from heldout.models.front_ends import FirstVectors, build_front_end
 from heldout.models.stack import Stack
+from heldout.models.user_module import build_user_module
 from heldout.models.weights import linear, rows, seeded
 from heldout.study.design import Design
 
@@ -20,6 +21,10 @@ class Transformer(nn.Module):
             self.front_end = build_front_end(design.front_end, vocabulary, settings.width)
         with seeded(design.seed, "blocks"):
             self.stack = Stack(design)
+        with seeded(design.seed, "feed-forward"):
+            for block in self.stack.blocks if design.feed_forward else ():
+                assert design.feed_forward
+                block.feed_forward = build_user_module(design.feed_forward, settings.width)
         with seeded(design.seed, "ends"):
             self.output = None if settings.tied else linear(settings.width, vocabulary)
             self.positions = rows(longest, settings.width) if settings.positions == "learned" else None

@@ -16,14 +16,14 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from heldout.analysis.evaluation import Evaluated
+from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.tables import by_cell, tests_and_arms
 
-# Paul Tol's muted scheme, which is safe for colour-blind readers, then black and grey.
+# Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
 COLOURS = (
     *("#332288", "#CC6677", "#117733", "#88CCEE", "#882255", "#DDCC77"),
-    *("#44AA99", "#AA4499", "#999933", "#000000", "#888888"),
+    *("#44AA99", "#AA4499", "#999933", "#000000", "#888888", "#663333"),
 )
 _MARKERS = "osD^vPX"
 _COLUMNS, _MOST_PANELS = 4, 12
@@ -63,15 +63,15 @@ class _Sheet:
         for spare in grid[len(self.tests) :]:
             spare.remove()
         for test, axes in zip(self.tests, grid, strict=False):
-            capped = any(one.score.capped for arm in self.arms for one in self.seeds.get((test, arm), ()))
-            axes.set_title(short(test) + " (capped)" * capped)
+            marks = marks_of(one.score for arm in self.arms for one in self.seeds.get((test, arm), ()))
+            axes.set_title(short(test) + marks.replace(" [", "\n["))
         return figure, list(zip(self.tests, grid, strict=False))
 
 
 def draw_round(findings: Findings, round_: str) -> Iterator[Drawing]:
     cells = by_cell(run for run, _ in findings.scored if run.round == round_)
     tests, arms = tests_and_arms(findings, cells)
-    seeds = {(test, arm): [findings.evaluated[run.id] for run in runs] for (_, test, arm), runs in cells.items()}
+    seeds = {(test, arm): list(filter(None, map(findings.of, runs))) for (_, test, arm), runs in cells.items()}
     for begin in range(0, len(tests), _MOST_PANELS):
         sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, findings)
         for kind, draw in (("scores", _scores), ("curves", _curves)):
@@ -117,7 +117,7 @@ def _curves(sheet: _Sheet) -> Figure:
                 lines = [np.array([(p.step, getattr(p, score)) for p in curve], float) for curve in curves]
                 axes.add_collection(LineCollection(lines, colors=sheet.colour(arm), linestyles=dashes, linewidths=1))
         last = max(one.result.steps for arm in sheet.arms for one in sheet.seeds.get((test, arm), ()))
-        axes.set(xlim=(0, last), ylim=(-0.03, 1.03), yticks=(0, 0.5, 1), xlabel="step")
+        axes.set(xlim=(0, max(last, 1)), ylim=(-0.03, 1.03), yticks=(0, 0.5, 1), xlabel="step")
         axes.locator_params(axis="x", nbins=4, integer=True)
     keys = {
         name: Line2D([], [], color="#555555", ls=dashes)

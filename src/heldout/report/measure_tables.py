@@ -1,15 +1,18 @@
 """The report's tables of measures."""
 
 from collections import defaultdict
+from dataclasses import replace
 from statistics import fmean
+from typing import get_args
 
-from heldout.analysis.evaluation import Score
+from heldout.analysis.evaluation import Score, marks_of
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.report.sentences import number
-from heldout.report.tables import Place, by_cell, cell_text
+from heldout.report.tables import Place, by_cell, cell_text, main_score
+from heldout.study.model import Checkpoint
 from heldout.study.runs import Run
-from heldout.study.text import TASK_METRICS, Text
+from heldout.study.text import TASK_METRICS
 
 _PLACE = ("round", "test", "arm")
 
@@ -19,14 +22,27 @@ def measure_tables(findings: Findings) -> dict[str, Table]:
     cells = by_cell(findings.study.runs)
     return {
         "adjustments": _adjustments(findings, cells),
+        "checkpoints": _checkpoints(findings, cells),
         "passes": _passes(findings, cells),
         "adaptive exit": _adaptive_exit(findings, cells),
         "zero-shot": _zero_shot(findings, cells),
     }
 
 
-def main_score(run: Run) -> str:
-    return "perplexity" if isinstance(run.settings.data, Text) else "held_out"
+def _checkpoints(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+    choices = get_args(Checkpoint)
+    rows = [
+        (
+            *place,
+            *(
+                cell_text(findings, [replace(run, checkpoint=one) for run in runs if run.yields(one)], "held_out")
+                for one in choices
+            ),
+        )
+        for place, runs in cells.items()
+        if runs[0].settings.train.validate_every
+    ]
+    return Table((*_PLACE, *choices), rows, "Held-out score by choice of checkpoint")
 
 
 def _adjustments(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
@@ -60,7 +76,7 @@ def _adaptive_exit(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
     for place, runs in cells.items():
         for measure, one in (pair for run in runs for pair in findings.measured(run)):
             if measure.exit_below:
-                found[*place, f"{measure.exit_below:g}" + " [capped]" * one.score.capped].append(one.score)
+                found[*place, f"{measure.exit_below:g}" + marks_of([one.score])].append(one.score)
     rows: list[tuple[Value, ...]] = [
         (*key, len(scores), *_means(scores, "mean_passes", "held_out", "perplexity")) for key, scores in found.items()
     ]

@@ -45,6 +45,7 @@ def write_report(findings: Findings) -> None:
     simple = (
         "verdicts",
         "replications",
+        "published",
         "kits",
         "mistakes",
         "models",

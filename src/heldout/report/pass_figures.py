@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from heldout.analysis.evaluation import marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.figures import Drawing, add_legend, colour_of, drawn, short
-from heldout.report.measure_tables import main_score
-from heldout.report.tables import by_cell
+from heldout.report.tables import by_cell, main_score
 from heldout.study.runs import Run
 
 _STEPS = {"direction_step": "direction step", "relative_step": "relative step", "kl": "KL between outputs"}
@@ -49,8 +49,8 @@ def _against_r(findings: Findings, test: str, arms: Arms) -> Figure:
         axes.xaxis.set_minor_locator(NullLocator())
         if score == "perplexity" and axes.get_ylim()[1] > 10 * max(axes.dataLim.y0, 1):
             axes.set_yscale("log")
-    capped = any(findings.evaluated[run.id].score.capped for runs in arms.values() for run in runs)
-    figure.suptitle(short(test) + " (capped)" * capped, size=9.5)
+    marks = marks_of(one.score for runs in arms.values() for run in runs if (one := findings.of(run)))
+    figure.suptitle(short(test) + marks, size=9.5)
     add_legend(figure, findings, arms, {"does not loop": Line2D([], [], color="#555555", ls="dashed")})
     return figure
 

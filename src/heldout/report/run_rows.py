@@ -23,7 +23,7 @@ class RunRow:
     where: str
     familiar: float | None
     held_out: float | None
-    capped: bool
+    marks: list[str]
     log: str | None
     curve: list[CurvePoint]
 
@@ -37,7 +37,7 @@ def run_rows(findings: Findings) -> list[RunRow]:
 
 
 def _row(findings: Findings, run: Run) -> RunRow:
-    status, evaluated = findings.survey.statuses[run.id], findings.evaluated.get(run.id)
+    status, evaluated = findings.survey.statuses[run.id], findings.of(run)
     result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
     is_going = status.state == "running" and progress and progress.step
     return RunRow(
@@ -47,16 +47,18 @@ def _row(findings: Findings, run: Run) -> RunRow:
         seed=run.seed,
         run_id=run.id,
         state=status.state,
-        cause=status.cause or _measures_left(findings.survey, run),
+        cause=status.cause
+        or _measures_left(findings.survey, run)
+        or "its scores are withheld" * (run.id in findings.withheld),
         step=result.steps if result else progress.step if progress else 0,
-        steps=run.settings.train.steps,
+        steps=0 if run.settings.command else run.settings.train.steps,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
         where=_where(status),
         familiar=score.familiar if score else None,
         held_out=score.held_out if score else None,
-        capped=bool(score and score.capped),
+        marks=score.marks if score else [],
         log=str(status.log) if status.log else None,
-        curve=result.curve if result else progress.curve if progress else [],
+        curve=[] if run.id in findings.withheld else result.curve if result else progress.curve if progress else [],
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from heldout.analysis.evaluation import Evaluated
+from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.analysis.verdicts import Verdict
@@ -12,6 +12,7 @@ from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.study.runs import Run
 from heldout.study.settings import digest
+from heldout.study.text import Text
 
 Place = tuple[str, str, str]
 _PLACE = ("round", "test", "arm")
@@ -32,13 +33,21 @@ def cell_text(findings: Findings, runs: list[Run], score: str, **at: int | None)
     found = [one for run in runs if (one := findings.at(run, score, **at))]
     scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
-        return "?" if runs and not scores and runs[0].locate(score, **at) else ""
+        if runs and runs[0].id in findings.withheld and score in ("familiar", "held_out", main_score(runs[0])):
+            return "withheld"
+        return (
+            "?"
+            if runs
+            and not scores
+            and runs[0].locate(score, **at)
+            and score in ("familiar", "held_out", main_score(runs[0]))
+            else ""
+        )
     marks = {
-        "capped": any(one.capped for one in scores),
         "diverged": any(one.diverged for one in scores),
         "mixed settings": len({(run.settings.model, run.settings.train) for run in runs}) > 1,
     }
-    notes = "".join(f" [{mark}]" for mark, applies in marks.items() if applies)
+    notes = marks_of(scores) + "".join(f" [{mark}]" for mark, applies in marks.items() if applies)
     return sentences.mean_and_seeds(fmean(values), values, len(runs)) + notes
 
 
@@ -123,15 +132,38 @@ def replications(findings: Findings) -> Table:
     return Table(columns, rows, "Leads beside their replications")
 
 
+def published(findings: Findings) -> Table:
+    cells = by_cell(findings.study.runs)
+    rows = [
+        (
+            *(figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm),
+            "; ".join(
+                f"{round_}: {cell_text(findings, runs, main_score(runs[0]))}"
+                for (round_, *own), runs in cells.items()
+                if own == [figure.test, figure.arm]
+            ),
+        )
+        for figure in findings.study.settings.published
+    ]
+    columns = ("test", "published system", "published figure", "its source", "our arm", "measured here")
+    return Table(columns, rows, "Published figures, which were not measured here")
+
+
+def main_score(run: Run) -> str:
+    return "perplexity" if isinstance(run.settings.data, Text) else "held_out"
+
+
 def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:
     for place, runs in by_cell(run for run, _ in findings.scored).items():
-        yield place, [findings.evaluated[run.id] for run in runs]
+        yield place, list(filter(None, map(findings.of, runs)))
 
 
 def categories(findings: Findings) -> dict[tuple[str, str], Table]:
     """For each round and test: the mean over seeds, category by arm. A diverged run counts as 0."""
     means: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(dict)
+    marks = {}
     for (round_, test, arm), seeds in _finished(findings):
+        marks[round_, test, arm] = marks_of(one.score for one in seeds)
         sums: dict[str, float] = defaultdict(float)
         for held_out in filter(None, (one.held_out for one in seeds)):
             tallies = {f"all {name}": tally for name, tally in held_out.groups.items()} | held_out.categories
@@ -140,14 +172,17 @@ def categories(findings: Findings) -> dict[tuple[str, str], Table]:
             for step, wrong in held_out.first_wrong_step.items():
                 sums["fails to stop" if step == "end" else f"first wrong at step {step}"] += wrong / held_out.total
         means[round_, test][arm] = {name: total / len(seeds) for name, total in sums.items()}
-    capped, tables = {run.test for run, one in findings.scored if one.score.capped}, {}
+    tables = {}
     for (round_, test), arms in means.items():
         names = {name for sums in arms.values() for name in sums}
         ordered = sorted(
             names, key=lambda name: (not name.startswith("all "), name.startswith(("first ", "fails ")), name)
         )
-        rows = [(name, *(number(sums.get(name, 0.0)) for sums in arms.values())) for name in ordered]
-        tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}{' [capped]' * (test in capped)}")
+        rows = [
+            (name, *(number(sums.get(name, 0.0)) + marks[round_, test, arm] for arm, sums in arms.items()))
+            for name in ordered
+        ]
+        tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}")
     return {key: table for key, table in tables.items() if table.rows}
 
 
@@ -156,7 +191,8 @@ def models(findings: Findings) -> Table:
     for place, seeds in _finished(findings):
         results = [one.result for one in seeds if one.evaluation] or [seeds[0].result]
         means = (fmean(getattr(result, key) for result in results) for key in ("tokens", "flops", "train_seconds"))
-        rows.append((*place, f"{results[0].parameters:,}", *map(format, means, (",.0f", ".4g", ",.1f"))))
+        sizes = [f"{results[0].parameters:,}", *map(format, means, (",.0f", ".4g", ",.1f"))]
+        rows.append((*place, *(sizes if results[0].parameters else ["unknown"] * 3 + sizes[3:])))
     return Table((*_PLACE, "parameters", "tokens", "training FLOPs", "seconds"), rows, "Size and work of a run")
 
 

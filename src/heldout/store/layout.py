@@ -50,6 +50,13 @@ class Store:
     def attempts(self, work_id: str) -> Path:
         return self.runs / work_id / "attempts"
 
+    def output(self, run_id: str) -> Path:
+        """Where a command writes."""
+        return self.runs / run_id / "output"
+
+    def source(self, sha256: str) -> Path:
+        return self.records / "sources" / sha256
+
     def set_aside(self, run_id: str) -> Path:
         return self.runs / run_id / "set-aside"
 

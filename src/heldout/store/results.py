@@ -1,6 +1,7 @@
 """The records of one piece of work: its progress, its result and its evaluation."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -111,6 +112,12 @@ class SetScores(Tally):
         return self.right / self.total if self.total else None
 
 
+class Chosen(Part):
+    step: int
+    familiar: SetScores
+    held_out: SetScores
+
+
 class Evaluation(Record):
     """Derived from the predictions and the answers, and made again whenever its `basis` changes."""
 
@@ -118,6 +125,7 @@ class Evaluation(Record):
     familiar: SetScores | None = None  # a benchmark, or convergence, has only metrics
     held_out: SetScores | None = None
     metrics: dict[str, float] = Field(default_factory=dict)
+    chosen: dict[str, Chosen] = Field(default_factory=dict)  # checkpoints other than the last
 
 
 def read_result(store: Store, work: str) -> Result | None:
@@ -190,6 +198,13 @@ def checkpoints(store: Store, work: str) -> list[Path]:
 
 def checkpoint_step(path: Path) -> int:
     return int(path.name.split("-")[1])
+
+
+def saved_step(store: Store, work: str) -> int:
+    """How far a later attempt would start from. A command tells it by a number in a file named `progress`."""
+    with suppress(OSError, ValueError):
+        return int((store.output(work) / "progress").read_text())
+    return max(map(checkpoint_step, checkpoints(store, work)), default=0)
 
 
 def progress_file(claim: Claim) -> Path:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from heldout.study.expansion import require_known
+from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
 from heldout.study.measures import TEXT_METRICS
+from heldout.study.model import Checkpoint
 from heldout.study.runs import Run
 from heldout.study.schema import StudySettings
 from heldout.study.settings import Mistake, Settings, digest, located
@@ -23,6 +24,7 @@ class Cell(Settings):
     passes: int | None
     work: str
     metric: str
+    checkpoint: Checkpoint = "last"
     benchmark: str = ""  # a zero-shot task
 
     @property
@@ -42,7 +44,9 @@ class Sample(Settings):
     starts: tuple[Cell, ...] = ()
 
     def works(self) -> list[list[str]]:
-        return [[f"{cell.work} {cell.metric}" for cell in cells] for cells in (self.cells, self.starts)]
+        return [
+            [f"{cell.work} {cell.metric} {cell.checkpoint}" for cell in cells] for cells in (self.cells, self.starts)
+        ]
 
 
 class Comparison(Settings):
@@ -100,6 +104,11 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
             require_known([plan.replicates], plans, "hypothesis", *at)
             if plan.run_ids() & plans[plan.replicates].run_ids():
                 raise Mistake(f"shares runs with '{plan.replicates}'. Retest it on new seeds.", *at)
+    for name, test in study.tests.items():
+        if test.withhold_until:
+            require_known([test.withhold_until], plans, "hypothesis", "tests", name, "withhold_until")
+            if any(study.tests[other].withhold_until for other in plans[test.withhold_until].tests):
+                raise Mistake("is judged on withheld scores itself. Name another.", "tests", name, "withhold_until")
     return plans
 
 
@@ -165,6 +174,9 @@ class _Resolver:
                 "and that it applies to this arm and test.",
                 key,
             )
+        checkpoint = scored.checkpoint or run.checkpoint
+        if not run.yields(checkpoint) or (checkpoint != "last" and found[0] != run.id):
+            raise Mistake(f"{run.label} has no {checkpoint} score. {CHOOSING}", key)
         trained = {"refine": getattr(run.settings.front_end, "refine", None), "passes": run.settings.passes}
         at = {
             name: None if getattr(scored, name) == value else getattr(scored, name) for name, value in trained.items()
@@ -176,6 +188,7 @@ class _Resolver:
             seed=run.seed,
             work=found[0],
             metric=found[1],
+            checkpoint=checkpoint,
             benchmark=score.rpartition(".")[0],
             **at,
         )

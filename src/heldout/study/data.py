@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from heldout.study.model import Overrides
-from heldout.study.settings import Count, Natural, digest
+from heldout.study.settings import Count, Label, Natural, digest
 from heldout.study.sources import Source, Surroundings
 
 
@@ -35,10 +35,12 @@ class DataSettings(Overrides):
     """Seeds the examples and their split. All arms and training seeds share them."""
     max_scored: Count | None = None
     """Score a random sample of at most this many examples per set. Such scores are marked as capped."""
+    withhold_until: Label | None = None
+    """A hypothesis. This test's scores are shown only once it is supported."""
 
     def resolved(self, around: Surroundings | None = None) -> Self:
         """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
-        return self.model_copy(update={"model": None, "train": None})
+        return self.model_copy(update={"model": None, "train": None, "withhold_until": None})
 
     @property
     def has_familiar(self) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from heldout.study.plugins import UserModule
 from heldout.study.settings import Count, Listed, Mistake, Natural, NonNegative, Settings
 
 Passes = Annotated[int, Field(ge=1, le=1000), Listed]
@@ -62,4 +63,4 @@ class Recurrent(Looped):
         return self
 
 
-AnyDepth = Annotated[Standard | AbbieC | AbbieD | Recurrent, Field(discriminator="kind")]
+AnyDepth = Annotated[Standard | AbbieC | AbbieD | Recurrent | UserModule, Field(discriminator="kind")]

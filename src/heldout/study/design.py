@@ -3,12 +3,16 @@
 from heldout.study.depths import AnyDepth, Looped, Standard
 from heldout.study.front_ends import AnyFrontEnd, Table
 from heldout.study.model import ModelSettings
+from heldout.study.plugins import UserModule
 from heldout.study.settings import Mistake, Natural, Settings
+from heldout.study.sq import SqTransformer
 
 
 class Design(Settings):
     front_end: AnyFrontEnd = Table(kind="table")
     depth: AnyDepth = Standard(kind="standard")
+    feed_forward: UserModule | None = None
+    architecture: SqTransformer | None = None
     model: ModelSettings
     seed: Natural = 0
 
@@ -20,6 +24,9 @@ class Design(Settings):
     @property
     def body_layers(self) -> int:
         return self.model.layers - self.depth.head - self.depth.tail if isinstance(self.depth, Looped) else 0
+
+    def modules(self) -> list[UserModule]:
+        return [part for part in (self.front_end, self.feed_forward, self.depth) if isinstance(part, UserModule)]
 
     def check(self) -> None:
         """Mistakes are located within the arm."""

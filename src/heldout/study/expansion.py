@@ -8,6 +8,7 @@ from typing import Any
 from heldout.errors import suggest
 from heldout.study.flops import plain_parameters
 from heldout.study.model import ModelSettings, TrainSettings
+from heldout.study.plugins import Command, UserModule
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import AnyData, RunsLine, StudySettings
 from heldout.study.settings import Mistake, located
@@ -15,6 +16,7 @@ from heldout.study.sources import Surroundings
 from heldout.study.text import Text
 
 MAX_RUNS = 50_000
+CHOOSING = "Choosing needs train.validate_every and a set to choose on, and measures are of the last checkpoint."
 
 _At = tuple[str | int, ...]
 _Layers = dict[_At, Any]  # whatever may hold `model` and `train`, weakest first
@@ -47,6 +49,18 @@ class Expansion:
         for name, test in study.tests.items():
             with located("tests", name):
                 self.tests[name] = test.resolved(around)
+        self.parts = {name: self._parts(name) for name in study.arms}
+        for index, figure in enumerate(study.published):
+            require_known([figure.test], study.tests, "test", "published", index, "test")
+            require_known([figure.arm] if figure.arm else [], study.arms, "arm", "published", index, "arm")
+
+    def _parts(self, arm: str) -> dict[str, Any]:
+        parts = {}
+        for key in ("front_end", "depth", "feed_forward", "architecture", "command"):
+            part = getattr(self.study.arms[arm], key)
+            with located("arms", arm, key):
+                parts[key] = part.resolved(self.around) if isinstance(part, UserModule | Command) else part
+        return parts
 
     def runs(self) -> list[Run]:
         lines = [(name, i, line) for name, r in self.study.rounds.items() for i, line in enumerate(r.runs)]
@@ -69,9 +83,14 @@ class Expansion:
                 first = self._settings(test, arm, line, at)
                 recipe, data_id = first.recipe(), first.data.id
                 measures = self.study.measures.of(first, self.benchmarks if isinstance(first.data, Text) else {})
+                checkpoint = self.study.arms[arm].checkpoint or ("last" if first.command else self.study.checkpoint)
                 for seed in line.seeds:
                     settings = first.model_copy(update={"seed": seed})
-                    yield Run(round_, test, arm, seed, settings.id(recipe), data_id, settings, measures)
+                    run = Run(round_, test, arm, seed, settings.id(recipe), data_id, settings, measures, checkpoint)
+                    if not run.yields(checkpoint) or (measures and checkpoint != "last"):
+                        where = ("arms", arm) if self.study.arms[arm].checkpoint else ()
+                        raise Mistake(f"{run.label} cannot give it. {CHOOSING}", *where, "checkpoint")
+                    yield run
 
     def _settings(self, test: str, arm: str, line: RunsLine, at: _At) -> RunSettings:
         study, data = self.study, self.tests[test]
@@ -89,8 +108,10 @@ class Expansion:
             with located(*budget):
                 train = train.model_copy(update={"steps": _budgeted_steps(train, str(budget[-1]), plain, data)})
         train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None})
-        given = study.arms[arm]
-        settings = RunSettings(data=data, front_end=given.front_end, depth=given.depth, model=model, train=train)
+        parts = self.parts[arm]
+        if parts["command"]:  # none of the study's model or training settings reach it
+            model, train = ModelSettings(), TrainSettings(threads=train.threads)
+        settings = RunSettings(data=data, model=model, train=train, **parts)
         with located("arms", arm):
             settings.check()
         return settings

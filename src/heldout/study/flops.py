@@ -66,7 +66,11 @@ def estimated_parameters(run: RunSettings) -> int:
 
 
 def estimated_training_flops(run: RunSettings) -> float:
-    return run.train.steps * run.train.batch_size * training_flops(run, _example(run))
+    example, train = _example(run), run.train
+    examples = train.batch_tokens / example.answers if train.batch_tokens else train.batch_size
+    # Roughly: a gated feed-forward and cross-attention, then a second stream and the predictors.
+    times = 1 if run.architecture is None else 2 if run.architecture.layer == "plain" else 5
+    return times * train.steps * examples * training_flops(run, example)
 
 
 def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) -> float:

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from heldout.study.plugins import UserModule
 from heldout.study.settings import Listed, Mistake, NonNegative, Settings, Whole
 
 READER_WIDTH = 32
@@ -96,4 +97,4 @@ class ClassSnap(FrontEndSettings):
     """Weight of the loss that pulls a row toward its class."""
 
 
-AnyFrontEnd = Annotated[Table | Sparse | Dense | Static | Frozen | ClassSnap, Field(discriminator="kind")]
+AnyFrontEnd = Annotated[Table | Sparse | Dense | Static | Frozen | ClassSnap | UserModule, Field(discriminator="kind")]

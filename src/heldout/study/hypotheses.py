@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from heldout.study.depths import Passes
 from heldout.study.front_ends import Adjustments
 from heldout.study.measures import SHARES, TEXT_METRICS, is_lower_better, known_score
+from heldout.study.model import Checkpoint
 from heldout.study.settings import Count, Label, Mistake, NonNegative, Number, Settings, Several, Share
 
 
@@ -24,10 +25,11 @@ class Scored(Settings):
     arm: Label
     refine: Adjustments | None = None
     passes: Passes | None = None
+    checkpoint: Checkpoint | None = None
 
     @property
     def label(self) -> str:
-        return self.arm + at_words(self.refine, self.passes)
+        return self.arm + at_words(self.refine, self.passes) + (f" ({self.checkpoint})" if self.checkpoint else "")
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]

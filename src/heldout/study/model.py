@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from heldout.study.settings import Count, Mistake, Natural, NonNegative, Number, Positive, Settings, Share, Whole
 
 Beta = Annotated[float, Field(ge=0, lt=1), Number]
+Checkpoint = Literal["last", "best_familiar", "best_held_out"]
 _PRECISIONS = {"bf16": "bfloat16", "fp32": "float32"}
 
 
@@ -61,18 +62,24 @@ class TrainSettings(Settings):
     """On text, a budget counted on the plain model of the study's and the test's shape, so all arms get the same."""
     batch_size: Annotated[int, Field(ge=1, le=10**6), Whole] = 64
     """Examples in a step, over all GPUs."""
+    batch_tokens: Count | None = None
+    """In place of `batch_size`: fixed batches of like length, each with examples x longest side at most this."""
     micro_batches: Count = 1
     """Gradient accumulation: each GPU takes its part of a batch in this many pieces."""
     gpus: Annotated[int, Field(ge=1, le=4096), Whole] = 1
     """GPUs of one run. More than a node has must be a whole number of nodes."""
     learning_rate: Positive = 1e-3
     warmup_steps: Natural = 100
+    schedule: Literal["wsd", "inverse_sqrt"] = "wsd"
+    """After warm-up: stable then decaying, or falling with the square root of the step."""
     decay_share: Share = 0.3
     """The last share of the steps, over which the rate falls toward zero."""
     decay_shape: Literal["linear", "sqrt", "cosine", "square"] = "linear"
     """With t going from 0 to 1: 1 - t, 1 - sqrt(t), half a cosine wave, or 1 - t^2."""
     weight_decay: NonNegative = 0.1
-    """AdamW's decay, on matrices only."""
+    decay_on: Literal["matrices", "all"] = "matrices"
+    decay_as: Literal["decoupled", "l2"] = "decoupled"
+    """AdamW's weight decay, or Adam's term in the gradient."""
     beta1: Beta = 0.9
     beta2: Beta = 0.98
     clip: NonNegative = 1.0
@@ -81,6 +88,10 @@ class TrainSettings(Settings):
         Literal["float32", "bfloat16"], BeforeValidator(lambda given: _PRECISIONS.get(str(given), given))
     ] = "float32"
     """bfloat16 (or bf16) is autocast: weights, top-k choices and the loss stay float32."""
+    validate_every: Count | None = None
+    """Steps between validations. With it, a run also yields its best checkpoints on familiar and held-out data."""
+    validation_share: Annotated[float, Field(gt=0, lt=1), Number] = 0.2
+    """The share of the held-out set that chooses `best_held_out`, and is left out of its score."""
     threads: Annotated[int, Field(ge=1, le=1024), Whole] = 1
     """CPU threads of one run. Sums come out differently with another count, so it is part of the run."""
 
@@ -89,6 +100,8 @@ class TrainSettings(Settings):
         return self.micro_batches * self.gpus
 
     def check(self) -> None:
+        if self.batch_tokens and self.pieces > 1:
+            raise Mistake("batches by tokens cannot be cut among gpus or micro_batches. Use batch_size.")
         if self.pieces > self.batch_size:
             raise Mistake(
                 f"a batch of {self.batch_size} cannot be cut into gpus x micro_batches = {self.pieces} pieces."

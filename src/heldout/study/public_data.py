@@ -6,7 +6,7 @@ from pydantic import Field
 
 from heldout.errors import suggest
 from heldout.study.data import DataSettings, RemoteFile, Size
-from heldout.study.settings import Mistake, Number, Settings
+from heldout.study.settings import Mistake, Number, Settings, Whole
 from heldout.study.sources import Surroundings
 
 _SCAN = "https://raw.githubusercontent.com/brendenlake/SCAN/c4b756cbc010d75c912f16c42c8f15dc6b7e6c8f"
@@ -61,6 +61,8 @@ class Scan(DataSettings):
     """Upstream's name for the split."""
     familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05
     """The share of train set aside as the familiar set; 0 keeps the public train set whole."""
+    augment: Annotated[int, Field(ge=0, le=10), Whole] = 0
+    """Add this many copies of each primitive to train. It approximates SQ-Transformer's unpublished 2x data at 2."""
     files: UpstreamFiles | None = None
     """The two upstream files of a split that has no rule, other than `simple`."""
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from heldout.study.design import Design
 from heldout.study.measures import Measure, reading
-from heldout.study.model import TrainSettings
+from heldout.study.model import Checkpoint, TrainSettings
+from heldout.study.plugins import Command
 from heldout.study.schema import AnyData
-from heldout.study.settings import digest
+from heldout.study.settings import Mistake, digest
+from heldout.study.text import Text
 
 
 class RunSettings(Design):
@@ -14,18 +16,30 @@ class RunSettings(Design):
 
     data: AnyData
     train: TrainSettings
+    command: Command | None = None
 
     def recipe(self) -> str:
         """The hash of all but the seed."""
-        parts = {"front_end": self.front_end, "depth": self.depth, "model": self.model, "train": self.train}
-        hashed = {name: [getattr(self, name).revision, part.identity()] for name, part in parts.items()}
+        parts = ((name, getattr(self, name)) for name in type(self).model_fields if name not in ("data", "seed"))
+        hashed = {name: [part.revision, part.identity()] for name, part in parts if part}
         return digest({"data": self.data.identity(), **hashed})
+
+    def check(self) -> None:
+        super().check()
+        if isinstance(self.data, Text):
+            for key in (key for key in ("architecture", "command") if getattr(self, key)):
+                raise Mistake("needs inputs and targets, which a text test does not have.", key)
+            if self.train.validate_every or self.train.batch_tokens:
+                raise Mistake("on a text test, train may have neither validate_every nor batch_tokens.")
+        if self.architecture and self.train.pieces > 1:
+            raise Mistake("averages over its whole batch, so it takes neither gpus nor micro_batches.", "architecture")
 
     def id(self, recipe: str | None = None) -> str:
         """Pass `recipe` to save hashing it again for every seed."""
         hashed = digest([recipe or self.recipe(), self.seed])
-        depth = "" if self.depth.kind == "standard" else f"-{self.depth.kind}"
-        return f"{self.data.kind}-{self.front_end.kind}{depth}-s{self.seed}-{hashed[:12]}"
+        kinds = [self.front_end.kind, *[self.depth.kind] * (self.depth.kind != "standard")]
+        model = "command" if self.command else self.architecture.kind if self.architecture else "-".join(kinds)
+        return f"{self.data.kind}-{model}-s{self.seed}-{hashed[:12]}"
 
 
 def work_id(run_id: str, measure: Measure | None = None) -> str:
@@ -45,6 +59,7 @@ class Run:
     data_id: str
     settings: RunSettings
     measures: tuple[Measure, ...] = ()
+    checkpoint: Checkpoint = "last"
 
     @property
     def label(self) -> str:
@@ -54,6 +69,12 @@ class Run:
         """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
         found = reading(self.settings, self.measures, score, **at)
         return (work_id(self.id, found.measure), found.metric) if found else None
+
+    def yields(self, checkpoint: Checkpoint) -> bool:
+        can_choose = self.settings.train.validate_every and (
+            checkpoint != "best_familiar" or self.settings.data.has_familiar
+        )
+        return checkpoint == "last" or bool(can_choose)
 
     @property
     def data_ids(self) -> set[str]:

@@ -1,16 +1,18 @@
 """The study file."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from heldout.study.depths import AnyDepth, Standard
 from heldout.study.front_ends import AnyFrontEnd, Table
 from heldout.study.grid import GridNames, GridPairs, GridRoles
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
-from heldout.study.model import ModelSettings, Overrides, TrainSettings
+from heldout.study.model import Checkpoint, ModelSettings, Overrides, TrainSettings
+from heldout.study.own_data import Files
+from heldout.study.plugins import Command, UserModule
 from heldout.study.public_data import Cogs, Scan
 from heldout.study.settings import (
     Count,
@@ -24,9 +26,10 @@ from heldout.study.settings import (
     Several,
     Whole,
 )
+from heldout.study.sq import SqTransformer
 from heldout.study.text import Text
 
-AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs | Text, Field(discriminator="kind")]
+AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs | Text | Files, Field(discriminator="kind")]
 
 _STORE_FOLDERS = ("data", "runs", "records", "format.json")
 
@@ -39,9 +42,39 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _command(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"run": given}
+
+
 class Arm(Overrides):
     front_end: AnyFrontEnd = Table(kind="table")
     depth: AnyDepth = Standard(kind="standard")
+    feed_forward: UserModule | None = None
+    architecture: SqTransformer | None = None
+    """In place of the one transformer."""
+    command: Annotated[Command, BeforeValidator(_command, json_schema_input_type=Command | list[str])] | None = None
+    """In place of any model. A list of arguments may stand for it."""
+    checkpoint: Checkpoint | None = None
+    """Overrides the study's."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        parts = ("front_end", "depth", "feed_forward")
+        for whole, others in (("command", (*parts, "architecture", "model")), ("architecture", parts)):
+            for key in (key for key in others if getattr(self, whole) and key in self.model_fields_set):
+                raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
+        return self
+
+
+class Published(Settings):
+    """A figure from elsewhere, shown beside ours and never mixed with them."""
+
+    test: Label
+    system: Label
+    score: NonNegative
+    source: Annotated[str, Field(min_length=1)]
+    arm: Label | None = None
+    """Our arm to show beside it."""
 
 
 class RunsLine(Overrides):
@@ -80,6 +113,9 @@ class StudySettings(Settings):
     arms: Annotated[dict[Label, Arm], Field(min_length=1)]
     tests: Annotated[dict[Label, AnyData], Field(min_length=1)]
     rounds: Annotated[dict[Label, Round], Field(min_length=1)]
+    checkpoint: Checkpoint = "last"
+    """Which checkpoint gives a run's scores. Any but the last needs `train.validate_every`."""
+    published: tuple[Published, ...] = ()
     measures: Measures = Measures()
     hypotheses: dict[Label, Hypothesis] = Field(default_factory=dict)
     record: Recording = Recording()

@@ -9,10 +9,11 @@ from heldout.errors import HeldoutError
 from heldout.store.files import Record, file_sha256, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.study.grid import GridNames, GridSettings
+from heldout.study.own_data import Files
 from heldout.study.public_data import Scan
 from heldout.study.schema import AnyData
 from heldout.study.text import Benchmark, Text
-from heldout.tasks import cogs, grid, grid_names, scan, text, zero_shot
+from heldout.tasks import cogs, grid, grid_names, own_files, scan, text, zero_shot
 from heldout.tasks.downloads import fetch
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream
 from heldout.tasks.hub import local_files
@@ -27,6 +28,9 @@ class DataSet(Record):
     file_sizes: dict[str, int]
     full_sizes: dict[str, int]  # examples in each set, before any cap
     vocabulary: list[str] = Field(default_factory=list)  # of all sets, so a token that train lacks has an id
+    input_ids: list[int] = Field(default_factory=list)
+    target_ids: list[int] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
     longest: int = 0  # input, separator and target
 
     @property
@@ -44,12 +48,25 @@ def fetch_all(store: Store, settings: StoredData, mirror: str | None) -> None:
 def generate(store: Store, settings: AnyData, mirror: str | None) -> dict[str, Examples]:
     if isinstance(settings, Text):
         raise HeldoutError("A text test is a stream of tokens. It has no inputs and targets to write.")
+    if isinstance(settings, Files):
+        given = {"train": settings.examples, "familiar": settings.familiar, "held_out": settings.held_out}
+        return own_files.generate(
+            settings, {k: local_files(store, f, "dataset", None)[0] for k, f in given.items() if f}
+        )
     if isinstance(settings, GridNames):
         return grid_names.generate(settings)
     if isinstance(settings, GridSettings):
         return grid.generate(settings)
     files = fetch(store, settings, mirror)
     return scan.generate(settings, files) if isinstance(settings, Scan) else cogs.generate(files)
+
+
+def inspect(store: Store, settings: AnyData) -> list[str]:
+    """Read the user's own examples, so that a bad row stops everything before any job. Returns what to tell them."""
+    if not isinstance(settings, Files):
+        return []
+    dataset = stored_dataset(store, settings.id)
+    return dataset.notes if dataset else own_files.overlap_note(generate(store, settings, None))
 
 
 def capped(sets: dict[str, Examples], settings: AnyData) -> dict[str, Examples]:
@@ -98,16 +115,24 @@ def ensure_dataset(store: Store, settings: StoredData, mirror: str | None = None
 
 def _write_examples(store: Store, settings: AnyData, mirror: str | None) -> tuple[list[str], dict[str, Any]]:
     full = generate(store, settings, mirror)
-    tokens, longest = set(), 0
+    inputs, targets, longest = set(), set(), 0
     for examples in full.values():
         for given, target, _ in examples.rows():
-            words = f"{given} {target}".split(" ")
-            tokens.update(words)
-            longest = max(longest, len(words) + 1)
+            inputs.update(given.split(" "))
+            targets.update(target.split(" "))
+            longest = max(longest, given.count(" ") + target.count(" ") + 3)
     for name, examples in capped(full, settings).items():
         write_bytes(store.data(settings.id) / f"{name}.tsv", examples.encode())
     sizes = {name: len(examples) for name, examples in full.items()}
-    facts = {"full_sizes": sizes, "vocabulary": [SEPARATOR, END, *sorted(tokens)], "longest": longest}
+    vocabulary = [SEPARATOR, END, *sorted(inputs | targets)]
+    facts = {
+        "full_sizes": sizes,
+        "vocabulary": vocabulary,
+        "input_ids": [index for index, token in enumerate(vocabulary) if token in inputs],
+        "target_ids": [index for index, token in enumerate(vocabulary) if token in targets],
+        "longest": longest,
+        "notes": own_files.overlap_note(full) if isinstance(settings, Files) else [],
+    }
     return [f"{name}.tsv" for name in full], facts
 
 

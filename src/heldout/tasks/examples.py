@@ -1,5 +1,6 @@
 """Examples as text, and their files."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -50,3 +51,20 @@ class Examples:
 def random_stream(*seeds: int) -> np.random.RandomState:
     # numpy keeps RandomState's streams fixed across releases; it does not promise that for Generator.
     return np.random.RandomState(list(seeds))
+
+
+def set_familiar_aside(train: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+    """Train and familiar. A repeated input, such as SCAN's bare primitive, would still be in train, so it stays."""
+    times = Counter(train.inputs)
+    single = [index for index, text in enumerate(train.inputs) if times[text] == 1]
+    aside = set(random_stream(seed).permutation(single)[: round(share * len(train))].tolist())
+    return train.pick(index for index in range(len(train)) if index not in aside), train.pick(sorted(aside))
+
+
+def validation_split(examples: int, share: float, seed: int) -> tuple[list[int], list[int]]:
+    """The held-out examples that may choose a checkpoint, and the rest, which score it."""
+    order, cut = (
+        random_stream(seed, 2).permutation(examples).tolist(),
+        min(max(1, round(share * examples)), examples - 1),
+    )
+    return sorted(order[:cut]), sorted(order[cut:])

@@ -1,13 +1,13 @@
 """SCAN (Lake and Baroni 2018; template and filler splits by Loula), made from its grammar."""
 
-from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from heldout.errors import HeldoutError
 from heldout.study.public_data import Scan
-from heldout.tasks.examples import SEEN, Examples, random_stream
+from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
 
 _VERBS = ("look", "walk", "run", "jump")  # in the order that the filler splits admit them
 
@@ -103,13 +103,19 @@ def generate(settings: Scan, files: dict[str, Path]) -> dict[str, Examples]:
         train, held_out = read_lines(files["train"], SEEN), read_lines(files["held_out"], settings.split)
     else:
         train, held_out = split_by_rule(settings.split)
-    # A repeated line, such as the bare primitive, would still be in train after being set aside.
-    times = Counter(train.inputs)
-    single = [index for index, text in enumerate(train.inputs) if times[text] == 1]
-    wanted = round(settings.familiar_share * len(train))
-    aside = set(random_stream(settings.data_seed).permutation(single)[:wanted].tolist())
-    return {
-        "train": train.pick(index for index in range(len(train)) if index not in aside),
-        "familiar": train.pick(sorted(aside)),
-        "held_out": held_out,
-    }
+    train, familiar = set_familiar_aside(train, settings.familiar_share, settings.data_seed)
+    return {"train": augmented(train, settings.augment), "familiar": familiar, "held_out": held_out}
+
+
+def augmented(train: Examples, copies: int) -> Examples:
+    """Every way of writing each line with the primitives' copies, such as walk2 for I_WALK2."""
+
+    def versions(command: str, actions: str, category: str) -> Iterator[tuple[str, str, str]]:
+        verbs = [verb for verb in _VERBS if verb in command.split()]
+        for suffixes in product(["", *map(str, range(1, copies + 1))], repeat=len(verbs)):
+            texts = command, actions
+            for verb, suffix in zip(verbs, suffixes, strict=True):
+                texts = texts[0].replace(verb, verb + suffix), texts[1].replace(verb.upper(), verb.upper() + suffix)
+            yield *texts, category
+
+    return Examples.of(version for row in train.rows() for version in versions(*row)) if copies else train

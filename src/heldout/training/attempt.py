@@ -27,6 +27,7 @@ from heldout.store.results import (
 from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
 from heldout.tasks.datasets import DataSet
+from heldout.training.command import run_command
 from heldout.training.loop import train
 from heldout.training.prediction import Diverged
 from heldout.training.provenance import provenance
@@ -70,7 +71,9 @@ class Attempt:
         torch.set_num_threads(self.run.train.threads)
         measure = self.member.works()[self.work]
         try:
-            result, files = self._measure(measure) if measure else self._train()
+            result, files = (
+                self._measure(measure) if measure else self._command() if self.run.command else self._train()
+            )
             if self.claim.is_superseded():
                 raise Stopped
         except Stopped:
@@ -86,7 +89,7 @@ class Attempt:
             with lead(self.pack, *place, self.run.train.gpus, state.tensors(), (Stopped, Diverged)) as team:
                 train(state, self.run, self.sets, self.pack.record, self._between, team)
             began = time.monotonic()
-            scored, files = self._scorer().whole_sets(state.model), {WEIGHTS: state.weights()}
+            scored, files = self._scorer().all_checkpoints(state), {WEIGHTS: state.weights()}
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history
@@ -98,6 +101,13 @@ class Attempt:
             train_seconds=history.seconds,
         )
         return result, files | _predictions(scored)
+
+    def _command(self) -> tuple[Result, dict[str, bytes]]:
+        began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
+        scored: Scored = run_command(self.store, self.run, self.dataset, *folders, self._between), None
+        unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
+        seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
+        return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
 
     def _measure(self, measure: Measure) -> tuple[Result, dict[str, bytes]]:
         if (trained := read_result(self.store, self.member.run_id)) is None:

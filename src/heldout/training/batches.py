@@ -103,3 +103,24 @@ class BatchOrder:
             pieces.append(self._shuffle[offset : offset + end - begin])
             begin += len(pieces[-1])
         return np.concatenate(pieces)
+
+
+class LengthOrder:
+    """Fixed batches of like length, as fairseq makes them. Only their order changes from pass to pass."""
+
+    def __init__(self, examples: Encoded, batch_tokens: int, seed: int) -> None:
+        targets = examples.answer_lengths
+        sources, shuffled = examples.lengths - targets + 1, random_stream(seed).permutation(len(examples))
+        order = shuffled[np.lexsort((targets[shuffled], sources[shuffled]))]
+        sides, begin = np.maximum(sources, targets)[order], 0
+        self.batches: list[Indices] = []
+        while begin < len(order):
+            longest = np.maximum.accumulate(sides[begin : begin + batch_tokens])
+            size = max(1, int((longest * np.arange(1, len(longest) + 1) <= batch_tokens).sum()))
+            size -= size % 8 if size > 8 and begin + size < len(order) else 0
+            self.batches.append(order[begin : begin + size])
+            begin += size
+        self.order = BatchOrder(len(self.batches), 1, seed)
+
+    def at(self, step: int) -> Indices:
+        return self.batches[int(self.order.at(step)[0])]

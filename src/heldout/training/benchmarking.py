@@ -10,16 +10,14 @@ from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.store.layout import Store
 from heldout.store.results import Result
-from heldout.study.runs import RunSettings
 from heldout.study.text import Text
 from heldout.tasks import zero_shot
-from heldout.tasks.datasets import ensure_dataset
 from heldout.tasks.text import tokenizer_of
 from heldout.tasks.tokenizer import TOKENIZER, Tokenizer
 from heldout.training.likelihood import likelihoods
 from heldout.training.passes import loop_of
 from heldout.training.prediction import Diverged
-from heldout.training.stored import load_model
+from heldout.training.stored import load_run
 
 
 def from_checkpoint(folder: Path) -> tuple[Transformer, Tokenizer]:
@@ -27,12 +25,11 @@ def from_checkpoint(folder: Path) -> tuple[Transformer, Tokenizer]:
 
 
 def from_run(store: Store, result: Result, passes: int | None, mirror: str | None) -> tuple[Transformer, Tokenizer]:
-    run = RunSettings(**result.settings)
-    if not isinstance(run.data, Text):
+    model, run, _ = load_run(store, result, mirror)
+    if not (isinstance(run.data, Text) and isinstance(model, Transformer)):
         raise HeldoutError(f"{result.work} was trained on {run.data.kind}. Zero-shot tasks need a run on text.")
     if passes and not run.passes:
         raise HeldoutError(f"{result.work} does not loop. Leave out --passes.")
-    model = load_model(store, result, ensure_dataset(store, run.data, mirror))
     if passes:
         loop_of(model).passes = passes
     return model, tokenizer_of(store, run.data)

@@ -14,6 +14,7 @@ from heldout.training.prediction import Diverged, Sets, predict
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.training.team import Team
+from heldout.training.validation import validate
 
 _CHECK_LOSS_EVERY = 100  # reading the loss makes the host wait for the device
 
@@ -40,6 +41,8 @@ def train(
         if (on_curve or history.step % _CHECK_LOSS_EVERY == 0) and not state.loss_sum.isfinite():
             raise Diverged
         history.seconds += time.monotonic() - began
+        if run.train.validate_every and (history.step % run.train.validate_every == 0 or history.step == steps):
+            validate(state, run, sets)
         if on_curve:
             _add_curve_point(state, run, sets, record.curve_examples)
 

@@ -23,13 +23,21 @@ class AdamW:
 
     @torch.no_grad()
     def step(self, rate: float | Tensor) -> None:
-        """Clip, update and clear the gradients. Only matrices decay."""
+        """Clip, update and clear the gradients."""
         settings = self.settings
         gradients = {name: value.grad for name, value in self.learning.items() if value.grad is not None}
         if settings.clip:
             nn.utils.clip_grad_norm_(self.learning.values(), settings.clip, foreach=True)
         for decays in (True, False):
-            names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == decays]
+            names = [
+                name
+                for name, gradient in gradients.items()
+                if (gradient.ndim > 1 or settings.decay_on == "all") == decays
+            ]
+            decay = settings.weight_decay * decays
+            if settings.decay_as == "l2":
+                for name in names:
+                    gradients[name].add_(self.learning[name], alpha=decay)
             means, squares, steps = ([self.state[f"{kind}/{name}"] for name in names] for kind in _KINDS)
             adamw(
                 [self.learning[name] for name in names],
@@ -44,7 +52,7 @@ class AdamW:
                 beta1=settings.beta1,
                 beta2=settings.beta2,
                 lr=rate,
-                weight_decay=settings.weight_decay * decays,
+                weight_decay=decay if settings.decay_as == "decoupled" else 0.0,
                 eps=1e-8,
             )
         for value in self.learning.values():

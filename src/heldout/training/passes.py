@@ -15,7 +15,7 @@ from heldout.models.transformer import Transformer
 from heldout.training.batches import Batch
 
 
-def loop_of(model: Transformer) -> Loop:
+def loop_of(model: nn.Module) -> Loop:
     assert isinstance(model.depth, Loop)
     return model.depth
 

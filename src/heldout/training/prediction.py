@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Cache, Layout
 from heldout.models.front_ends import FirstVectors
-from heldout.models.transformer import Transformer, device_of
+from heldout.models.transformer import device_of
 from heldout.store.results import KitHealth
 from heldout.study.front_ends import KitSettings
 from heldout.study.runs import RunSettings
@@ -91,20 +91,22 @@ def kit_health(use: np.ndarray) -> KitHealth | None:
 
 @torch.no_grad()
 def decode(
-    model: Transformer, run: RunSettings, prompt: Sequence[int], end: int, longest: int
+    model: nn.Module, run: RunSettings, prompt: Sequence[int], end: int, longest: int
 ) -> tuple[list[int], list[FirstVectors]]:
-    """The greedy answer, and the front end's output at each call. It stops at `end` or `longest` tokens read."""
+    """The greedy answer, and the front end's output for the tokens read. It stops at `end` or `longest` tokens read.
+
+    Built-in transformers read each token once, with a cache. Other models read the whole text again each time.
+    """
     model.eval()
-    device = device_of(model)
-    cache: Cache = {}
-    unread, read, answer, firsts = list(prompt), 0, [], []
-    while read + len(unread) <= longest and unread != [end]:
-        positions = torch.arange(read, read + len(unread), device=device)[None]
-        layout = Layout(positions, torch.ones_like(positions, dtype=torch.bool), cache)
+    device, tokens, read, firsts = device_of(model), list(prompt), 0, list[FirstVectors]()
+    cache: Cache | None = None if run.architecture or run.modules() else {}
+    while len(tokens) <= longest and (len(tokens) == len(prompt) or tokens[-1] != end):
+        positions = torch.arange(read, len(tokens), device=device)[None]
+        answers = positions[0, max(0, len(prompt) - 1 - read) :] - read
         with precision(run, device):
-            logits, first = model(torch.tensor([unread], device=device), layout, positions[0, -1:] - read)
-        read += len(unread)
-        unread = [int(logits.argmax())]
-        answer += unread
-        firsts.append(first)
-    return answer, firsts
+            logits, first = model(
+                torch.tensor([tokens[read:]], device=device), Layout(positions, positions >= 0, cache), answers
+            )
+        read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])
+        tokens.append(int(logits[-1].argmax()))
+    return tokens[len(prompt) :], firsts

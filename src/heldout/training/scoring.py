@@ -1,5 +1,6 @@
 """Score a trained model, as it is or as a measure asks. The result is the content of predictions.json."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from heldout.tasks.text import tokenizer_of
 from heldout.training.likelihood import likelihoods
 from heldout.training.passes import AdaptiveExit, convergence, loop_of
 from heldout.training.prediction import Sets, precision, predict
+from heldout.training.state import TrainState
 from heldout.training.stored import require_dataset
 
 Scored = tuple[dict[str, Any], KitHealth | None]
@@ -44,7 +46,16 @@ class Scorer:
             kit = kit or made.kit
         return content, kit
 
-    def measure(self, model: Transformer, measure: Measure) -> Scored:
+    def all_checkpoints(self, state: TrainState) -> Scored:
+        """The last, and the best ones if the run kept any."""
+        (content, kit), chosen = self.whole_sets(state.model), {}
+        for choice, (step, _) in state.history.best.items():
+            (model := copy.deepcopy(state.model)).load_state_dict(state.best[choice])
+            chosen[choice] = self.whole_sets(model)[0] | {"step": step}
+        return content | ({"chosen": chosen} if chosen else {}), kit
+
+    def measure(self, model: nn.Module, measure: Measure) -> Scored:
+        assert isinstance(model, Transformer)
         if measure.refine is not None:
             assert isinstance(model.front_end, ReaderFrontEnd)
             model.front_end.adjustments = measure.refine

@@ -7,7 +7,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from heldout.models.transformer import Transformer
+from heldout.models.building import build_model
 from heldout.store.files import Part, file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
@@ -22,6 +22,7 @@ class History(Part, frozen=False):
     seconds: float = 0
     tokens: int = 0
     flops: float = 0
+    best: dict[str, tuple[int, float]]  # the step and score of each best checkpoint
     curve: list[CurvePoint]
     provenance: list[Provenance]
 
@@ -29,21 +30,24 @@ class History(Part, frozen=False):
 class TrainState:
     def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
         self.vocabulary = dataset.tokens
-        self.model = Transformer(run, dataset.tokens, dataset.longest).to(device)
+        self.model = build_model(run, dataset).to(device)
         self.optimizer = AdamW(self.model, run.train)
         self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
-        self.history = History(curve=[], provenance=[])
+        self.history = History(best={}, curve=[], provenance=[])
+        choices = ("best_familiar", "best_held_out") if run.train.validate_every else ()
+        self.best = {choice: {k: v.clone() for k, v in self.model.state_dict().items()} for choice in choices}
 
     def weights(self) -> bytes:
-        return safetensors.torch.save(self.model.state_dict())
+        return safetensors.torch.save(_apart(self.model.state_dict()))
 
     def tensors(self) -> dict[str, Tensor]:
-        weights = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        models = {"model": self.model.state_dict(), **self.best}
+        weights = {f"{which}/{name}": value for which, one in models.items() for name, value in one.items()}
         return weights | self.optimizer.state | {"loss_sum": self.loss_sum}
 
     def save(self, folder: Path) -> Path:
         """The file's name holds its checksum, so one write makes a checkpoint that can be checked."""
-        content = safetensors.torch.save(self.tensors(), {"history": self.history.model_dump_json()})
+        content = safetensors.torch.save(_apart(self.tensors()), {"history": self.history.model_dump_json()})
         path = folder / f"checkpoint-{self.history.step}-{sha256(content)[:16]}.safetensors"
         write_bytes(path, content)
         return path
@@ -57,3 +61,8 @@ class TrainState:
             for name, value in self.tensors().items():
                 value.copy_(file.get_tensor(name))
         return True
+
+
+def _apart(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory or are views, as a user's tied weights may be."""
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

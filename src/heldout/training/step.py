@@ -1,5 +1,6 @@
 """One update. All that is random in it follows from the seed and the step, so a resumed run goes on unchanged."""
 
+import copy
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.models.depths.recurrent import draw_passes
+from heldout.models.sq.model import SqModel
 from heldout.study.depths import Recurrent
 from heldout.study.flops import Load, training_flops
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import random_stream
-from heldout.training.batches import Batch, BatchOrder, Encoded, Indices
+from heldout.training.batches import Batch, BatchOrder, Encoded, Indices, LengthOrder
 from heldout.training.passes import loop_of
 from heldout.training.prediction import precision
 from heldout.training.schedule import learning_rate
@@ -35,7 +37,10 @@ class Objective(nn.Module):
 class Stepper:
     def __init__(self, state: TrainState, run: RunSettings, examples: Encoded | Windows, team: Team) -> None:
         self.state, self.run, self.examples, self.team = state, run, examples, team
-        self.order = BatchOrder(len(examples), run.train.batch_size, run.seed)
+        self.order: BatchOrder | LengthOrder = BatchOrder(len(examples), run.train.batch_size, run.seed)
+        if run.train.batch_tokens and isinstance(examples, Encoded):
+            self.order = LengthOrder(examples, run.train.batch_tokens, run.seed)
+        self.token_flops = self._counted_flops() if run.architecture or run.modules() else None
         self.objective = team.wrap(Objective(state.model))
 
     def take(self, step: int) -> None:
@@ -45,6 +50,8 @@ class Stepper:
             passes = loop_of(state.model).passes = draw_passes(run.passes, random_stream(run.seed, step, 1))
         state.loss_sum += self.team.add_up(self._accumulate(chosen, step))
         state.optimizer.step(learning_rate(run.train, step))
+        if isinstance(state.model, SqModel):
+            state.model.after_step()
         if passes != run.passes:
             loop_of(state.model).passes = run.passes
 
@@ -52,7 +59,16 @@ class Stepper:
         load = Load(state.vocabulary, int(lengths.sum()), answers, int((lengths * (lengths + 1)).sum()) // 2)
         state.history.step = step + 1
         state.history.tokens += int(load.tokens)
-        state.history.flops += training_flops(run, load, passes)
+        state.history.flops += self.token_flops * load.tokens if self.token_flops else training_flops(run, load, passes)
+
+    def _counted_flops(self) -> float:
+        """For a model with no formula: three times what torch counts going forward on a sample, per token."""
+        from torch.utils.flop_counter import FlopCounterMode
+
+        sample = next(self.examples.in_chunks(random_stream(0).permutation(len(self.examples))[:32]))
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            Objective(copy.deepcopy(self.state.model))(self.examples.batch(sample, self.state.loss_sum.device))
+        return 3 * int(counter.get_total_flops()) / int(self.examples.lengths[sample].sum())
 
     def _accumulate(self, chosen: Indices, step: int) -> Tensor:
         """The gradient of the whole batch, however it is cut. Returns this rank's part of the loss."""

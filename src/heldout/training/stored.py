@@ -6,12 +6,12 @@ from pathlib import Path
 import safetensors.torch
 
 from heldout.errors import HeldoutError
-from heldout.models.transformer import Transformer
+from heldout.models.building import Model, build_model
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, Result, read_file
 from heldout.study.runs import RunSettings
 from heldout.study.text import Text
-from heldout.tasks.datasets import DataSet, read_examples, stored_dataset
+from heldout.tasks.datasets import DataSet, ensure_dataset, read_examples, stored_dataset
 from heldout.tasks.examples import SETS
 from heldout.training.batches import Encoded
 from heldout.training.prediction import Sets
@@ -33,7 +33,17 @@ def load_data(root: Path, data_id: str) -> tuple[DataSet, Sets]:
     return dataset, {name: Encoded(read_examples(store, dataset, name), dataset.vocabulary) for name in SETS}
 
 
-def load_model(store: Store, result: Result, dataset: DataSet) -> Transformer:
-    model = Transformer(RunSettings(**result.settings), dataset.tokens, dataset.longest)
+def load_model(store: Store, result: Result, dataset: DataSet) -> Model:
+    model = build_model(RunSettings(**result.settings), dataset)
     model.load_state_dict(safetensors.torch.load(read_file(store, result, WEIGHTS)))
     return model.eval()
+
+
+def load_run(store: Store, result: Result, mirror: str | None) -> tuple[Model, RunSettings, DataSet]:
+    run = RunSettings(**result.settings)
+    if run.command or result.outcome == "diverged":
+        raise HeldoutError(
+            f"{result.work} {'is a command' if run.command else 'diverged'}, so heldout has no model of it."
+        )
+    dataset = DataSet.read(store.data(result.data_id) / "dataset.json") or ensure_dataset(store, run.data, mirror)
+    return load_model(store, result, dataset), run, dataset

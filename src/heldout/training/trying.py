@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
 from heldout.errors import HeldoutError, suggest
 from heldout.store.layout import Store
-from heldout.store.results import Result
 from heldout.study.runs import RunSettings
 from heldout.study.text import Text
-from heldout.tasks.datasets import DataSet, ensure_dataset
+from heldout.tasks.datasets import DataSet
 from heldout.tasks.examples import END, SEPARATOR
 from heldout.tasks.text import tokenizer_of
 from heldout.training.prediction import decode
-from heldout.training.stored import load_model
 
 _CONTINUED_TOKENS = 100
 
@@ -23,13 +23,9 @@ class Answer:
     parts: list[tuple[str, dict[int, float]]]  # for each token read, the parts chosen and their weights
 
 
-def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
-    if result.outcome == "diverged":
-        raise HeldoutError(f"{result.work} diverged, so it has no model to ask.")
-    run = RunSettings(**result.settings)
-    dataset = ensure_dataset(store, run.data, mirror)
+def ask(store: Store, model: nn.Module, run: RunSettings, dataset: DataSet, text: str) -> Answer:
     if isinstance(run.data, Text):
-        return _continued(store, result, run, dataset, text)
+        return _continued(store, model, run, dataset, text)
     vocabulary, words = dataset.vocabulary, text.split()
     if not 0 < len(words) < dataset.longest:
         raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {dataset.longest - 1}.")
@@ -38,7 +34,7 @@ def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
         if word not in known:
             raise HeldoutError(f"'{word}' is not a token of this test. {suggest(word, known)}")
     prompt = [vocabulary.index(word) for word in (*words, SEPARATOR)]
-    answer, firsts = decode(load_model(store, result, dataset), run, prompt, vocabulary.index(END), dataset.longest)
+    answer, firsts = decode(model, run, prompt, vocabulary.index(END), dataset.longest)
     mixes = [
         dict(sorted(zip(parts, weights, strict=True), key=lambda pair: -pair[1]))
         for first in firsts
@@ -50,12 +46,12 @@ def ask(store: Store, result: Result, text: str, mirror: str | None) -> Answer:
     return Answer([token for token in tokens if token != END], END in tokens, parts)
 
 
-def _continued(store: Store, result: Result, run: RunSettings, dataset: DataSet, text: str) -> Answer:
+def _continued(store: Store, model: nn.Module, run: RunSettings, dataset: DataSet, text: str) -> Answer:
     assert isinstance(run.data, Text)
     tokenizer = tokenizer_of(store, run.data)
     prompt = tokenizer.encode([text])[0]
     if not 0 < len(prompt) <= dataset.longest:
         raise HeldoutError(f"The input has {len(prompt)} tokens. Give 1 to {dataset.longest}.")
     longest = min(dataset.longest, len(prompt) + _CONTINUED_TOKENS)
-    answer, _ = decode(load_model(store, result, dataset), run, prompt, tokenizer.end, longest)
+    answer, _ = decode(model, run, prompt, tokenizer.end, longest)
     return Answer([tokenizer.decode(answer)], tokenizer.end in answer, [])

@@ -1,0 +1,58 @@
+"""The Python API. Import these from `heldout` itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from heldout.store.layout import Store
+    from heldout.study.runs import RunSettings
+
+
+def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.DataFrame":
+    """The rows and columns of scores.csv, from the records as they are now. Labels stay as written."""
+    import pandas as pd
+
+    from heldout.control.aggregate import findings_of
+    from heldout.store.layout import Store
+    from heldout.study.loading import load_study
+
+    table = findings_of(Store(_results(results)), load_study(study)).scores()
+    return pd.DataFrame(list(table.rows), columns=list(table.columns)).astype({"familiar": float, "held_out": float})
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    module: "nn.Module"
+    """On the CPU, in evaluation mode, with the last checkpoint's weights."""
+    settings: "RunSettings"
+    vocabulary: list[str]
+    """Each token by its id; empty for text."""
+    _store: "Store"
+
+    def answer(self, text: str) -> str:
+        """The greedy answer to one input."""
+        from heldout.tasks.datasets import ensure_dataset
+        from heldout.training.trying import ask
+
+        dataset = ensure_dataset(self._store, self.settings.data)
+        return " ".join(ask(self._store, self.module, self.settings, dataset, text).tokens)
+
+
+def load_model(run: str | Path, results: str | Path | None = None) -> TrainedModel:
+    """`run` is a run's id, a unique start of it, or its folder."""
+    from heldout.store.results import find_run
+    from heldout.training.stored import load_run
+
+    store, result = find_run(str(run), _results(results))
+    model, settings, dataset = load_run(store, result, None)
+    return TrainedModel(model, settings, dataset.vocabulary, store)
+
+
+def _results(given: str | Path | None) -> str | Path:
+    from heldout.control.options import load_options
+
+    return given or load_options({}).results

@@ -1,0 +1,178 @@
+"""The encoder-decoder, behind the one transformer's interface, so that the one loop trains and scores it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from heldout.models.attention import Layout
+from heldout.models.front_ends import FirstVectors
+from heldout.models.sq.codebook import Codebook
+from heldout.models.sq.layers import Layer
+from heldout.models.weights import seeded
+from heldout.study.design import Design
+
+BOS, PAD, EOS, UNK = range(4)
+_SEPARATOR, _END = 0, 1  # in a data set's vocabulary
+_NEVER = -1e4  # the logit of a token that is in no target
+
+Memory = tuple[Tensor, Tensor, Tensor]
+
+
+@dataclass
+class Streams:
+    words: Tensor
+    classes: Tensor | None
+    real: Tensor  # [batch, length]
+    gaps: list[Tensor] = field(default_factory=list)
+
+
+class Side(nn.Module):
+    """The encoder's or the decoder's own vocabulary, embedding and layers."""
+
+    ids: Tensor
+
+    def __init__(self, design: Design, vocabulary: int, own: Sequence[int], decodes: bool) -> None:
+        super().__init__()
+        assert design.architecture
+        self.settings, self.decodes, width = design.architecture, decodes, design.model.width
+        ids = torch.full((vocabulary,), UNK)
+        ids[[_SEPARATOR, _END]], ids[list(own)] = EOS, torch.arange(len(own)) + 4
+        self.register_buffer("ids", ids, persistent=False)
+        self.table = nn.Parameter(torch.randn(len(own) + 4, width).index_fill(0, torch.tensor(PAD), 0) * width**-0.5)
+        self.layers = nn.ModuleList(Layer(design.model, self.settings, decodes) for _ in range(design.model.layers))
+
+    def embed(self, tokens: Tensor, *, for_classes: bool = False) -> Tensor:
+        drops = self.training and not (for_classes and self.settings.quantize_before_dropout)
+        return F.dropout(
+            F.embedding(tokens, self.table, PAD) * math.sqrt(self.table.shape[1]), self.settings.dropout, drops
+        )
+
+    def forward(self, given: Streams, source: Streams | None = None) -> Streams:
+        out, visible = Streams(given.words, given.classes, given.real), visibility(given.real, self.decodes)
+        for layer in self.layers:
+            if self.settings.layer == "sal":
+                keys = source and (source.classes if self.settings.cross_keys == "classes" else source.words)
+                out.words, out.classes = layer(
+                    [out.words, out.classes], visible, source and (keys, source.words, source.real)
+                )
+                continue
+            (out.words,) = layer([out.words], visible, source and (source.words, source.words, source.real))
+            if out.classes is not None:
+                (out.classes,) = layer([out.classes], visible, source and (source.classes, source.classes, source.real))
+                out.gaps.append(F.mse_loss(out.words[out.real], out.classes[out.real].detach()))
+        return out
+
+
+def visibility(real: Tensor, causal: bool) -> Tensor:
+    return real[:, None].expand(-1, real.shape[1], -1).tril() if causal else real[:, None]
+
+
+class SqModel(nn.Module):
+    def __init__(self, design: Design, vocabulary: int, input_ids: Sequence[int], target_ids: Sequence[int]) -> None:
+        super().__init__()
+        assert design.architecture
+        settings = self.settings = design.architecture
+        self.masks = settings.source_predictor == "masked"
+        with seeded(design.seed, "backbone"):
+            self.encoder = Side(design, vocabulary, input_ids, decodes=False)
+            self.decoder = Side(design, vocabulary, target_ids, decodes=True)
+        if settings.layer != "plain":
+            with seeded(design.seed, "classes"):
+                self.source_book = Codebook(settings.source_classes, design.model.width, settings, self.masks)
+                self.target_book = Codebook(settings.target_classes, design.model.width, settings)
+                self.source_predictor = nn.ModuleList(Layer(design.model, settings, crosses=False) for _ in range(3))
+                self.target_predictor = nn.ModuleList(Layer(design.model, settings, crosses=True) for _ in range(2))
+
+    def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, FirstVectors]:
+        source, start, target = self._unpacked(tokens.flatten(), layout.positions.flatten(), answers)
+        # SRL needs its class stream only for training.
+        has_classes = self.settings.layer == "sal" or (self.settings.layer == "srl" and self.training)
+        words = self.encoder.embed(source)
+        quantized = self.encoder.embed(source, for_classes=True) if self.settings.quantize_before_dropout else words
+        into_encoder = Streams(words, self.source_book.quantize(quantized) if has_classes else None, source != PAD)
+        classes = self.target_book.quantize(self.decoder.embed(start, for_classes=True)) if has_classes else None
+        into_decoder = Streams(self.decoder.embed(start), classes, start != PAD)
+        encoded = self.encoder(into_encoder)
+        decoded = self.decoder(into_decoder, encoded)
+        loss = None
+        if has_classes and self.training:
+            terms = self._source_terms(quantized, into_encoder, encoded)
+            terms |= self._target_terms(self.decoder.embed(target, for_classes=True), into_decoder, decoded, encoded)
+            terms |= {"stream_gap": torch.stack(gaps).sum()} if (gaps := encoded.gaps + decoded.gaps) else {}
+            loss = torch.stack([getattr(self.settings.weights, name) * term for name, term in terms.items()]).sum()
+        return self._logits(decoded.words[decoded.real]), FirstVectors(words, loss)
+
+    def after_step(self) -> None:
+        for module in self.children():
+            if isinstance(module, Codebook):
+                module.follow_average()
+
+    def _unpacked(self, tokens: Tensor, positions: Tensor, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Padded rows: the input then EOS; EOS then the target; the target then EOS."""
+        firsts = (tokens[answers] == _SEPARATOR).nonzero()[:, 0]
+        separators, lengths = answers[firsts], firsts.diff(append=firsts.new_tensor([len(answers)]))
+
+        def rows(ids: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+            places = torch.arange(int(sizes.max()), device=tokens.device)
+            taken = ids[tokens[(starts[:, None] + places).clamp(max=len(tokens) - 1)]]
+            return taken.masked_fill(places >= sizes[:, None], PAD)
+
+        start = rows(self.decoder.ids, separators, lengths)
+        source = rows(self.encoder.ids, separators - positions[separators], positions[separators] + 1)
+        return source, start, F.pad(start[:, 1:], (0, 1), value=PAD).scatter(1, lengths[:, None] - 1, EOS)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        """Over the data set's vocabulary. The separator is never a label, so it stands for the other specials."""
+        own, ids = F.linear(hidden, self.decoder.table).float(), self.decoder.ids
+        specials = own[:, [BOS, PAD, UNK]].logsumexp(-1) if self.training else own[:, [BOS, UNK]].amax(-1)
+        return torch.cat([specials[:, None], own[:, ids[1:]].masked_fill(ids[1:] == UNK, _NEVER)], 1)
+
+    def _output(self, streams: Streams) -> Tensor:
+        return streams.classes if self.settings.layer == "srl" and streams.classes is not None else streams.words
+
+    def _source_terms(self, vectors: Tensor, given: Streams, encoded: Streams) -> dict[str, Tensor]:
+        book, real, output = self.source_book, given.real, self._output(encoded)
+        book.remember(vectors)
+        if self.masks:  # one word of each sentence, never its EOS
+            chosen = (torch.rand(len(real), device=real.device) * (real.sum(1) - 1)).long()
+            asked = F.one_hot(chosen, real.shape[1]).bool()
+            hidden = _predicted(
+                self.source_predictor, torch.where(asked[..., None], book.rows[-1], book.row_of(vectors)), real, False
+            )
+            terms = {"source_context": book.context(vectors[asked], hidden[asked])}
+            terms |= {"source_balance": book.balance(vectors[asked])} if real.shape[1] > 2 else {}
+        else:
+            assert given.classes is not None
+            hidden = _predicted(self.source_predictor, given.classes[:, :-1], real[:, :-1], True)
+            terms = {"source_context": book.context(vectors[:, 1:][real[:, 1:]], hidden[real[:, 1:]])}
+            terms["source_balance"] = book.balance(vectors[real])
+        return terms | {
+            "source_commit": book.commit(vectors),
+            "source_next_class": book.next_class(output[:, :-1][real[:, :-1]], vectors[:, 1:][real[:, :-1]]),
+            "encoder_commit": book.commit(output),
+        }
+
+    def _target_terms(self, vectors: Tensor, given: Streams, decoded: Streams, encoded: Streams) -> dict[str, Tensor]:
+        book, real, output = self.target_book, given.real, self._output(decoded)[given.real]
+        book.remember(vectors)
+        assert given.classes is not None
+        hidden = _predicted(
+            self.target_predictor, given.classes, real, True, (encoded.words, encoded.words, encoded.real)
+        )
+        return {
+            "target_context": book.context(vectors[real], hidden[real]),
+            "target_balance": book.balance(vectors[real]),
+            "target_commit": book.commit(vectors[real]),
+            "target_next_class": book.next_class(output, vectors[real]),
+            "decoder_commit": book.commit(output),
+        }
+
+
+def _predicted(layers: nn.ModuleList, x: Tensor, real: Tensor, causal: bool, memory: Memory | None = None) -> Tensor:
+    for layer in layers:
+        (x,) = layer([x], visibility(real, causal), memory)
+    return x

@@ -1,0 +1,61 @@
+"""Build a user's module from its frozen source. Run as a program, it checks the settings given for one."""
+
+import json
+import sys
+import traceback
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from heldout.errors import HeldoutError, suggest
+from heldout.study.plugins import UserModule
+from heldout.study.settings import digest
+from heldout.study.validation import explain
+
+
+@cache
+def _imported(file: str, source: str) -> ModuleType:
+    module = ModuleType(f"heldout_user_{digest(source)[:12]}")
+    sys.modules[module.__name__] = module  # dataclasses and pydantic look their module up
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def build_user_module(given: UserModule, *sizes: int) -> nn.Module:
+    module = _imported(given.file, given.source)
+    settings = TypeAdapter(module.Settings).validate_python(given.settings) if hasattr(module, "Settings") else None
+    if not isinstance(built := module.build(settings, *sizes), nn.Module):
+        raise HeldoutError(f"{given.file}: build must return a torch.nn.Module.")
+    return built
+
+
+def describe(error: BaseException, file: str) -> str:
+    """With the line of the user's file where it arose."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+    return f"{file}{f':{line}' if line else ''}: {type(error).__name__}: {error}"
+
+
+def _inspect(file: str, source: str, settings: dict[str, Any]) -> dict[str, Any]:
+    try:
+        module = _imported(file, source)
+        if not callable(getattr(module, "build", None)):
+            return {"mistake": f"{file} defines no function `build`. Add one.", "at": ["file"]}
+        typed: TypeAdapter[Any] = TypeAdapter(getattr(module, "Settings", dict))
+        keys = typed.json_schema().get("properties", {})
+    except (Exception, SystemExit) as error:
+        return {"mistake": describe(error, file), "at": ["file"]}
+    if unknown := [key for key in settings if key not in keys]:
+        return {"mistake": f"is not a setting of {file}. {suggest(unknown[0], keys)}", "at": ["settings", unknown[0]]}
+    try:
+        return {"settings": typed.dump_python(typed.validate_python(settings), mode="json")}
+    except ValidationError as failure:
+        at, message = explain(failure.errors()[0])
+        return {"mistake": message, "at": ["settings", *at]}
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(_inspect(**json.load(sys.stdin))))

@@ -1,0 +1,138 @@
+"""Settings of the user's own code as an arm: a Python module inside the transformer, or a whole command."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from heldout.errors import HeldoutError, suggest
+from heldout.study.settings import Items, Mistake, Positive, Settings
+from heldout.study.sources import Surroundings, cached, content_hash
+from heldout.study.text_file import read_text
+
+PLACEHOLDERS = ("train", "familiar", "held_out", "seed", "output", "study", "python")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+
+_MODULE_BYTES = 200_000
+_MOST_FILES, _MOST_BYTES = 2000, 100_000_000
+_IMPORT_SECONDS = 300
+
+
+class UserModule(Settings):
+    """A front end, feed-forward layer or depth scheme in your own Python file."""
+
+    revision: ClassVar[int] = 1
+
+    kind: Literal["module"] = "module"
+    file: str
+    """Relative to the study file. It defines `build`, and `Settings` if it has any."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    source: str = ""
+    """Filled in by heldout, and so frozen with each pack."""
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": self.kind, "source": self.source, "settings": self.settings}
+
+    def products(self, width: int) -> int:
+        return 0  # unknown until it is built
+
+    def resolved(self, around: Surroundings) -> Self:
+        def inspected() -> dict[str, Any]:
+            try:
+                source = read_text(around.folder / self.file, _MODULE_BYTES)
+            except HeldoutError as error:
+                raise Mistake(str(error), "file") from None
+            request = {"file": self.file, "source": source, "settings": self.settings}
+            return request | {"settings": cached(request, lambda: _typed_settings(request))}
+
+        return self.model_copy(update=around.recall(f"module {self.file} {json.dumps(self.settings)}", inspected))
+
+
+def _typed_settings(request: dict[str, Any]) -> Any:
+    """The module imports torch, so it is read in another process. With -P, it cannot import unfrozen neighbours."""
+    command = [sys.executable, "-P", "-m", "heldout.models.user_module"]
+    try:
+        done = subprocess.run(
+            command, input=json.dumps(request), capture_output=True, text=True, timeout=_IMPORT_SECONDS
+        )
+        reply = json.loads(done.stdout.splitlines()[-1])
+    except (subprocess.TimeoutExpired, IndexError, ValueError):
+        raise Mistake("did not finish being imported. It should only define things.", "file") from None
+    if "mistake" in reply:
+        raise Mistake(reply["mistake"], *reply["at"])
+    return reply["settings"]
+
+
+def _words(given: Any) -> Any:
+    if isinstance(given, str):
+        raise Mistake("must be a list of arguments, such as [python, train.py, '{train}']. It is not run by a shell.")
+    if isinstance(given, list) and any(isinstance(word, dict) for word in given):
+        raise Mistake("YAML reads a bare {name} as a mapping. Put it in quotes: '{train}'.")
+    return given
+
+
+class Command(Settings):
+    """Someone else's code. It writes familiar.txt and held_out.txt in `{output}`, one answer a line."""
+
+    revision: ClassVar[int] = 1
+
+    run: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words)]
+    """The arguments, with {train}, {familiar}, {held_out}, {seed}, {output}, {study} and {python} filled in."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = Field(default_factory=dict)
+    """Environment variables, filled in likewise."""
+    setup: Items[str] = ()
+    """Shell lines run first, such as `conda activate theirs`."""
+    files: Items[str] = ()
+    """Files and folders beside the study that it needs. Files named in `run` are found without this."""
+    minutes: Positive = 10.0
+    """A run's expected length, for packing."""
+    frozen: dict[str, str] = Field(default_factory=dict)
+    """Filled in by heldout: each file's checksum."""
+    folder: str = ""
+    """Filled in by heldout: where the study file is."""
+
+    @model_validator(mode="after")
+    def _known_placeholders(self) -> Self:
+        for key, texts in (("run", self.run), ("env", self.env.values())):
+            for name in (name for text in texts for name in PLACEHOLDER.findall(text) if name not in PLACEHOLDERS):
+                raise Mistake(f"{{{name}}} is not known. {suggest(name, PLACEHOLDERS)}", key)
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        return {key: value for key, value in super().identity().items() if key not in ("minutes", "folder", "files")}
+
+    def resolved(self, around: Surroundings) -> Self:
+        found = around.recall(f"command {json.dumps([self.run, self.files])}", lambda: self._find(around.folder))
+        return self.model_copy(update=found)
+
+    def _find(self, folder: Path) -> dict[str, Any]:
+        named = [word for word in self.run if len(word) < 250 and _is_below(word) and (folder / word).is_file()]
+        if self.run[0] in named and not _is_script(folder / self.run[0]):
+            named.remove(self.run[0])  # an interpreter stays where it is
+        paths, size = set[Path](), 0
+        for name in (*named, *self.files):
+            if not _is_below(name) or not (folder / name).exists():
+                raise Mistake(
+                    f"'{name}' is not a file or folder below {folder}. Reach others through {{study}}.", "files"
+                )
+            for path in [folder / name] if (folder / name).is_file() else (folder / name).rglob("*"):
+                if path.is_file() and not {".git", "__pycache__"} & set(path.relative_to(folder).parts):
+                    paths.add(path)
+                    if len(paths) > _MOST_FILES or (size := size + path.stat().st_size) > _MOST_BYTES:
+                        raise Mistake(
+                            f"are past the limit of {_MOST_FILES} files or 100 MB. List only the code.", "files"
+                        )
+        return {"folder": str(folder), "frozen": {str(p.relative_to(folder)): content_hash(p) for p in sorted(paths)}}
+
+
+def _is_below(name: str) -> bool:
+    return not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts
+
+
+def _is_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"#!"

@@ -1,0 +1,169 @@
+"""The user's own examples, as people save them. Tokens are what spaces separate, and stay as written."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from heldout.errors import HeldoutError, count, some
+from heldout.study.own_data import Files
+from heldout.study.text_file import read_text
+from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside
+
+MAX_BYTES = 500_000_000
+MAX_TOKENS = 8192  # in one example
+_NAMES = (
+    ("input", "inputs", "source", "src", "in", "command", "commands", "sentence", "question", "prompt"),
+    ("target", "targets", "output", "outputs", "tgt", "out", "actions", "answer", "logicalform", "completion"),
+    ("category", "case", "type", "group"),
+)
+_SAMPLE_ROWS = 200
+
+Row = tuple[int, list[str]]
+
+
+def generate(settings: Files, paths: dict[str, Path]) -> dict[str, Examples]:
+    sets = {name: read_file(path, settings, "all" if name == "held_out" else SEEN) for name, path in paths.items()}
+    if "familiar" not in sets:
+        sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], settings.familiar_share, settings.data_seed)
+    return sets
+
+
+def overlap_note(sets: dict[str, Examples]) -> list[str]:
+    train = set(sets["train"].inputs)
+    if not (both := [given for given in sets["held_out"].inputs if given in train]):
+        return []
+    shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
+    return [f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."]
+
+
+def read_file(path: Path, settings: Files, category: str) -> Examples:
+    text = read_text(path, MAX_BYTES).replace("\ufeff", "").replace("\u200b", "")
+    first = text.lstrip()[:200]
+    if settings.separator is None and re.match(r'\{\s*"', first):
+        rows = _json_rows(path, text)
+    elif settings.separator is None and first.startswith("IN:"):
+        rows = _scan_rows(path, text)
+    else:
+        rows = _table_rows(path, text, settings)
+    examples = Examples.of(_tidied(path, line, cells, category) for line, cells in rows)
+    if not examples:
+        raise HeldoutError(f"{path}: has no examples.")
+    return examples
+
+
+def _tidied(path: Path, line: int, cells: list[str], category: str) -> tuple[str, str, str]:
+    given, target, named = (cell.split() for cell in [*cells, ""][:3])
+    problems = {
+        "its input is empty. Fill it in, or remove the row": not given,
+        "its target is empty. Fill it in, or remove the row": not target,
+        f"{SEPARATOR} and {END} are heldout's own tokens. Rename them": {SEPARATOR, END} & {*given, *target},
+        f"it is past the limit of {MAX_TOKENS:,} tokens": len(given) + len(target) > MAX_TOKENS,
+    }
+    for problem in (problem for problem, applies in problems.items() if applies):
+        raise HeldoutError(f"{path}:{line}: {problem}.")
+    return " ".join(given), " ".join(target), " ".join(named) or category
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def _scan_rows(path: Path, text: str) -> Iterator[Row]:
+    for number, line in _lines(text):
+        given, marker, target = line.strip().partition("OUT:")
+        if not marker or not given.startswith("IN:"):
+            raise HeldoutError(f"{path}:{number}: is not of the form 'IN: ... OUT: ...', as the first line is.")
+        yield number, [given.removeprefix("IN:"), target]
+
+
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
+    for number, line in _lines(text):
+        try:
+            row = json.loads(line, parse_int=str, parse_float=str)
+            values = list(row.values())
+            cells = [values[index] for index in _columns(list(row)) or [len(values)]]
+            yield number, [cell if isinstance(cell, str) else " ".join(cell) for cell in cells]
+        except (ValueError, TypeError, AttributeError, IndexError, RecursionError):
+            raise HeldoutError(f'{path}:{number}: is not an object like {{"input": "a b", "target": "c"}}.') from None
+
+
+def _columns(titles: list[str]) -> list[int] | None:
+    """Where the input, the target and any category are, if these are a header's titles."""
+    plain = [re.sub(r"[^a-z0-9]", "", title.lower()) for title in titles]
+    found = [next((plain.index(name) for name in names if name in plain), None) for names in _NAMES]
+    return None if None in found[:2] else [index for index in found if index is not None]
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
+    if separator == "\t":  # quotes are often plain tokens here, so only a cell wholly in quotes loses them
+        for number, line in _lines(text):
+            cells = (cell.strip() for cell in line.split("\t"))
+            yield (
+                number,
+                [c[1:-1].replace('""', '"') if re.fullmatch(r'"(?! .* "$)([^"]|"")*"', c) else c for c in cells],
+            )
+        return
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any("\n" in cell.strip() for cell in row):
+                raise csv.Error("a quoted cell runs over several lines")
+            yield reader.line_num, row
+    except csv.Error as error:
+        raise HeldoutError(f"{path}:{reader.line_num}: cannot be read: {error}. Check its quotes.") from None
+
+
+def _separator(path: Path, text: str) -> str:
+    sample = [line for _, line in _lines(text[:200_000])][:_SAMPLE_ROWS]
+    if 2 * sum("\t" in line.strip() for line in sample) >= len(sample):
+        return "\t"
+    fitting = []
+    for separator in ",;|":
+        rows = [next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)) for line in sample]
+        if any(_columns(row) for row in rows[:10]):
+            return separator
+        if (usual := Counter(map(len, rows)).most_common(1)[0])[0] > 1 and 2 * usual[1] > len(rows):
+            fitting.append(separator)
+    if len(fitting) != 1:
+        why = (
+            f"both {' and '.join(fitting)} could part its columns"
+            if fitting
+            else "no tab, comma or semicolon parts its columns"
+        )
+        raise HeldoutError(f"{path}: {why}. Give each row an input and a target, and set the test's separator.")
+    return fitting[0]
+
+
+def _table_rows(path: Path, text: str, settings: Files) -> Iterator[Row]:
+    separator = {"tab": "\t", None: ""}.get(settings.separator, settings.separator) or _separator(path, text)
+    rows = [(line, row) for line, row in _split(path, text, separator) if any(cell.strip() for cell in row)]
+    at = (
+        next((i for i, (_, row) in enumerate(rows[:10]) if _columns(row)), None)
+        if settings.header is not False
+        else None
+    )
+    if at is not None and all(_width(row) < 2 for _, row in rows[:at]):  # titles may stand above a header
+        header, rows = rows[at][1], rows[at + 1 :]
+        columns, width = _columns(header) or [], _width(header)
+    else:
+        header, rows = [], rows[bool(settings.header) :]
+        width = Counter(_width(row) for _, row in rows).most_common(1)[0][0] if rows else 2
+        if width > 3:
+            raise HeldoutError(f"{path}: has {width} columns. Name two of them input and target in a header.")
+        columns, width = list(range(max(2, width))), max(2, width)
+    for line, row in rows:
+        if _width(row) > width:
+            raise HeldoutError(
+                f"{path}:{line}: has {_width(row)} cells, not {width}. Quote a cell that holds the separator."
+            )
+        if row != header:
+            yield line, [row[index] if index < len(row) else "" for index in columns]
+
+
+def _width(row: list[str]) -> int:
+    """Spreadsheets pad rows with empty cells."""
+    return max((index + 1 for index, cell in enumerate(row) if cell.strip()), default=0)

@@ -1,0 +1,220 @@
+"""The user's own module, data and command."""
+
+import json
+import re
+import shutil
+import signal
+from itertools import product
+
+import psutil
+import pytest
+from support import ROOT, TINY, line, shell, until
+
+import heldout as api
+from heldout.errors import HeldoutError
+from heldout.store.claims import last_claim
+from heldout.study.loading import load_study
+from heldout.study.own_data import Files
+from heldout.tasks.own_files import read_file
+from heldout.training.conformance import examine
+
+PAGE = (ROOT / "docs/own-variant.md").read_text()
+
+
+def block(language, index=0):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)[index]
+
+
+def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
+    folder = cluster.folder = cluster.folder.with_name("my idea")
+    folder.mkdir()
+    shell("bash", "-c", 'cd "$0"; ' + block("sh").replace("/path/to/heldout", f'"{ROOT}"'), folder)
+    shutil.copy(folder.with_name("project") / "site.yaml", folder)
+    (folder / "squared.py").write_text(block("python"))
+    (folder / "mine.yaml").write_text(block("yaml"))
+    rows = [f"{' '.join(letters)}\t{' '.join(reversed(letters))}\n" for letters in product("abcde", repeat=3)]
+    (folder / "train.tsv").write_text("".join(row for row in rows if "a b" not in row[:5]))
+    (folder / "held_out.tsv").write_text("".join(row for row in rows if "a b" in row[:5]))
+    cluster.study_file, cluster.results = folder / "mine.yaml", folder / "results"
+    assert len(block("python").splitlines()) < 40
+    assert "squared passes the shared tests" in cluster.start("heldout", "check", "mine.yaml").ends()
+    assert "squared-is-better: " in cluster.on_slurm(study="mine.yaml").ends()
+
+    monkeypatch.chdir(folder)
+    exec(block("python", 1), names := {})
+    assert list(names["scores"].arm) == ["baseline"] * 3 + ["squared"] * 3
+    assert names["scores"].parameters.nunique() == 1 and names["scores"].familiar.min() > 0.8
+    assert api.load_model(names["scores"].run_id[3]).answer("c d e") == "e d c"
+
+    (folder / "squared.py").write_text(block("python").replace(".square()", ""))
+    dry = cluster.snakemake("-n", study="mine.yaml").ends()
+    assert "3 of 6 runs remain" in dry and dry.count("/ squared / seed") == 3
+
+
+def with_module(project, slot, body, sizes="width", **settings):
+    lines = ["import torch", "from pydantic import BaseModel", "class Settings(BaseModel):", "    size: int = 2"]
+    lines += [
+        "class Mine(torch.nn.Module):",
+        f"    def forward{body}",
+        f"def build(settings, {sizes}):",
+        "    mine = Mine()",
+    ]
+    lines += ["    mine.rows = torch.nn.Embedding(vocabulary, width)"] * (slot == "front_end") + ["    return mine"]
+    (project.folder / "mine.py").write_text("\n".join(lines))
+    project.write(arms__sparse={slot: {"kind": "module", "file": "mine.py", "settings": settings}})
+
+
+FRONT = "(self, tokens, layout): return "
+
+
+@pytest.mark.parametrize(
+    ("slot", "body", "words"),
+    [
+        ("front_end", FRONT + "self.rows(tokens.roll(-1, 1))", "a token sees later tokens"),
+        ("front_end", FRONT + "self.rows(tokens).cumsum(1)", "a token sees other examples"),
+        ("front_end", FRONT + "self.rows(tokens).detach()", "gets no gradient"),
+        ("feed_forward", "(self, x): return x - x.mean(0) if self.training else x", "sees later tokens"),
+        ("feed_forward", "(self, x): return x @ x", "mine.py:6: RuntimeError"),
+    ],
+    ids=["peeks", "leaks", "no gradient", "peeks in training", "raises"],
+)
+def test_check_catches_a_faulty_module(project, heldout, slot, body, words):
+    with_module(project, slot, body, "vocabulary, width" if slot == "front_end" else "width")
+    message = heldout("check", "study.yaml", code=2)
+    assert "arms.sparse: fails the shared tests" in message and words in message
+
+
+def test_a_modules_settings_are_typed_and_its_source_is_frozen_with_the_pack(project, heldout):
+    twice = ("depth", "(self, blocks, x, layout): return blocks[0](blocks[0](x, layout), layout)", "width, layers")
+    with_module(project, *twice, sise=3)
+    assert "depth.settings.sise: is not a setting of mine.py. Did you mean 'size'?" in heldout(
+        "check", "study.yaml", code=2
+    )
+    with_module(project, *twice, size="big")
+    assert "depth.settings.size: must be a valid integer" in heldout("check", "study.yaml", code=2)
+    with_module(project, *twice)
+    (pack,), runs = project.packs(), project.study.runs
+    (project.folder / "mine.py").write_text("def build(:")
+    assert "mine.py:1: SyntaxError" in heldout("check", "study.yaml", code=2)
+    project.pool(pack).ends()
+    frozen = project.store.frozen_study("tiny", pack.read().study_sha256)
+    assert list(api.load_scores(frozen, project.results).run_id) == [run.id for run in runs]
+
+
+def test_the_worked_example_matches_its_baseline_in_parameters():
+    runs = load_study(ROOT / "examples/kit-feed-forward.yaml").runs
+    assert examine(runs[0].settings) == examine(runs[-1].settings) == ([], 98_944)
+
+
+ROWS = [("NA null", "007 1e3"), ('say , " hi "', "a ; b"), ("café", "x")]
+TSV = "".join(f"{a}\t{b}\n" for a, b in ROWS)
+
+
+def read(tmp_path, content, **settings):
+    (path := tmp_path / "data.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    examples = read_file(path, Files(kind="files", train="a", held_out="b", **settings), "seen")
+    return list(zip(examples.inputs, examples.targets, strict=True))
+
+
+QUOTED = 'NA null,007 1e3\n"say , "" hi """,a ; b\ncafé,x\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TSV,
+        TSV.replace("\n", "\tin_distribution\n"),
+        ("Input\tTarget\n" + TSV).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        TSV.replace("\n", "\t\t\n").replace(" ", "\u00a0 ").replace("é", "e\u0301").encode("utf-16"),
+        TSV.replace('say , " hi "', '"say , "" hi """'),
+        QUOTED,
+        'My data;;\n;;\nid;output;source\n1;007 1e3;NA null\n2;"a ; b";"say , "" hi """\n3;x;café\n',
+        "".join(json.dumps({"target": b.split(), "input": a}) + "\n" for a, b in ROWS),
+        "".join(f"IN: {a} OUT: {b}\n" for a, b in ROWS),
+    ],
+    ids=["tsv", "cogs", "windows", "padded", "excel tsv", "csv", "titles", "jsonl", "scan"],
+)
+def test_examples_as_people_save_them(tmp_path, content):
+    assert read(tmp_path, content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (TSV + "\nonly an input\n", "data.txt:5: its target is empty"),
+        (QUOTED + "a,b,c\n", "data.txt:4: has 3 cells, not 2"),
+        (QUOTED + 'a,"b\nc,d\n', "Check its quotes"),
+        ("a,b;c\nd,e;f\n", "both , and ; could part"),
+        ('{"input": "a", "target": "b"}\n{"input": "a", "target": null}\n', "data.txt:2: is not an object like"),
+        ("IN: a OUT: b\nc\n", "data.txt:2: is not of the form"),
+        ("a\t<end>\n", "data.txt:1: <sep> and <end>"),
+        ("\n", "has no examples"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, content, words):
+    with pytest.raises(HeldoutError, match=words):
+        read(tmp_path, content)
+
+
+def test_held_out_examples_in_train_are_reported(project, heldout):
+    (project.folder / "a.tsv").write_text(TSV)
+    (project.folder / "b.csv").write_text("café,y\nnew,z\n")
+    project.write(tests__roles={"kind": "files", "train": "a.tsv", "held_out": "b.csv"})
+    assert "1 of 2 held-out examples also occur in train: 'café'" in heldout("check", "study.yaml")
+    project.write(tests__roles={"kind": "files", "train": "c.tsv", "held_out": "b.csv"})
+    assert "tests.roles.train: there is no file" in heldout("check", "study.yaml", code=2)
+
+
+THEIRS = """
+import os, pathlib, signal, sys, time
+from helper import rows
+familiar, held_out, seed, output, word = sys.argv[1:]
+output = pathlib.Path(output)
+assert (word, os.environ["GREETING"], os.environ["FROM_SETUP"]) == ("$(x) ; y", f"seed {seed}", "yes")
+if seed == "1" and not (output / "progress").exists():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit((output / "progress").write_text("1")))
+    (output / "pid").write_text(str(os.getpid()))
+    time.sleep(300)
+for name, path in (("familiar", familiar), ("held_out", held_out)):
+    answers = [target if name == "familiar" or i % 4 else "" for i, (_, target, _) in enumerate(rows(path))]
+    (output / f"{name}.txt").write_text("".join(f"{answer}\\r\\n" for answer in answers[: 59 if seed == "2" else 60]))
+"""
+
+
+def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, heldout):
+    (project.folder / "theirs.py").write_text(THEIRS)
+    (project.folder / "helper.py").write_text("rows = lambda path: [row.split('\\t') for row in open(path)][1:]")
+    command = {
+        "run": ["{python}", "theirs.py", "{familiar}", "{held_out}", "{seed}", "{output}", "$(x) ; y"],
+        "files": ["helper.py"],
+        "env": {"GREETING": "seed {seed}"},
+        "setup": ["export FROM_SETUP=yes"],
+        "minutes": 0.1,
+    }
+    study = {
+        "arms": {"theirs": {"command": command}},
+        "rounds__first__runs": [line(["theirs"], seeds=[0, 1, 2])],
+        "hypotheses": None,
+    }
+    project.write(TINY, **study)
+    runs, (pack,) = project.study.runs, project.packs(cores=1)
+    (project.folder / "helper.py").rename(project.folder / "moved.py")  # the job has its own copy
+    pool, pid = project.pool(pack), project.store.output(runs[1].id) / "pid"
+    until(lambda: pid.exists() and pid.read_text(), "the command to start")
+    pool.process.send_signal(signal.SIGTERM)
+    pool.ends(1)
+    assert not psutil.pid_exists(int(pid.read_text()))
+    assert last_claim(project.store.attempts(runs[1].id)).ending().outcome == "stopped"
+    (project.folder / "moved.py").rename(project.folder / "helper.py")
+    project.pool(*project.packs(cores=1)).ends(1)
+    heldout("report", "study.yaml")
+    assert [(row["familiar"], row["held_out"], row["parameters"]) for row in project.table()] == [("1", "0.75", "")] * 2
+    assert [project.attempts()[run.id] for run in runs] == [1, 2, 3]
+    assert "has 59 lines for 60 examples" in heldout("status", "study.yaml")
+    assert float(project.table("cost.csv")[0]["training_node_hours"]) > 0
+
+    project.write(TINY, **study, train__steps=5, arms__theirs__command__minutes=7)
+    assert [run.id for run in project.study.runs] == [run.id for run in runs]
+    (project.folder / "helper.py").write_text("# edited")
+    assert project.study.runs[0].id != runs[0].id

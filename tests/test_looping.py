@@ -10,8 +10,10 @@ from heldout.models.depths.recurrent import draw_passes
 from heldout.models.transformer import parameter_count
 from heldout.study.flops import estimated_training_flops, plain_parameters
 from heldout.study.loading import load_study
+from heldout.study.model import TrainSettings
 from heldout.training.passes import AdaptiveExit, convergence
-from heldout.training.prediction import decode
+from heldout.training.prediction import decode, precision
+from heldout.training.step import Objective
 
 BATCH = ENCODED.batch(np.arange(8), CPU)
 
@@ -87,6 +89,15 @@ def test_recurrent_depth_starts_at_random_and_truncates_its_gradient():
     assert not torch.equal(states[0].held, again[0].held)
     states[-1].held[..., 0].sum().backward()
     assert model.stack.blocks[0].attention.qkv.weight.grad.abs().sum() > 0
+
+
+def test_the_body_learns_in_bfloat16_when_early_passes_have_no_gradient():
+    variant = {"depth": {"kind": "recurrent", "passes": 4, "backprop_passes": 1}}
+    model, run = build(variant), run_of(variant).model_copy(update={"train": TrainSettings(precision="bf16")})
+    with precision(run, CPU):
+        loss = Objective(model)(BATCH)
+    loss.backward()
+    assert all(value.grad.abs().sum() > 0 for value in model.parameters())
 
 
 def test_adaptive_exit_stops_each_token_at_its_first_small_change():

@@ -111,6 +111,16 @@ def test_reading_with_a_cache_equals_reading_at_once(variant, positions):
     )
 
 
+@every_variant
+def test_bfloat16_gives_about_the_same_loss_and_finite_gradients(variant):
+    model, batch = build(variant, positions="rotary"), ENCODED.batch(np.arange(40), CPU)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = Objective(model)(batch)
+    loss.backward()
+    assert loss.dtype == torch.float32 and loss.item() == pytest.approx(Objective(model)(batch).item(), rel=0.02)
+    assert all(value.grad.isfinite().all() for value in model.parameters() if value.requires_grad)
+
+
 @every_front_end
 @torch.no_grad()
 def test_all_front_ends_start_at_the_same_scale(front_end):

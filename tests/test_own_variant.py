@@ -26,7 +26,7 @@ def block(language, index=0):
 
 
 def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
-    folder = cluster.folder = cluster.folder.with_name("my idea")
+    folder = cluster.folder = cluster.folder.with_name("today's idea")
     folder.mkdir()
     shell("bash", "-c", 'cd "$0"; ' + block("sh").replace("/path/to/heldout", f'"{ROOT}"'), folder)
     shutil.copy(folder.with_name("project") / "site.yaml", folder)

@@ -52,9 +52,12 @@ def test_the_parameter_counts_of_the_specification(data):
 
 
 @pytest.mark.parametrize("arm", {run.architecture: arm for arm, run in ARMS.items()}.values())
-def test_every_parameter_gets_a_finite_gradient(data, arm):
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_every_parameter_gets_a_finite_gradient(data, arm, bfloat16):
     model = small(arm, data[0])
-    Objective(model)(data[1]["train"].batch(np.arange(0, 14_000, 1000), CPU)).backward()
+    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        loss = Objective(model)(data[1]["train"].batch(np.arange(0, 14_000, 1000), CPU))
+    loss.backward()
     assert all(value.grad.isfinite().all() for value in model.parameters())
     assert not model.encoder.table.grad[PAD].any()
 

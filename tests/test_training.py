@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import MIRROR, line, needs_mirror, study_of
+from support import MIRROR, ROOT, line, needs_mirror, study_of
 
 from heldout.models.attention import Layout
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, KitHealth, read_result
+from heldout.study.loading import load_study
 from heldout.study.model import TrainSettings
 from heldout.tasks.checking import check
 from heldout.tasks.datasets import ensure_dataset, read_examples
@@ -193,6 +194,20 @@ def test_every_front_end_and_kind_of_test_runs_to_a_score(project, heldout, publ
         assert (row["familiar"] == "") == (row["test"] == "jump")
         assert bool(row["parts_used"]) == row["arm"].startswith(("sparse", "static", "frozen"))
         assert int(row["parameters"]) > 0 and float(row["flops"]) > 0
+
+
+@needs_mirror
+def test_the_full_size_model_scores_cogss_longest_row_whole(tmp_path):
+    run = next(
+        run.settings
+        for run in load_study(ROOT / "config/studies/front-ends.yaml").runs
+        if (run.test, run.arm) == ("cogs", "sparse-r2")
+    )
+    dataset, sets = load_data(tmp_path, ensure_dataset(Store(tmp_path), run.data, str(MIRROR)).id)
+    model, shapes = TrainState(run, dataset, torch.device("cpu")).model, []
+    model.register_forward_hook(lambda _, given, output: shapes.append((given[0].shape, len(output[0]))))
+    predict(model, run, sets["held_out"], sets["held_out"].lengths.argmax()[None], lambda: None)
+    assert shapes == [((1, 541 + 1), 480 + 1)]
 
 
 def test_a_new_measure_retrains_nothing(project, heldout):

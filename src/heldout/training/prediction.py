@@ -33,7 +33,9 @@ class Predictions:
 
 
 def precision(run: RunSettings, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=run.train.precision == "bfloat16")
+    # A weight cast in one of recurrent depth's passes without gradient must not be reused in a pass with one.
+    caches = run.depth.kind in ("standard", "abbie_c", "abbie_d")
+    return torch.autocast(device.type, torch.bfloat16, run.train.precision == "bfloat16", cache_enabled=caches)
 
 
 @torch.no_grad()

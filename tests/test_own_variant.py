@@ -8,15 +8,21 @@ from itertools import product
 
 import psutil
 import pytest
+import torch
 from support import ROOT, TINY, line, shell, until
 
 import heldout as api
 from heldout.errors import HeldoutError
+from heldout.models.attention import Layout
+from heldout.models.transformer import Transformer
 from heldout.store.claims import last_claim
 from heldout.study.loading import load_study
 from heldout.study.own_data import Files
 from heldout.tasks.own_files import read_file
+from heldout.tasks.tokenizer import Tokenizer
+from heldout.tasks.zero_shot import Question
 from heldout.training.conformance import examine
+from heldout.training.likelihood import likelihoods
 
 PAGE = (ROOT / "docs/own-variant.md").read_text()
 
@@ -43,7 +49,8 @@ def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
     monkeypatch.chdir(folder)
     exec(block("python", 1), names := {})
     assert list(names["scores"].arm) == ["baseline"] * 3 + ["squared"] * 3
-    assert names["scores"].parameters.nunique() == 1 and names["scores"].familiar.min() > 0.8
+    assert names["scores"].parameters.nunique() == 1 and names["scores"].flops.max() < 1.1 * names["scores"].flops.min()
+    assert names["scores"].familiar.min() > 0.8
     assert api.load_model(names["scores"].run_id[3]).answer("c d e") == "e d c"
 
     (folder / "squared.py").write_text(block("python").replace(".square()", ""))
@@ -101,6 +108,35 @@ def test_a_modules_settings_are_typed_and_its_source_is_frozen_with_the_pack(pro
     assert list(api.load_scores(frozen, project.results).run_id) == [run.id for run in runs]
 
 
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        "torch.nn.functional.scaled_dot_product_attention(x[:, None], x[:, None], x[:, None], layout.visible)[:, 0]",
+        "x.roll(1, 1) * (layout.positions > 0)[..., None]",
+    ],
+    ids=["masked attention", "token shift"],
+)
+def test_a_module_that_passes_is_also_sound_on_text_and_benchmarks(project, mixed):
+    with_module(project, "front_end", f"{FRONT}(x := self.rows(tokens)) + {mixed}", "vocabulary, width")
+    design, tokens = project.study.runs[-1].settings, torch.tensor([[1, 2, 3], [1, 2, 4]])
+    assert examine(design)[0] == []
+    model, places = Transformer(design, 257, 32), torch.arange(3).expand(2, 3)
+    logits = model(tokens, Layout(places, places >= 0, whole_rows=True), torch.tensor([0, 3]))[0]
+    torch.testing.assert_close(*logits)
+    questions = [Question(context="It is", choices=choices, gold=0) for choices in (["dog"], ["cat", "dog"])]
+    alone, second = likelihoods(model, Tokenizer(None), questions, lambda: None)
+    assert alone.loglikelihoods[0] == pytest.approx(second.loglikelihoods[1], abs=1e-4)
+
+
+def test_a_script_outside_the_copies_is_still_in_the_id(project):
+    project.write(arms__table={"command": ["python", "{study}/theirs.py"]})
+    ids = set()
+    for text in ("one", "two"):
+        (project.folder / "theirs.py").write_text(text)
+        ids.add(project.study.runs[0].id)
+    assert len(ids) == 2
+
+
 def test_the_worked_example_matches_its_baseline_in_parameters():
     runs = load_study(ROOT / "examples/kit-feed-forward.yaml").runs
     assert examine(runs[0].settings) == examine(runs[-1].settings) == ([], 98_944)
@@ -145,12 +181,18 @@ def test_examples_as_people_save_them(tmp_path, content):
         (QUOTED + "a,b,c\n", "data.txt:4: has 3 cells, not 2"),
         (QUOTED + 'a,"b\nc,d\n', "Check its quotes"),
         ("a,b;c\nd,e;f\n", "both , and ; could part"),
-        ('{"input": "a", "target": "b"}\n{"input": "a", "target": null}\n', "data.txt:2: is not an object like"),
+        ('{"input": "a", "target": "b"}\n{"input": "a", "target": null}\n', "data.txt:2: its target is empty"),
+        ('{"input": "a", "target": "b"}\n["a", "b"]\n', "data.txt:2: is not an object like"),
+        ('{"source": "wiki", "question": "a", "answer": "b"}', "source, question could each be the input"),
+        ("0,a,b\n1,c,d\n", "unclear what its 3 columns are"),
+        ("Report,2024\ntarget,input\na,b\n", "data.txt:2: looks like a header"),
+        ("text,label\n" + "a b,c\n" * 5, "data.txt:1: could be a header"),
+        ("hello, world,X\nfoo, bar,Y\nb,Z\n", "data.txt:3: has 2 cells"),
         ("IN: a OUT: b\nc\n", "data.txt:2: is not of the form"),
         ("a\t<end>\n", "data.txt:1: <sep> and <end>"),
         ("\n", "has no examples"),
     ],
-    ids=range(8),
+    ids=range(14),
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, content, words):
     with pytest.raises(HeldoutError, match=words):
@@ -193,7 +235,7 @@ def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, 
         "minutes": 0.1,
     }
     study = {
-        "arms": {"theirs": {"command": command}},
+        "arms": {"theirs": {"command": command, "checkpoint": "best_held_out"}},
         "rounds__first__runs": [line(["theirs"], seeds=[0, 1, 2])],
         "hypotheses": None,
     }
@@ -210,6 +252,7 @@ def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, 
     project.pool(*project.packs(cores=1)).ends(1)
     heldout("report", "study.yaml")
     assert [(row["familiar"], row["held_out"], row["parameters"]) for row in project.table()] == [("1", "0.75", "")] * 2
+    assert project.table()[0]["marks"] == "chosen on held-out"
     assert [project.attempts()[run.id] for run in runs] == [1, 2, 3]
     assert "has 59 lines for 60 examples" in heldout("status", "study.yaml")
     assert float(project.table("cost.csv")[0]["training_node_hours"]) > 0

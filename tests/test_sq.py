@@ -201,3 +201,5 @@ def test_a_score_is_withheld_until_its_hypothesis_holds(project, heldout, holds)
     assert json.loads(heldout("verdict", "study.yaml", "--json"))["later"]["outcome"] == (
         "supported" if holds else "incomplete"
     )
+    project.write(**changes, train__steps=99)  # the registered runs are now outside the study
+    assert ("0.777" in heldout("verdict", "study.yaml", "--json")) == holds

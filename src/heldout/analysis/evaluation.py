@@ -60,6 +60,8 @@ class Evaluated:
     def at(self, checkpoint: str) -> "Evaluated":
         if checkpoint == self.checkpoint:
             return self
+        if self.result.settings.get("command"):
+            return Evaluated(self.result, self.evaluation, checkpoint)
         chosen = self.evaluation.chosen.get(checkpoint) if self.evaluation else None
         sets = {"familiar": chosen.familiar, "held_out": chosen.held_out} if chosen else dict.fromkeys(SCORED_SETS)
         return Evaluated(self.result, self.evaluation and self.evaluation.model_copy(update=sets), checkpoint)

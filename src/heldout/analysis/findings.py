@@ -33,8 +33,10 @@ class Findings:
             for work, status in survey.statuses.items()
             if status.result and (evaluated := evaluator.of(work, status.result))
         }
-        self.withheld: dict[str, str] = {}  # each run whose scores may not be shown yet, and what it waits for
-        self.withheld = self._withheld()
+        self.withheld_tests: dict[str, str] = {}  # each with the hypothesis that it waits for
+        self.withheld: set[str] = set()
+        self.withheld_tests = self._withheld_tests()
+        self.withheld = {run.id for run in study.runs if run.test in self.withheld_tests}
         self.scored = [(run, one) for run in study.runs if (one := self.of(run))]
 
     def of(self, run: Run) -> Evaluated | None:
@@ -42,7 +44,7 @@ class Findings:
         one = None if run.id in self.withheld else self.evaluated.get(run.id)
         return one.at(run.checkpoint) if one else None
 
-    def _withheld(self) -> dict[str, str]:
+    def _withheld_tests(self) -> dict[str, str]:
         """It takes the hypothesis as first registered, so an amendment cannot release a score."""
         waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
         if not waits:
@@ -55,7 +57,7 @@ class Findings:
             for name in waits.values()
             if (judged[name].registration.original or judged[name]).outcome == "supported"
         }
-        return {run.id: waits[run.test] for run in self.study.runs if run.test in waits and waits[run.test] not in held}
+        return {test: name for test, name in waits.items() if name not in held}
 
     @cached_property
     def registrations(self) -> list[Registration]:
@@ -75,7 +77,8 @@ class Findings:
         # An amended hypothesis was registered on runs that the study may no longer list.
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
-        return evaluated.at(cell.checkpoint).score if evaluated and cell.run_id not in self.withheld else None
+        is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
+        return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
 
     def files(self) -> dict[str, str]:
         """The same records always give the same bytes."""
@@ -231,9 +234,7 @@ class Findings:
         if chosen := dict.fromkeys(run.arm for run, _ in self.scored if run.checkpoint == "best_held_out"):
             notes.append(f"Checkpoints of {some(chosen)} are chosen on held-out data, which flatters their scores.")
         for name, test in self.study.tests.items():
-            if waits := next(
-                (self.withheld[r.id] for r in self.study.runs if r.test == name and r.id in self.withheld), None
-            ):
+            if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if isinstance(test, Files) and (dataset := DataSet.read(self.store.data(test.id) / "dataset.json")):
                 notes += [f"In {name}, {note}" for note in dataset.notes]

@@ -16,19 +16,22 @@ Cache = dict[tuple[nn.Module, int], tuple[Tensor, Tensor]]
 class Layout:
     """Where the tokens of a batch stand. Positions restart at each example, and that defines the mask.
 
-    Padding has position 0, so it sees only itself. With `whole_rows`, each row is one example and needs no mask.
+    Padding has position 0, so it sees only itself. With `whole_rows`, each row is one example, which is plain causal.
     """
 
     def __init__(self, positions: Tensor, real: Tensor, cache: Cache | None = None, whole_rows: bool = False) -> None:
         self.positions, self.real, self.cache = positions, real, cache  # both [rows, length]
-        self.visible: Tensor | None = None  # [rows, 1, query, key]
-        if not whole_rows:
-            past = next(iter(cache.values()))[0].shape[2] if cache else 0
-            keys = torch.arange(past + positions.shape[1], device=positions.device)
-            distance = keys[past:, None] - keys
-            self.visible = ((distance >= 0) & (distance <= positions[..., None]))[:, None]
+        self.whole_rows = whole_rows
+        self._past = next(iter(cache.values()))[0].shape[2] if cache else 0
         self._turns: dict[tuple[int, float], tuple[Tensor, Tensor]] = {}
         self._uses: Counter[nn.Module] = Counter()
+
+    @cached_property
+    def visible(self) -> Tensor:
+        """[rows, 1, query, key]"""
+        keys = torch.arange(self._past + self.positions.shape[1], device=self.positions.device)
+        distance = keys[self._past :, None] - keys
+        return ((distance >= 0) & (distance <= self.positions[..., None]))[:, None]
 
     @cached_property
     def share(self) -> Tensor:
@@ -70,7 +73,9 @@ class Attention(nn.Module):
         k, v = layout.with_past(self, k, v)
         if (group := self.heads[0] // self.heads[1]) > 1:
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=layout.visible, is_causal=layout.visible is None)
+        mixed = F.scaled_dot_product_attention(
+            q, k, v, None if layout.whole_rows else layout.visible, is_causal=layout.whole_rows
+        )
         result: Tensor = self.out(select(mixed.transpose(1, 2).flatten(2), only))
         return result
 

@@ -16,6 +16,7 @@ class Transformer(nn.Module):
     def __init__(self, design: Design, vocabulary: int, longest: int) -> None:
         super().__init__()
         settings, self.longest = design.model, longest
+        self.is_built_in = not design.modules()
         # Each part has a stream of its own, so one seed gives every arm the same body.
         with seeded(design.seed, "front end"):
             self.front_end = build_front_end(design.front_end, vocabulary, settings.width)

@@ -12,7 +12,7 @@ FLAGS = {
     "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
     "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
     "capped": "scored on a sample of each set",
-    "chosen on held-out": "the checkpoint did best on a share of the held-out set, which is left out of the score",
+    "chosen on held-out": "the checkpoint did best on held-out examples; a built-in model's score leaves those out",
     "chosen on familiar": "the checkpoint did best on the familiar set",
     "approximate data": "the training data approximates a set that was never published",
     "mixed hardware": "the runs were made on more than one kind of processor",

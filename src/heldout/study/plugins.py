@@ -92,6 +92,8 @@ class Command(Settings):
     """A run's expected length, for packing."""
     frozen: dict[str, str] = Field(default_factory=dict)
     """Filled in by heldout: each file's checksum."""
+    watched: dict[str, str] = Field(default_factory=dict)
+    """Filled in by heldout: the checksums of files in `run` that are not copied."""
     folder: str = ""
     """Filled in by heldout: where the study file is."""
 
@@ -110,9 +112,12 @@ class Command(Settings):
         return self.model_copy(update=found)
 
     def _find(self, folder: Path) -> dict[str, Any]:
-        named = [word for word in self.run if len(word) < 250 and _is_below(word) and (folder / word).is_file()]
-        if self.run[0] in named and not _is_script(folder / self.run[0]):
+        places = {word: folder / word.replace("{study}", str(folder)) for word in self.run if len(word) < 250}
+        named = [word for word, path in places.items() if path.is_file()]
+        if self.run[0] in named and not _is_script(places[self.run[0]]):
             named.remove(self.run[0])  # an interpreter stays where it is
+        watched = {word: content_hash(places[word]) for word in named if "{study}" in word or not _is_below(word)}
+        named = [word for word in named if word not in watched]
         paths, size = set[Path](), 0
         for name in (*named, *self.files):
             if not _is_below(name) or not (folder / name).exists():
@@ -126,7 +131,11 @@ class Command(Settings):
                         raise Mistake(
                             f"are past the limit of {_MOST_FILES} files or 100 MB. List only the code.", "files"
                         )
-        return {"folder": str(folder), "frozen": {str(p.relative_to(folder)): content_hash(p) for p in sorted(paths)}}
+        return {
+            "folder": str(folder),
+            "watched": watched,
+            "frozen": {str(p.relative_to(folder)): content_hash(p) for p in sorted(paths)},
+        }
 
 
 def _is_below(name: str) -> bool:

@@ -71,6 +71,8 @@ class Run:
         return (work_id(self.id, found.measure), found.metric) if found else None
 
     def yields(self, checkpoint: Checkpoint) -> bool:
+        if self.settings.command:  # it chooses for itself, and the study file says how
+            return checkpoint == self.checkpoint
         can_choose = self.settings.train.validate_every and (
             checkpoint != "best_familiar" or self.settings.data.has_familiar
         )

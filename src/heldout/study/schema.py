@@ -55,7 +55,7 @@ class Arm(Overrides):
     command: Annotated[Command, BeforeValidator(_command, json_schema_input_type=Command | list[str])] | None = None
     """In place of any model. A list of arguments may stand for it."""
     checkpoint: Checkpoint | None = None
-    """Overrides the study's."""
+    """Overrides the study's. For a command, it states how the command chooses, so that its scores are marked."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -63,6 +63,9 @@ class Arm(Overrides):
         for whole, others in (("command", (*parts, "architecture", "model")), ("architecture", parts)):
             for key in (key for key in others if getattr(self, whole) and key in self.model_fields_set):
                 raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
+        unused = (self.model.model_fields_set if self.model else set()) - {"layers", "width", "heads", "hidden"}
+        if self.architecture and unused:
+            raise Mistake("has no effect on this architecture. Remove it.", "model", min(unused))
         return self
 
 

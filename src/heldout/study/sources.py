@@ -90,6 +90,8 @@ class Surroundings:
             found = self.recall(f"file {source.path}", lambda: self._hashed(source.path))
         except OSError as error:
             raise Mistake(f"{error.filename} cannot be read: {error.strerror}.", *at) from None
+        except (ValueError, RuntimeError) as error:
+            raise Mistake(f"is not a usable path or pattern: {error}", *at) from None
         if not found:
             raise Mistake(f"there is no file {self.folder / source.path}. Paths start from the study file.", *at)
         if source.sha256 and any(sha256 != source.sha256 for _, sha256 in found):

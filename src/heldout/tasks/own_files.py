@@ -84,18 +84,28 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
     for number, line in _lines(text):
         try:
             row = json.loads(line, parse_int=str, parse_float=str)
-            values = list(row.values())
-            cells = [values[index] for index in _columns(list(row)) or [len(values)]]
+            values = [value or "" for value in row.values()]
+            cells = [values[index] for index in _columns(list(row), f"{path}:{number}") or [len(values)]]
             yield number, [cell if isinstance(cell, str) else " ".join(cell) for cell in cells]
         except (ValueError, TypeError, AttributeError, IndexError, RecursionError):
             raise HeldoutError(f'{path}:{number}: is not an object like {{"input": "a b", "target": "c"}}.') from None
 
 
-def _columns(titles: list[str]) -> list[int] | None:
-    """Where the input, the target and any category are, if these are a header's titles."""
+def _columns(titles: list[str], where: str | None = None) -> list[int] | None:
+    """Where the input, the target and any category are, if these are a header's titles.
+
+    With `where`, a choice between two titles is refused, unless one is the role's own name.
+    """
     plain = [re.sub(r"[^a-z0-9]", "", title.lower()) for title in titles]
-    found = [next((plain.index(name) for name in names if name in plain), None) for names in _NAMES]
-    return None if None in found[:2] else [index for index in found if index is not None]
+    found = [[plain.index(name) for name in names if name in plain] for names in _NAMES]
+    if not all(found[:2]):
+        return None
+    for (role, *_), places in zip(_NAMES[:2], found, strict=False):
+        if where and len(places) > 1 and role not in plain:
+            raise HeldoutError(
+                f"{where}: {some(titles[i] for i in places)} could each be the {role}. Name one '{role}'."
+            )
+    return [places[0] for places in found if places]
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
@@ -162,6 +172,28 @@ def _table_rows(path: Path, text: str, settings: Files) -> Iterator[Row]:
             )
         if row != header:
             yield line, [row[index] if index < len(row) else "" for index in columns]
+
+
+def _unnamed_width(path: Path, rows: list[Row], settings: Files, separator: str) -> int:
+    """Without known titles, columns go by their order. Whatever makes that doubtful is refused."""
+    widths = Counter(_width(row) for _, row in rows)
+    width = max(2, widths.most_common(1)[0][0]) if rows else 2
+    firsts = [row[0].strip() for _, row in rows]
+    is_numbered = all(cell.isdigit() for cell in firsts[1:]) and len(set(firsts)) == len(firsts)
+    if width > 3 or (width == 3 and is_numbered):
+        raise HeldoutError(
+            f"{path}: it is unclear what its {width} columns are. Name two input and target in a header."
+        )
+    if separator != "\t" and width == 3 and widths[2]:
+        line = next(line for line, row in rows if _width(row) == 2)
+        raise HeldoutError(f"{path}:{line}: has 2 cells, and other rows 3. Quote a cell that holds the separator.")
+    if settings.header is None and len(rows) > 4:
+        (line, first), later = rows[0], {token for _, row in rows[1:] for cell in row[:2] for token in cell.split()}
+        if all(len(cell.split()) == 1 and cell.strip() not in later for cell in first[:2]) and _width(first) > 1:
+            raise HeldoutError(
+                f"{path}:{line}: could be a header or an example. Set the test's header to true or false."
+            )
+    return width
 
 
 def _width(row: list[str]) -> int:

@@ -17,6 +17,7 @@ from heldout.store.layout import Store
 from heldout.store.sources import restore
 from heldout.study.plugins import PLACEHOLDER, Command
 from heldout.study.runs import RunSettings
+from heldout.study.sources import content_hash
 from heldout.study.text_file import read_text
 from heldout.tasks.datasets import DataSet, read_examples
 from heldout.tasks.examples import END, SCORED_SETS, SETS
@@ -56,7 +57,11 @@ def _start(command: Command, folder: Path, threads: int, values: dict[str, objec
     def filled(text: str) -> str:
         return PLACEHOLDER.sub(lambda match: str(values[match[1]]), text)
 
-    words = [filled(word) for word in command.run]
+    places = {word: Path(command.folder, filled(word)) for word in command.watched}
+    for word, path in places.items():
+        if not path.is_file() or content_hash(path) != command.watched[word]:
+            raise HeldoutError(f"{path} has changed since this run was submitted. Start the study again.")
+    words = [str(places.get(word) or filled(word)) for word in command.run]
     if "/" in words[0] and not (folder / words[0]).exists():
         words[0] = str(Path(command.folder, words[0]))
     if command.setup:  # the arguments stay arguments: the shell never reads them

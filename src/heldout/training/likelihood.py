@@ -26,13 +26,13 @@ class _Tree:
         return len(self.context) + sum(len(branch) - 1 for branch in self.branches.values())
 
 
-def _trees(number: int, question: Question, tokenizer: Tokenizer, window: int) -> Iterator[_Tree]:
+def _trees(number: int, question: Question, tokenizer: Tokenizer, window: int, shares: bool) -> Iterator[_Tree]:
     """A continuation's tokens are those of the joint text, past as many as the context has alone."""
     context, *joint = tokenizer.encode(
         [question.context.rstrip(), *(question.context + c for c in question.continuations)]
     )
     branches = {choice: tokens[len(context) :] for choice, tokens in enumerate(joint)}
-    if fitting := {choice: b for choice, b in branches.items() if b and len(context) + len(b) <= window + 1}:
+    if fitting := {choice: b for choice, b in branches.items() if shares and b and len(context) + len(b) <= window + 1}:
         yield _Tree(number, context, fitting)
     for choice, branch in branches.items():
         if branch and choice not in fitting:
@@ -45,12 +45,18 @@ def _trees(number: int, question: Question, tokenizer: Tokenizer, window: int) -
 def likelihoods(
     model: Transformer, tokenizer: Tokenizer, questions: Sequence[Question], between: Callable[[], None]
 ) -> list[Likelihoods]:
-    """A text too long for the model loses its start."""
+    """A text too long for the model loses its start.
+
+    Choices share their context only in a built-in model. A user's may mix neighbouring tokens without the mask.
+    """
     model.eval()
     rows = [
         Likelihoods(loglikelihoods=[0.0] * len(one.choices), is_greedy=[True] * len(one.choices)) for one in questions
     ]
-    trees = sorted((t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest)), key=len)
+    trees = sorted(
+        (t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.is_built_in)),
+        key=len,
+    )
     while trees:
         between()
         _score(model, [trees.pop() for _ in range(min(len(trees), max(1, _TOKENS_AT_ONCE // len(trees[-1]))))], rows)
@@ -70,7 +76,7 @@ def _score(model: Transformer, trees: list[_Tree], rows: list[Likelihoods]) -> N
         grids.append(places + [(0, 0, -1)] * (length - len(places)))
     device = device_of(model)
     tokens, positions, branch_of = torch.tensor(grids, device=device).unbind(-1)
-    layout = Layout(positions, branch_of >= 0, whole_rows=True)
+    layout = Layout(positions, branch_of >= 0)
     shared = (branch_of[:, None] == 0) | (branch_of[:, None] == branch_of[..., None])
     layout.visible = shared.tril()[:, None]
     logits, _ = model(tokens, layout, torch.tensor(answers, device=device))

@@ -59,7 +59,14 @@ class Stepper:
         load = Load(state.vocabulary, int(lengths.sum()), answers, int((lengths * (lengths + 1)).sum()) // 2)
         state.history.step = step + 1
         state.history.tokens += int(load.tokens)
-        state.history.flops += self.token_flops * load.tokens if self.token_flops else training_flops(run, load, passes)
+        state.history.flops += self._flops(load, passes)
+
+    def _flops(self, load: Load, passes: int) -> float:
+        if self.token_flops is None:
+            return training_flops(self.run, load, passes)
+        # torch counts fused attention on some devices only, so that part always comes from the formula.
+        attention = 0 if self.run.architecture else training_flops(self.run, Load(0, 0, 0, load.pairs), passes)
+        return self.token_flops * load.tokens + attention
 
     def _counted_flops(self) -> float:
         """For a model with no formula: three times what torch counts going forward on a sample, per token."""
@@ -68,7 +75,12 @@ class Stepper:
         sample = next(self.examples.in_chunks(random_stream(0).permutation(len(self.examples))[:32]))
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             Objective(copy.deepcopy(self.state.model))(self.examples.batch(sample, self.state.loss_sum.device))
-        return 3 * int(counter.get_total_flops()) / int(self.examples.lengths[sample].sum())
+        counts = counter.get_flop_counts()["Global"]
+        return (
+            3
+            * sum(int(n) for op, n in counts.items() if "attention" not in str(op))
+            / int(self.examples.lengths[sample].sum())
+        )
 
     def _accumulate(self, chosen: Indices, step: int) -> Tensor:
         """The gradient of the whole batch, however it is cut. Returns this rank's part of the loss."""

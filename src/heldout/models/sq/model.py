@@ -127,7 +127,8 @@ class SqModel(nn.Module):
 
     def _logits(self, hidden: Tensor) -> Tensor:
         """Over the data set's vocabulary. The separator is never a label, so it stands for the other specials."""
-        own, ids = F.linear(hidden, self.decoder.table).float(), self.decoder.ids
+        with torch.autocast(hidden.device.type, enabled=False):
+            own, ids = F.linear(hidden.float(), self.decoder.table), self.decoder.ids
         specials = own[:, [BOS, PAD, UNK]].logsumexp(-1) if self.training else own[:, [BOS, UNK]].amax(-1)
         return torch.cat([specials[:, None], own[:, ids[1:]].masked_fill(ids[1:] == UNK, _NEVER)], 1)
 

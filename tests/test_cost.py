@@ -5,6 +5,7 @@ from fabricate import fabricate, sparse_wins
 from support import line
 
 from heldout.analysis.cost import cost_lines, node_hours
+from heldout.analysis.exports import cost_by
 from heldout.control.aggregate import findings_of
 from heldout.control.launch import Launch
 from heldout.control.options import Options
@@ -51,13 +52,13 @@ def charged(project, rows=ROWS):
 def test_every_attempt_counts_and_the_parts_add_up(project):
     charged(project)
     findings = findings_of(project.store, project.study)
-    table = findings.cost_by("round")
+    table = cost_by(findings, "round")
     (row,) = (dict(zip(table.columns, values, strict=True)) for values in table.rows)
     assert [row[f"{unit}_hours"] for unit in ("node", "gpu", "core")] == pytest.approx([0.1, 0.4, 3.2])
     uses = [row[f"{use}_node_hours"] for use in ("training", "failed", "unfinished", "idle")]
     assert uses == pytest.approx([0.02, 0.0025, 0.00375, 0.07375])
     for key in ("node", "arm", "test", "run_id"):
-        assert sum(values[1] for values in findings.cost_by(key).rows) == pytest.approx(0.1)
+        assert sum(values[1] for values in cost_by(findings, key).rows) == pytest.approx(0.1)
 
 
 def test_without_sacct_the_clocks_stand_in_and_it_says_so(project, heldout):

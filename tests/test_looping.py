@@ -11,9 +11,9 @@ from heldout.models.transformer import parameter_count
 from heldout.study.flops import estimated_training_flops, plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.model import TrainSettings
+from heldout.training.objective import Objective
 from heldout.training.passes import AdaptiveExit, convergence
 from heldout.training.prediction import decode, precision
-from heldout.training.step import Objective
 
 BATCH = ENCODED.batch(np.arange(8), CPU)
 

@@ -11,30 +11,26 @@ from hypothesis import strategies as st
 from support import ROOT
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
+from trainer import FRONT_ENDS, every_front_end
 
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.study.depths import AbbieD
 from heldout.study.flops import Load, forward_flops, plain_parameters
-from heldout.study.front_ends import AnyFrontEnd
 from heldout.study.grid import GridRoles
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
 from heldout.tasks import grid
-from heldout.training.batches import Batch, BatchOrder, Encoded, pack
-from heldout.training.step import Objective
+from heldout.training.batches import Batch, Encoded, pack
+from heldout.training.objective import Objective
+from heldout.training.orders import BatchOrder
 
 CPU = torch.device("cpu")
-KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(get_args(AnyFrontEnd)[0])}
-del KINDS["module"]  # `heldout check` tests those
-FRONT_ENDS = [{"kind": name} for name in KINDS]
-FRONT_ENDS += [{"kind": name, "refine": 2} for name, kind in KINDS.items() if "refine" in kind.model_fields]
 DATA = GridRoles(kind="grid_roles", programs=40, familiar=1, max_steps=5).resolved()
 EXAMPLES = grid.generate(DATA)["train"]
 VOCABULARY = ["<sep>", "<end>", *sorted({t for a, b, _ in EXAMPLES.rows() for t in f"{a} {b}".split()})]
 ENCODED = Encoded(EXAMPLES, VOCABULARY)
 
-every_front_end = pytest.mark.parametrize("front_end", FRONT_ENDS, ids=lambda one: "-".join(map(str, one.values())))
 LLAMA = {"norm": "rms", "activation": "swiglu", "heads": 4, "kv_heads": 2, "hidden": 40, "tied": True}
 DEPTHS = [{"kind": "abbie_c"}, {"kind": "abbie_c", "head": 0, "tail": 0}, {"kind": "recurrent", "state_scale": 0}]
 DEPTHS += [{"kind": "abbie_d", "reading": name} for name in get_args(AbbieD.model_fields["reading"].annotation)]

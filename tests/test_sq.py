@@ -19,10 +19,11 @@ from heldout.study.model import TrainSettings
 from heldout.tasks import scan
 from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import validation_split
-from heldout.training.batches import Encoded, LengthOrder
+from heldout.training.batches import Encoded
+from heldout.training.objective import Objective
+from heldout.training.orders import LengthOrder
 from heldout.training.prediction import decode, predict
 from heldout.training.schedule import learning_rate
-from heldout.training.step import Objective
 from heldout.training.stored import load_data
 
 CPU = torch.device("cpu")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import MIRROR, ROOT, line, needs_mirror, study_of
+from support import MIRROR, ROOT, line, needs_mirror
+from trainer import Trainer
 
 from heldout.models.attention import Layout
 from heldout.store.layout import Store
@@ -14,29 +15,11 @@ from heldout.study.model import TrainSettings
 from heldout.tasks.checking import check
 from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import Examples
-from heldout.training.loop import train
 from heldout.training.optimizer import AdamW
 from heldout.training.prediction import decode, kit_health, predict
 from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
 from heldout.training.stored import load_data
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
-
-
-class Trainer:
-    def __init__(self, folder, device="cpu", **changes):
-        self.study, self.store, self.device = study_of(**changes), Store(folder), torch.device(device)
-        self.run = self.study.runs[-1].settings
-        ensure_dataset(self.store, self.run.data)
-        self.dataset, self.sets = load_data(self.store.root, self.run.data.id)
-
-    def fresh(self):
-        return TrainState(self.run, self.dataset, self.device)
-
-    def finish(self, state, between=lambda: None):
-        train(state, self.run, self.sets, self.study.settings.record, between)
-        return state
 
 
 @torch.no_grad()
@@ -50,8 +33,7 @@ def greedy(model, prompt, end, longest):
     return tokens[len(prompt) :]
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp_path, device):
+def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp_path):
     sizes = {
         "model__width": 48,
         "model__layers": 2,
@@ -59,7 +41,7 @@ def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp
         "train__batch_size": 48,
         "train__learning_rate": 0.005,
     }
-    trainer = Trainer(tmp_path, device, tests__roles__programs=2000, tests__roles__familiar=150, **sizes)
+    trainer = Trainer(tmp_path, tests__roles__programs=2000, tests__roles__familiar=150, **sizes)
     model, vocabulary, longest = (
         trainer.finish(trainer.fresh()).model,
         trainer.dataset.vocabulary,

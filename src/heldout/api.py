@@ -10,17 +10,19 @@ if TYPE_CHECKING:
 
     from heldout.store.layout import Store
     from heldout.study.runs import RunSettings
+    from heldout.tasks.datasets import DataSet
 
 
 def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.DataFrame":
     """The rows and columns of scores.csv, from the records as they are now. Labels stay as written."""
     import pandas as pd
 
+    from heldout.analysis.exports import scores
     from heldout.control.aggregate import findings_of
     from heldout.store.layout import Store
     from heldout.study.loading import load_study
 
-    table = findings_of(Store(_results(results)), load_study(study)).scores()
+    table = scores(findings_of(Store(_results(results)), load_study(study)))
     return pd.DataFrame(list(table.rows), columns=list(table.columns)).astype({"familiar": float, "held_out": float})
 
 
@@ -32,14 +34,13 @@ class TrainedModel:
     vocabulary: list[str]
     """Each token by its id; empty for text."""
     _store: "Store"
+    _dataset: "DataSet"
 
     def answer(self, text: str) -> str:
         """The greedy answer to one input."""
-        from heldout.tasks.datasets import ensure_dataset
         from heldout.training.trying import ask
 
-        dataset = ensure_dataset(self._store, self.settings.data)
-        return " ".join(ask(self._store, self.module, self.settings, dataset, text).tokens)
+        return " ".join(ask(self._store, self.module, self.settings, self._dataset, text).tokens)
 
 
 def load_model(run: str | Path, results: str | Path | None = None) -> TrainedModel:
@@ -49,7 +50,7 @@ def load_model(run: str | Path, results: str | Path | None = None) -> TrainedMod
 
     store, result = find_run(str(run), _results(results))
     model, settings, dataset = load_run(store, result, None)
-    return TrainedModel(model, settings, dataset.vocabulary, store)
+    return TrainedModel(model, settings, dataset.vocabulary, store, dataset)
 
 
 def _results(given: str | Path | None) -> str | Path:

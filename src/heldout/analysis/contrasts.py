@@ -5,7 +5,7 @@ from statistics import fmean
 
 from heldout.analysis import statistics
 from heldout.analysis.evaluation import Score
-from heldout.store.files import Part
+from heldout.store.files import Fields
 from heldout.study.comparisons import Cell, Comparison, Sample
 from heldout.study.hypotheses import Rule
 
@@ -15,7 +15,7 @@ TOLERANCE = 1e-12  # so that rounding in the last digit never decides a tie
 CEILING = 0.98
 
 
-class Seeds(Part):
+class Seeds(Fields):
     label: str
     planned: int
     values: dict[int, float]
@@ -27,7 +27,7 @@ class Seeds(Part):
     flops: float | None
 
 
-class Contrast(Part, frozen=False):
+class Contrast(Fields, frozen=False):
     arm: Seeds
     against: Seeds | None
     complete: bool
@@ -87,6 +87,11 @@ def _value(cell: Cell, lookup: Lookup) -> float | None:
     return score.value(cell.metric) if (score := lookup(cell)) else None
 
 
+def _start(cell: Cell, lookup: Lookup) -> float | None:
+    """A diverged run's 0 would make the whole of the other score a gain."""
+    return None if (score := lookup(cell)) and score.diverged else _value(cell, lookup)
+
+
 def _compare(made: Contrast, against: Seeds, rule: Rule) -> None:
     a, b = ([_sign(rule) * value for value in side.values.values()] for side in (made.arm, against))
     made.difference = fmean(a) - fmean(b)
@@ -103,11 +108,13 @@ def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
     values = {}
     for index, cell in enumerate(sample.cells):
         end = _value(cell, lookup)
-        start = _value(sample.starts[index], lookup) if sample.starts else 0.0
+        start = _start(sample.starts[index], lookup) if sample.starts else 0.0
         if end is not None and start is not None:
             values[cell.seed] = end - start
-    works = [score.work for score in map(lookup, sample.cells) if score and score.work]
-    parameters, tokens, flops = (round(fmean(column)) for column in zip(*works, strict=True)) if works else (None,) * 3
+    efforts = [score.effort for score in map(lookup, sample.cells) if score and score.effort]
+    parameters, tokens, flops = (
+        (round(fmean(column)) for column in zip(*efforts, strict=True)) if efforts else (None,) * 3
+    )
     return Seeds(
         parameters=parameters,
         tokens=tokens,

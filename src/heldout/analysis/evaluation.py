@@ -34,7 +34,7 @@ class Score:
     approximate: bool = False
     hardware: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
-    work: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
+    effort: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
 
     @property
     def marks(self) -> list[str]:
@@ -87,7 +87,7 @@ class Evaluated:
             sources=frozenset(attempt.source for attempt in result.provenance),
             checkpoint=self.checkpoint,
             approximate=bool(result.settings["data"].get("augment")),
-            work=(result.parameters, result.tokens, result.flops) if result.parameters else None,
+            effort=(result.parameters, result.tokens, result.flops) if result.parameters else None,
         )
 
 
@@ -102,6 +102,7 @@ class Evaluator:
         self.store, self.mirror, self.afresh = store, mirror, afresh
         self.problems: dict[str, str] = {}  # finished work that cannot be scored, and why
         self._known: dict[str, Evaluated | None] = {}
+        self._unavailable: dict[str, HeldoutError] = {}  # so that a download is not tried for every run
         self._answers = lru_cache(maxsize=16)(self._load_answers)
 
     def of(self, work: str, result: Result | None = None) -> Evaluated | None:
@@ -122,7 +123,13 @@ class Evaluator:
         stored = None if self.afresh else Evaluation.read(path)
         if stored and stored.basis == basis:
             return stored
-        dataset, answers = self._answers(result.data_id, _data_of(result))
+        if result.data_id in self._unavailable:
+            raise self._unavailable[result.data_id]
+        try:
+            dataset, answers = self._answers(result.data_id, _data_of(result))
+        except HeldoutError as error:
+            self._unavailable[result.data_id] = error
+            raise
         if dataset.checksums != result.data:
             raise HeldoutError(
                 f"{self.store.data(dataset.id)} is not the data that this run saw. Restore it from a copy, "
@@ -139,7 +146,7 @@ class Evaluator:
         return evaluation
 
     def _load_answers(self, data_id: str, settings: StoredData) -> tuple[DataSet, Any]:
-        if isinstance(settings, Text) and (dataset := DataSet.read(self.store.data(data_id) / "dataset.json")):
+        if isinstance(settings, Text) and (dataset := DataSet.read(self.store.dataset(data_id))):
             return dataset, None  # losses need no shards to be added up
         with TemporaryDirectory() as scratch:
             store, mirror = self.store, self.mirror

@@ -4,15 +4,15 @@ import json
 from typing import Any
 
 from heldout.analysis.contrasts import Lookup
-from heldout.analysis.registration import Status, standings
+from heldout.analysis.registration import StandingKind, standings
 from heldout.analysis.verdicts import Verdict, judge
-from heldout.store.files import Part
+from heldout.store.files import Fields
 from heldout.store.registrations import Registration
 from heldout.study.loading import Study
 
 
-class Registered(Part):
-    status: Status
+class Registered(Fields):
+    status: StandingKind
     why: str
     time: str | None
     hash: str | None
@@ -28,9 +28,13 @@ class Judgement(Verdict):
     registration: Registered
 
 
-def judge_study(study: Study, records: list[Registration], lookup: Lookup) -> dict[str, Judgement]:
+def judge_study(
+    study: Study, records: list[Registration], lookup: Lookup, only: set[str] | None = None
+) -> dict[str, Judgement]:
     judged = {}
     for name, standing in standings(study, records).items():
+        if only and name not in only:
+            continue
         plan, first, original = standing.plan, standing.first, standing.original
         registered = Registered(
             status=standing.status,

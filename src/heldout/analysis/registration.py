@@ -19,7 +19,7 @@ from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
 from heldout.study.loading import Study
 
-Status = Literal["registered", "amended", "withdrawn", "exploratory"]
+StandingKind = Literal["registered", "amended", "withdrawn", "exploratory"]
 
 
 def register(store: Store, study: Study, rounds: Collection[str], code: Code) -> None:
@@ -46,7 +46,7 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code) ->
 
 @dataclass(frozen=True)
 class Standing:
-    status: Status
+    status: StandingKind
     why: str
     plan: Plan  # today's, or the registered one if withdrawn
     first: Registration | None = None

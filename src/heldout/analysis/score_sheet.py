@@ -15,11 +15,11 @@ from heldout.errors import HeldoutError, count, some
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import TEXT_METRICS
-from heldout.study.text_file import read_text
+from heldout.study.text_file import plain_title, read_text
 
 MAX_BYTES = 50_000_000
 _NEEDED = ("test", "arm", "seed", "heldout")
-_OPTIONAL = ("familiar", "round", "refine", "passes", *TEXT_METRICS, "state", "capped", "collapsed")
+_OPTIONAL = ("familiar", "round", "refine", "passes", *TEXT_METRICS, "checkpoint", "state", "capped", "collapsed")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
 _TITLE_ROWS = 50
 
@@ -134,16 +134,12 @@ def _tidy(text: str) -> str:
     return " ".join(text.replace("\u200b", "").split())
 
 
-def _column(title: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", title.lower())
-
-
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that is not empty, with its line, by column name."""
     text = read_text(path, MAX_BYTES)
     delimiter, header_line, titles = _find_header(path, text)
-    header = [_column(title) for title in titles]
-    percent = {_column(title) for title in titles if "%" in title} & {"heldout", "familiar"}
+    header = [plain_title(title) for title in titles]
+    percent = {plain_title(title) for title in titles if "%" in title} & {"heldout", "familiar"}
     for name in (*_NEEDED, *_OPTIONAL):
         if header.count(name) > 1:
             raise HeldoutError(f"{path}:{header_line}: two columns are named {name}. Keep one.")
@@ -151,7 +147,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         for raw in reader:
             row = [_tidy(cell) for cell in raw]
-            if reader.line_num <= header_line or not any(row) or [_column(cell) for cell in row] == header:
+            if reader.line_num <= header_line or not any(row) or [plain_title(cell) for cell in row] == header:
                 continue
             if any(cell for cell, name in zip(row, header + [""] * len(row), strict=False) if not name) and (
                 len(row) > len(header) or not header[-1]
@@ -176,7 +172,7 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     for number, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
-            absent = [name for name in _NEEDED if name not in map(_column, header)]
+            absent = [name for name in _NEEDED if name not in map(plain_title, header)]
             if not absent:
                 return delimiter, number, header
             nearest = min(nearest, absent, key=len)

@@ -3,16 +3,18 @@
 import math
 import statistics
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special
 
 Values = Sequence[float]
 
 _EXACT_UP_TO = 200_000  # relabellings; ten seeds against ten make 184,756
 _RESAMPLES = 99_999
+_BLOCK = 2000
 _FEWEST_TO_SPLIT = 8
 _SMALLEST_GAP = 0.10
 
@@ -31,19 +33,25 @@ def permutation_floor(n: int, m: int) -> float:
 
 def permutation_p(a: Values, b: Values) -> float:
     """Exact up to about ten seeds an arm, and from seeded resampling beyond."""
-    # The first arm's sum orders relabellings as the difference does. scipy finds ties by relative
-    # size, so the values are moved away from zero.
-    shift = 1 - min(*a, *b)
-    test = stats.permutation_test(
-        (np.add(a, shift), np.add(b, shift)),
-        lambda x, _, axis: x.sum(axis),
-        vectorized=True,
-        n_resamples=np.inf if math.comb(len(a) + len(b), len(a)) <= _EXACT_UP_TO else _RESAMPLES,
-        batch=10_000,
-        alternative="greater",
-        random_state=np.random.RandomState(0),
+    values, is_exact = np.array([*a, *b]), math.comb(len(a) + len(b), len(a)) <= _EXACT_UP_TO
+    # The first arm's sum orders relabellings as the difference does.
+    reached = values[: len(a)].sum() - 1e-12 * np.abs(values).sum()
+    relabellings = _relabellings(len(a), len(b))
+    as_good = sum(
+        int((np.unpackbits(bits, axis=1, count=len(values)) @ values >= reached).sum()) for bits in relabellings
     )
-    return float(test.pvalue)
+    return as_good / sum(map(len, relabellings)) if is_exact else (as_good + 1) / (_RESAMPLES + 1)
+
+
+@lru_cache(maxsize=4)
+def _relabellings(n: int, m: int) -> list[NDArray[np.uint8]]:
+    """Blocks of packed bits, [relabelling, seed], set for the first arm. scipy would make them anew for every test."""
+    if (ways := math.comb(n + m, n)) <= _EXACT_UP_TO:
+        first = np.full((ways, n + m), n > m)
+        np.put_along_axis(first, np.array(list(combinations(range(n + m), min(n, m)))), n <= m, axis=1)
+        return np.array_split(np.packbits(first, axis=1), math.ceil(ways / _BLOCK))
+    random, sizes = np.random.RandomState(0), np.diff([*range(0, _RESAMPLES, _BLOCK), _RESAMPLES])
+    return [np.packbits(random.random_sample((size, n + m)).argsort(axis=1) < n, axis=1) for size in sizes]
 
 
 def holm(ps: Values) -> list[float]:
@@ -59,7 +67,7 @@ def welch_interval(a: Values, b: Values) -> tuple[float, float] | None:
     if sum(errors) < 1e-24:
         return None
     freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(a) - 1) + errors[1] ** 2 / (len(b) - 1))
-    half = float(stats.t.ppf(0.975, freedom)) * math.sqrt(sum(errors))
+    half = float(special.stdtrit(freedom, 0.975)) * math.sqrt(sum(errors))
     difference = statistics.fmean(a) - statistics.fmean(b)
     return difference - half, difference + half
 

@@ -5,7 +5,7 @@ from typing import Literal
 from heldout.analysis.contrasts import TOLERANCE, Contrast, Lookup, contrast
 from heldout.analysis.statistics import holm
 from heldout.errors import count, some
-from heldout.store.files import Part
+from heldout.store.files import Fields
 from heldout.study.comparisons import Plan
 from heldout.study.hypotheses import Rule
 
@@ -23,7 +23,7 @@ class TestVerdict(Contrast):
         return list(self.arms.values()) if self.arms else [self]
 
 
-class Verdict(Part):
+class Verdict(Fields):
     outcome: Outcome
     wins: int
     wins_needed: int

@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs only when it is called."""
 
+from collections.abc import Callable
+
 import typer
 
 from heldout.cli import cluster, models, results, studies
@@ -13,8 +15,8 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-_COMMANDS = {
-    "Before the runs": (studies.check, studies.plan, studies.data, cluster.doctor),
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Before the runs": (studies.init, studies.check, studies.plan, studies.data, cluster.doctor),
     "During the runs": (cluster.submit, results.status, cluster.logs, cluster.cancel, cluster.rerun),
     "After the runs": (
         results.verdict,

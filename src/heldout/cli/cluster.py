@@ -62,12 +62,12 @@ def logs(
     results: Results = None,
 ) -> None:
     """Show the log of every attempt at the chosen runs."""
-    from heldout.control.single_runs import choose, works_of
+    from heldout.control.single_runs import choose
     from heldout.store.claims import claims_in
 
     loaded, store, _ = opened(study, results)
     for run in choose(loaded, round=rounds, arm=arms, test=tests, seed=seeds):
-        attempts = [claim for work in works_of(run) for claim in claims_in(store.attempts(work))]
+        attempts = [claim for work in run.works() for claim in claims_in(store.attempts(work))]
         print(f"== {run.label}: {count(len(attempts), 'attempt')}")
         for claim in attempts:
             print(f"-- {claim.log}")

@@ -46,6 +46,7 @@ def zero_shot(
     """Score a model on a zero-shot benchmark, as lm-evaluation-harness would."""
     from heldout.store.results import find_run
     from heldout.study.text import TASK_METRICS
+    from heldout.study.text_file import typed_path
     from heldout.tasks.hub import download_model
     from heldout.tasks.zero_shot import read_questions
 
@@ -55,7 +56,7 @@ def zero_shot(
     questions = read_questions(task, data)
     from heldout.training import benchmarking
 
-    folder = Path(model).expanduser()
+    folder = typed_path(model)
     if not (folder / "config.json").exists() and (folder.exists() or "/" not in model):
         loaded = benchmarking.from_run(*find_run(model, given.results), passes, given.mirror)
     elif passes:

@@ -15,6 +15,18 @@ if TYPE_CHECKING:
     from heldout.study.loading import Study
 
 
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder, new or not. No file is overwritten.")],
+) -> None:
+    """Make a folder to work in, with the workflow, the profiles and the shipped studies."""
+    from heldout.control.study_folder import make_study_folder
+
+    for path in make_study_folder(folder):
+        print(f"{path} differs from heldout's, and is left as it is. To renew it, remove it and type this again.")
+    print(f"{folder} is ready. There, try `snakemake --cores 2 --config study=demo`.")
+    print("For a cluster, edit profiles/site.yaml, then type `heldout doctor` and `snakemake --profile slurm -n`.")
+
+
 def check(study: StudyName, site: SiteFile = None, results: Results = None, mirror: Mirror = None) -> None:
     """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
     from heldout.control.launch import notes_on

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from heldout.store.claims import Claim, Holder, Outcome, take
 from heldout.store.packs import Journal, Pack, PackFolder
-from heldout.store.results import WEIGHTS, read_result, saved_step
+from heldout.store.results import WEIGHTS, Result, read_result, saved_step
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
@@ -26,6 +26,7 @@ class Agenda:
         self.failures: Counter[str] = Counter()
         self.given_up: list[str] = []
         self.made_progress = False
+        self.last_family: dict[int, tuple[str, str]] = {}  # by worker's process id
 
     def drop_cancelled(self) -> None:
         if cancelled := self.folder.cancelled():
@@ -36,7 +37,7 @@ class Agenda:
     def claim_next(self, holder: Holder) -> Assignment | None:
         """The longest waiting work that nobody alive has. What another job has stays waiting."""
         self.drop_cancelled()
-        for index in list(self.waiting):
+        for index in self._preferred(holder.pid):
             run_id, work = self.pack.members[index].run_id, self._next_work(index)
             if work is None:
                 self.waiting.remove(index)
@@ -45,9 +46,17 @@ class Agenda:
                     claim.end(result.outcome, "by the attempt before")
                     continue
                 self.waiting.remove(index)
+                self.last_family[holder.pid] = self.pack.members[index].family
                 self.journal.add("begin", work=work, attempt=claim.number, gpu=holder.gpu)
                 return Assignment(index, run_id, work, claim, saved_step(self.store, work))
         return None
+
+    def _preferred(self, worker: int) -> list[int]:
+        """Where runs are compiled: first the family whose code this worker has, then those that no other has."""
+        if not self.pack.may_compile:
+            return list(self.waiting)
+        ranks = dict.fromkeys(self.last_family.values(), 1) | {self.last_family.get(worker): -1}
+        return sorted(self.waiting, key=lambda index: ranks.get(self.pack.members[index].family, 0))
 
     def settle(self, done: Assignment, outcome: Outcome, cause: str) -> None:
         progressed = outcome in ("finished", "diverged") or saved_step(self.store, done.work) > done.from_step
@@ -65,5 +74,12 @@ class Agenda:
         member = self.pack.members[index]
         work = next((work for work in member.works() if not read_result(self.store, work)), None)
         if not work and not self.pack.record.keep_weights and (result := read_result(self.store, member.run_id)):
-            result.path(self.store, WEIGHTS).unlink(missing_ok=True)
+            self._drop_weights(result)
         return work
+
+    def _drop_weights(self, result: Result) -> None:
+        """Not if another study trained the run, since that one may want them."""
+        holder = Claim(result.path(self.store, WEIGHTS).parent).holder()
+        trained_in = Pack.read(PackFolder(self.store.pack(holder.pack)).file) if holder and holder.pack else None
+        if trained_in and (trained_in.study == self.pack.study or not trained_in.record.keep_weights):
+            result.path(self.store, WEIGHTS).unlink(missing_ok=True)

@@ -2,28 +2,45 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from heldout.store.packs import Member
 
+Hand = list[Member]
 
-def deal(members: Sequence[Member], hands: int) -> list[list[Member]]:
+
+def _seconds(members: Sequence[Member]) -> float:
+    return sum(member.seconds for member in members)
+
+
+def _deal(bundles: Sequence[Hand], hands: int) -> list[Hand]:
     """Longest first, each to whichever has least so far. The pool takes its runs the same way."""
-    dealt: list[list[Member]] = [[] for _ in range(hands)]
+    dealt: list[Hand] = [[] for _ in range(hands)]
     loads = [(0.0, hand) for hand in range(hands)]
-    for member in sorted(members, key=lambda member: -member.seconds):
+    for bundle in sorted(bundles, key=_seconds, reverse=True):
         load, hand = loads[0]
-        dealt[hand].append(member)
-        heapq.heapreplace(loads, (load + member.seconds, hand))
+        dealt[hand] += bundle
+        heapq.heapreplace(loads, (load + _seconds(bundle), hand))
     return dealt
 
 
 def length(members: Sequence[Member], slots: int) -> float:
     """Estimated seconds until the last slot is done."""
-    return max(sum(member.seconds for member in hand) for hand in deal(members, slots))
+    return max(map(_seconds, _deal([[member] for member in members], slots)))
 
 
-def split(members: Sequence[Member], slots: int, target_seconds: float, most: int) -> list[list[Member]]:
-    """Packs of about the target length, but never so many that a slot would start empty."""
-    by_length = math.ceil(sum(member.seconds for member in members) / slots / target_seconds)
-    return deal(members, max(1, min(by_length, len(members) // slots, most)))
+def split(members: Sequence[Member], slots: int, target_seconds: float, most: int, by_family: bool) -> list[Hand]:
+    """Packs of about the target length, but never so many that a slot would start empty.
+
+    With `by_family`, a family's seeds stay together as far as they fit in half of that length.
+    """
+    families: dict[tuple[str, str], Hand] = defaultdict(list)
+    for member in members:
+        families[member.family].append(member)
+    bundles: list[Hand] = []
+    for family in families.values():
+        size = max(1, int(target_seconds / 2 / max(member.seconds for member in family))) if by_family else 1
+        bundles += (family[begin : begin + size] for begin in range(0, len(family), size))
+    by_length = math.ceil(_seconds(members) / slots / target_seconds)
+    return _deal(bundles, max(1, min(by_length, len(members) // slots, len(bundles), most)))

@@ -25,7 +25,7 @@ from heldout.store.packs import Journal, PackFolder
 _TIME_LIMIT = "the job's time limit was near"
 _STATUS_PAGE_SECONDS = 60
 _MOST_IDLE_SITTINGS = 2
-_GRACE_SECONDS = 90  # less than the warning, so that a hung worker cannot prevent the requeue
+_GRACE_SECONDS = 90
 
 
 class Pool:
@@ -36,6 +36,8 @@ class Pool:
         self.began = self.beaten_at = time.monotonic()
         # Slurm's warning is lost if it comes before this process does, so keep a clock as well.
         self.deadline = self.began + (request.minutes * 60 - request.warning_seconds if request else math.inf)
+        # Less than the warning, so that a hung worker cannot prevent the requeue.
+        self.grace_seconds = min(_GRACE_SECONDS, 0.75 * request.warning_seconds) if request else _GRACE_SECONDS
         self.stop_reason = self.problem = ""
         for number in (signal.SIGURG, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
@@ -102,7 +104,7 @@ class Pool:
             self.folder.say(f"Stopping: {stopping}")
         for worker, assignment in self.workers.items():
             if assignment and (stopping or assignment.run_id in cancelled):
-                worker.stop(_GRACE_SECONDS)
+                worker.stop(self.grace_seconds)
             elif worker.is_ready and not assignment and not stopping:
                 self._assign(worker)
         readable = wait([worker.connection for worker in self.workers], timeout=0.5)
@@ -161,6 +163,7 @@ class Pool:
         page = store.status_page(pack.study)
         is_stale = page.exists() and time.time() - page.stat().st_mtime > _STATUS_PAGE_SECONDS
         if is_stale and pack.members and (self.page_builder is None or self.page_builder.poll() is not None):
+            os.utime(page)  # so that other jobs do not start on it too
             study = store.frozen_study(pack.study, pack.study_sha256)
             command = [sys.executable, "-m", "heldout", "status", str(study), f"--results={store.root}"]
             self.page_builder = subprocess.Popen([*command, "--page"], stdout=subprocess.DEVNULL)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 
 from heldout.errors import HeldoutError
@@ -75,7 +76,7 @@ def live_jobs(store: Store) -> dict[str, Pack]:
 def _is_over(folder: PackFolder) -> bool:
     if jobs := folder.job_ids():
         return jobs <= set(folder.accounting().settled)
-    return (folder.path / "events").exists()  # it ran on one machine
+    return (folder.path / "events").exists() or not (pack := Pack.read(folder.file)) or not pack.request  # local
 
 
 def queued_runs(jobs: dict[str, Pack]) -> dict[str, str]:
@@ -112,3 +113,12 @@ def extra_options(request: Request) -> dict[str, str | bool]:
 
 def flags(given: dict[str, str | bool]) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+
+
+def known_jobs(store: Store) -> dict[str, Pack]:
+    """For looking only: if Slurm does not answer, say so and go on."""
+    try:
+        return live_jobs(store)
+    except SlurmError as error:
+        print(f"Queued jobs are not shown, since {error}.", file=sys.stderr)
+        return {}

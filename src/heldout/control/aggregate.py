@@ -2,11 +2,11 @@
 
 import sys
 
+from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
-from heldout.control.launch import known_jobs
 from heldout.report.status_page import write_status_page
 from heldout.store.files import write_bytes
 from heldout.store.layout import Store
@@ -15,7 +15,7 @@ from heldout.study.loading import Study
 
 
 def survey_of(store: Store, study: Study) -> Survey:
-    return Survey(store, study.name, study.runs, slurm.queued_runs(known_jobs(store)))
+    return Survey(store, study.name, study.runs, slurm.queued_runs(slurm.known_jobs(store)))
 
 
 def findings_of(store: Store, study: Study, mirror: str | None = None) -> Findings:
@@ -31,7 +31,7 @@ def aggregate(store: Store, study: Study, mirror: str | None = None, patience: f
         print(f"Cost is not final: {problem}.", file=sys.stderr)
     findings = findings_of(store, study, mirror)
     findings.survey.save_ledger()
-    for name, text in findings.files().items():
+    for name, text in exports.files(findings).items():
         write_bytes(store.derived(study.name) / name, text.encode())
     write_status_page(findings)
     write_report(findings)

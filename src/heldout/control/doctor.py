@@ -18,14 +18,14 @@ _PROBE_MINUTES = 5
 _LONGEST_POLL_SECONDS = 180  # of Snakemake's plugin
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     level: str  # ok, note or problem
     text: str
 
 
-def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Finding]:
+def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Check]:
     if not slurm.is_installed():
-        yield Finding("problem", "Slurm's sbatch is not on this machine. Run this on a login node.")
+        yield Check("problem", "Slurm's sbatch is not on this machine. Run this on a login node.")
         return
     yield from _cluster()
     invocation, probes = new_invocation_id(), {}
@@ -33,9 +33,9 @@ def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Finding]:
         machine = Machine.of_site(site, name)
         largest = machine.shape(machine.slots(1), seconds=10**9)
         if reason := preflight.refusal(name, largest["request"]):
-            yield Finding("problem", f"{name}: {reason}")
+            yield Check("problem", f"{name}: {reason}")
             continue
-        yield Finding("ok", f"{name}: Slurm accepts the largest job that a study would ask for.")
+        yield Check("ok", f"{name}: Slurm accepts the largest job that a study would ask for.")
         yield from _shape(machine)
         if wait_minutes:
             request = largest["request"].model_copy(update={"minutes": min(_PROBE_MINUTES, largest["request"].minutes)})
@@ -44,30 +44,30 @@ def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Finding]:
             store.create()
             (folder := PackFolder(store.pack(pack.id))).freeze(pack)
             probes[submit(folder)] = (name, folder)
-            yield Finding("ok", f"{name}: submitted a short job that starts every worker.")
+            yield Check("ok", f"{name}: submitted a short job that starts every worker.")
     if probes:
         yield from _results(store, probes, wait_minutes)
 
 
-def _cluster() -> Iterator[Finding]:
+def _cluster() -> Iterator[Check]:
     age = re.search(r"MinJobAge\s*=\s*(\d+)", slurm.call("scontrol", "show", "config"))
     if age and 0 < int(age[1]) <= _LONGEST_POLL_SECONDS:
         text = f"Slurm forgets a job {age[1]} s after it ends, which Snakemake may miss. Prefer `heldout submit`."
-        yield Finding("note", text)
+        yield Check("note", text)
     if not shutil.which("sacct"):
-        yield Finding("note", "sacct is missing, so cost will come from the workers' own clocks.")
+        yield Check("note", "sacct is missing, so cost will come from the workers' own clocks.")
 
 
-def _shape(machine: Machine) -> Iterator[Finding]:
+def _shape(machine: Machine) -> Iterator[Check]:
     assert machine.kind
     listed = slurm.call("sinfo", "--noheader", f"--partition={machine.kind.partition}", "--format=%G")
     real = {int(number) for number in re.findall(r"gpu(?::[^:(\s]+)?:(\d+)", listed)}
     if real and machine.gpus not in real:
         text = f"its nodes have {max(real)} GPUs, not {machine.gpus}. GPUs would sit idle, or cost be misshared."
-        yield Finding("problem", f"{machine.name}: {text} Correct nodes.{machine.name}.gpus.")
+        yield Check("problem", f"{machine.name}: {text} Correct nodes.{machine.name}.gpus.")
 
 
-def _results(store: Store, probes: dict[str, tuple[str, PackFolder]], wait_minutes: float) -> Iterator[Finding]:
+def _results(store: Store, probes: dict[str, tuple[str, PackFolder]], wait_minutes: float) -> Iterator[Check]:
     deadline, waiting = time.monotonic() + 60 * wait_minutes, set(probes)
     try:
         while waiting and time.monotonic() < deadline:
@@ -80,11 +80,11 @@ def _results(store: Store, probes: dict[str, tuple[str, PackFolder]], wait_minut
         log = folder.pool_log.read_text(errors="replace") if folder.pool_log.exists() else ""
         ready, sittings = re.findall(r"A worker is ready.*?: (.*)", log), folder.sittings()
         if job in waiting:
-            yield Finding("problem", f"{name}: job {job} had not ended in time, and was cancelled. Raise --wait.")
+            yield Check("problem", f"{name}: job {job} had not ended in time, and was cancelled. Raise --wait.")
         elif sittings and not sittings[-1].problem and len(ready) >= folder.read().slots:
-            yield Finding("ok", f"{name}: job {job} started {len(ready)} workers with {ready[0]}.")
+            yield Check("ok", f"{name}: job {job} started {len(ready)} workers with {ready[0]}.")
         else:
             why = sittings[-1].problem if sittings else f"Its node may not see {store.root} or this Python."
-            yield Finding("problem", f"{name}: job {job} failed. {why} Log: {folder.pool_log}")
+            yield Check("problem", f"{name}: job {job} failed. {why} Log: {folder.pool_log}")
     late = save_accounting(store, patience=20)
-    yield Finding("note", f"{late}.") if late else Finding("ok", "sacct reports the jobs.")
+    yield Check("note", f"{late}.") if late else Check("ok", "sacct reports the jobs.")

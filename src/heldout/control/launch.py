@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from heldout.control import wording
 from heldout.control.code_version import code_version
 from heldout.control.options import Options
 from heldout.control.schedule import Placement, Schedule
+from heldout.control.wording import say
 from heldout.errors import HeldoutError, count, some, suggest
 from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
 from heldout.store.files import write_bytes
@@ -30,19 +30,6 @@ from heldout.tasks.datasets import StoredData, fetch_all, inspect, stored_datase
 
 _ASK_FIRST_SECONDS = 2 * 3600
 _POLL_SECONDS = 5, 30  # at first, and at most
-
-
-def say(text: str) -> None:
-    print(text, flush=True)
-
-
-def known_jobs(store: Store) -> dict[str, Pack]:
-    """For looking only: if Slurm does not answer, say so and go on."""
-    try:
-        return slurm.live_jobs(store)
-    except slurm.SlurmError as error:
-        print(f"Queued jobs are not shown, since {error}.", file=sys.stderr)
-        return {}
 
 
 def notes_on(study: Study, store: Store) -> list[str]:
@@ -72,14 +59,15 @@ class Launch:
         self.surveys: dict[str, Survey] = {}
         self.jobs: dict[str, Pack] = {}
         self.leases: list[Claim] = []
-        self.held_back: dict[str, str] = {}  # why a run that remains is in no pack
+        self.held_back: dict[str, str] = {}  # why runs that remain are in no pack, by kind of cause
+        self.unavailable: set[str] = set()  # data sets
 
     def rounds(self, study: Study) -> list[str]:
         return [name for name in study.round_order if name in (self.options.rounds or study.round_order)]
 
     def preview(self) -> None:
         """The dry run."""
-        self._survey(known_jobs(self.store))
+        self._survey(slurm.known_jobs(self.store), glance=True)
         self._announce()
         self._plan()
         self._announce_packs()
@@ -155,12 +143,12 @@ class Launch:
             "Submit again once it has ended, or stop it with `heldout cancel STUDY`."
         )
 
-    def _survey(self, jobs: dict[str, Pack]) -> None:
+    def _survey(self, jobs: dict[str, Pack], glance: bool = False) -> None:
         self.jobs = jobs
         for study in self.studies:
             order = {name: index for index, name in enumerate(self.rounds(study))}
             runs = sorted((run for run in study.runs if run.round in order), key=lambda run: order[run.round])
-            self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs))
+            self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs), glance)
 
     def _announce(self) -> None:
         for study in self.studies:
@@ -199,14 +187,14 @@ class Launch:
         return ended + sum(pack.most_node_hours for pack in live)
 
     def _can_go(self, run: Run, survey: Survey) -> bool:
-        result = survey.statuses[run.id].result
+        result = survey.result(run.id)
         if result and result.outcome == "finished" and not result.path(self.store, WEIGHTS).exists():
             self.held_back["weights"] = (
                 f"Runs such as {run.label} lack a measure, but their weights were not kept. "
                 "Train them again with `heldout rerun`, or remove the measure."
             )
             return False
-        return run.data_ids.isdisjoint(self.held_back)
+        return run.data_ids.isdisjoint(self.unavailable)
 
     def _fetch(self) -> bool:
         """Compute nodes have no internet, so downloads happen here. True if some runs must be held back."""
@@ -219,7 +207,8 @@ class Launch:
             except HeldoutError as error:
                 problems[files] = f"{error}\nThe runs that need no download go ahead."
             if files in problems:
-                self.held_back[data_id] = problems[files]
+                self.unavailable.add(data_id)
+        self.held_back |= problems
         return bool(problems)
 
     def _require_go_ahead(self) -> None:

@@ -21,22 +21,24 @@ def _split(value: Any) -> Any:
     return value
 
 
-Text = Annotated[str, Field(min_length=1)]
+Filled = Annotated[str, Field(min_length=1)]
 
 
 class Options(Settings):
     study: Annotated[Items[str], BeforeValidator(_split)] = ()
     """Names in config/studies, or paths of study files."""
-    results: Text = "results"
-    mirror: Text | None = None
+    results: Filled = "results"
+    mirror: Filled | None = None
     """A folder or an address that holds the public data files."""
-    site: Text = "profiles/site.yaml"
+    site: Filled = "profiles/site.yaml"
     rounds: Annotated[Several[str], BeforeValidator(_split)] | None = None
     """Run only these, whatever they are `after`."""
-    node: Text | None = None
+    node: Filled | None = None
     """Send every round to this kind of node."""
     device: Device | None = None
     """By default the site file's on a cluster, and elsewhere cuda if there is a GPU."""
+    compile: bool | None = None
+    """By default, long runs of built-in models are compiled on a GPU."""
     go_ahead: bool = False
     """Start even if the work would take hours for want of a GPU."""
     cluster: bool = False

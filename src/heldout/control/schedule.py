@@ -11,12 +11,14 @@ from heldout.cluster.estimates import Speed
 from heldout.cluster.machines import Machine
 from heldout.control.options import Options
 from heldout.errors import HeldoutError, suggest
-from heldout.store.packs import Member, Pack, new_invocation_id
+from heldout.store.packs import Member, Pack, may_compile, new_invocation_id
 from heldout.store.results import Code
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 from heldout.study.site import Site
+
+_MOST_CALIBRATING = 200  # finished runs, spread over the study
 
 
 class Placement:
@@ -57,7 +59,7 @@ class Schedule:
             machine = self.placement.machine(study, run.round)
             member = self._member(run, survey, machine)
             if not packed.issuperset(member.works()):
-                ranks = 1 if survey.statuses[run.id].result else run.settings.train.gpus  # a measure takes one
+                ranks = 1 if survey.statuses[run.id].is_done else run.settings.train.gpus  # a measure takes one
                 left -= member.seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
                 if left < 0:
                     self.over_budget += 1
@@ -71,11 +73,12 @@ class Schedule:
 
     def _member(self, run: Run, survey: Survey, machine: Machine) -> Member:
         if machine.name not in self.speeds:
-            results = ((one.settings, survey.statuses[one.id].result) for one in survey.distinct())
+            ended = [one for one in survey.distinct() if survey.statuses[one.id].is_done]
+            results = ((one.settings, survey.result(one.id)) for one in ended[:: len(ended) // _MOST_CALIBRATING + 1])
             self.speeds[machine.name] = machine.speed().calibrated(machine.name, ((s, r) for s, r in results if r))
         speed, status = self.speeds[machine.name], survey.statuses[run.id]
         seconds = sum(speed.scoring(run.settings, measure) for measure in survey.remaining_measures(run))
-        if status.result is None:
+        if not status.is_done:
             done = status.progress.step / status.progress.steps if status.progress else 0
             seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
         return Member(
@@ -93,10 +96,10 @@ class Schedule:
         machine, site = self.placement.machine(study, round_), self.placement.site
         slots = machine.slots(max(run.settings.train.threads for run, _ in entries), ranks)
         members = [member for _, member in entries]
-        # One place in the queue is kept for the last job of `heldout submit`.
-        groups = (
-            packing.split(members, slots, site.pack_minutes * 60, (site.max_jobs - 1) // rounds) if site else [members]
-        )
+        groups, compile_ = [members], self.placement.options.compile
+        if site:  # one place in the queue is kept for the last job of `heldout submit`
+            most, by_family = (site.max_jobs - 1) // rounds, may_compile(machine.device, compile_)
+            groups = packing.split(members, slots, site.pack_minutes * 60, most, by_family)
         earlier = study.rounds_before(round_)
         awaited = {run.id for run in study.runs if run.round in earlier}
         after = tuple(pack.id for pack in self.packs if any(m.run_id in awaited for m in pack.members))
@@ -111,6 +114,7 @@ class Schedule:
                     members=tuple(group),
                     after=after,
                     record=study.settings.record,
+                    compile=compile_,
                     study_sha256=study.sha256,
                     **machine.shape(used, packing.length(group, used), ranks),
                 )

@@ -1,6 +1,6 @@
 """Choose some of a study's runs, and set them aside or stop them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from heldout.cluster import slurm
@@ -11,7 +11,7 @@ from heldout.store.layout import Store
 from heldout.store.packs import Member, Pack, PackFolder, pack_folders
 from heldout.store.results import read_result, set_aside
 from heldout.study.loading import Study
-from heldout.study.runs import Run, work_id
+from heldout.study.runs import Run
 
 Filter = Sequence[str] | Sequence[int] | None
 
@@ -30,18 +30,14 @@ def choose(study: Study, **filters: Filter) -> list[Run]:
     return list({run.id: run for run in runs}.values())
 
 
-def works_of(run: Run) -> list[str]:
-    return [work_id(run.id, measure) for measure in (None, *run.measures)]
-
-
-def _live_packs(store: Store, works: list[str]) -> set[str]:
+def _live_packs(store: Store, works: Iterable[str]) -> set[str]:
     claims = (last_claim(store.attempts(work)) for work in works)
     holders = (claim.holder() for claim in claims if claim and claim.is_live())
     return {holder.pack for holder in holders if holder and holder.pack}
 
 
 def rerun(store: Store, runs: list[Run]) -> list[tuple[Run, Path]]:
-    if running := [run.label for run in runs if _live_packs(store, works_of(run))]:
+    if running := [run.label for run in runs if _live_packs(store, run.works())]:
         raise HeldoutError(f"Still running: {some(running)}. Stop them first with `heldout cancel`.")
     return [(run, folder) for run in runs if (folder := set_aside(store, run.id))]
 
@@ -51,7 +47,11 @@ def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
 
     A job is cancelled only if nothing else is left in it; otherwise its pool drops the chosen runs.
     """
-    chosen, done = {run.id for run in choose(study, **filters)}, []
+    chosen, done, unknown = set[str](), [], None
+    try:
+        chosen = {run.id for run in choose(study, **filters)}
+    except HeldoutError as error:
+        unknown = error
     job_of = {pack.id: job for job, pack in slurm.live_jobs(store).items()}
     for folder, pack in _open_packs(store, study, job_of):
         left = [one for one in pack.members if not all(read_result(store, work) for work in one.works())]
@@ -63,6 +63,8 @@ def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
             done.append(f"Cancelled job {job_of[pack.id]}, with {count(len(stopped), 'run')}.")
         elif stopped:
             done.append(f"Stopping {count(len(stopped), 'run')} of round {pack.round}; any others in it go on.")
+    if unknown and not done:
+        raise unknown
     if done and any(round_.after for round_ in study.settings.rounds.values()):
         done.append("Rounds that come after a cancelled run will not start, unless named with rounds=.")
     return done

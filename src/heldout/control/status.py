@@ -8,7 +8,6 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
 from heldout.control import wording
-from heldout.control.launch import known_jobs
 from heldout.report.run_rows import RunRow, is_live, run_rows
 from heldout.report.status_page import write_status_page
 from heldout.store.layout import Store
@@ -25,7 +24,7 @@ class StatusView:
         self.survey = Survey(store, study.name, study.runs, {})
 
     def refresh(self, page: bool) -> None:
-        self.survey.refresh(slurm.queued_runs(known_jobs(self.survey.store)))
+        self.survey.refresh(slurm.queued_runs(slurm.known_jobs(self.survey.store)))
         self.findings = Findings(self.study, self.survey, self.evaluator)
         if page:
             write_status_page(self.findings)

@@ -4,7 +4,8 @@ import time
 
 from heldout.cluster.submission import submit
 from heldout.control.aggregate import aggregate, findings_of
-from heldout.control.launch import Launch, say
+from heldout.control.launch import Launch
+from heldout.control.wording import say
 from heldout.errors import HeldoutError, count
 from heldout.report.status_page import write_status_page
 from heldout.report.terminal import summary
@@ -16,16 +17,17 @@ _REPORT_MINUTES, _REPORT_MEMORY_MB = 20, 4000
 
 def submit_study(launch: Launch) -> bool:
     """True if nothing was held back."""
-    launch.prepare(wait=False)
-    (study,), store, site, packs = launch.studies, launch.store, launch.placement.site, launch.schedule.packs
+    (study,), store, site = launch.studies, launch.store, launch.placement.site
     assert site
+    if site.max_jobs < 2:
+        raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
+    launch.prepare(wait=False)
+    packs = launch.schedule.packs
     if not packs:
         say(summary(aggregate(store, study, launch.options.mirror)))
         return not launch.held_back
     for settings in launch.data_needed().values():
         ensure_dataset(store, settings, launch.options.mirror)
-    if site.max_jobs < 2:
-        raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
     sent = packs[: site.max_jobs - 1]
     jobs: dict[str, str] = {}
     for pack in sent:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.store.files import file_sha256
@@ -27,7 +28,7 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
         path = store.evaluation(work)
         if path.exists() and Evaluation.read(path) != evaluated.evaluation:
             found.append(f"{path} differs from what the predictions give.")
-    for name, text in findings.files().items():
+    for name, text in exports.files(findings).items():
         found += _derived(store, study, name, text)
     return found, len(findings.evaluated)
 
@@ -53,7 +54,7 @@ def _raw_records(store: Store, survey: Survey) -> Iterator[str]:
 
 def _data(store: Store, result: Result) -> Iterator[str]:
     """A missing file is no difference: it is made again, and must then match."""
-    record = store.data(result.data_id) / "dataset.json"
+    record = store.dataset(result.data_id)
     if record.exists() and not DataSet.read(record):
         yield f"{record} is damaged or was edited."
     for name, expected in result.data.items():

@@ -12,7 +12,8 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
 from heldout.control import wording
-from heldout.control.launch import Launch, say
+from heldout.control.launch import Launch
+from heldout.control.wording import say
 from heldout.errors import HeldoutError
 from heldout.report.status_page import write_status_page
 from heldout.store.claims import HEARTBEAT_SECONDS

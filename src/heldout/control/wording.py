@@ -11,6 +11,10 @@ _ONE_BY_ONE = 30
 _MOST_LINES = 40
 
 
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
@@ -34,7 +38,7 @@ def remaining(survey: Survey, node_of: Callable[[Run], str] | None = None, every
     lines += _grouped(survey, [run for run in runs if run.id not in shown])
     measures = [(run, measure) for run in survey.distinct() for measure in survey.remaining_measures(run)]
     if measures:
-        of_finished = [(run, measure) for run, measure in measures if survey.statuses[run.id].result]
+        of_finished = [(run, measure) for run, measure in measures if survey.statuses[run.id].is_done]
         lines.append(f"{count(len(measures), 'measure')} to make, {len(of_finished)} of them on finished runs")
         for run, measure in of_finished:
             if (status := survey.statuses[work := work_id(run.id, measure)]).state == "failed":
@@ -69,7 +73,7 @@ def progress(survey: Survey) -> str:
     """One line: the count, then how far each running run is."""
     runs = survey.distinct()
     statuses = [survey.statuses[run.id] for run in runs]
-    line = f"{survey.study}: {sum(bool(one.result) for one in statuses)} of {len(runs)} finished"
+    line = f"{survey.study}: {sum(one.is_done for one in statuses)} of {len(runs)} finished"
     if others := tally(one.state for one in statuses if one.state in ("running", "queued", "failed")):
         line += f", {others}"
     going = [(run, one.progress) for run, one in zip(runs, statuses, strict=True) if one.state == "running"]

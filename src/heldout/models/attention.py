@@ -1,8 +1,5 @@
 """Causal attention over rows of packed examples."""
 
-from collections import Counter
-from functools import cached_property
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -24,16 +21,23 @@ class Layout:
         self.whole_rows = whole_rows
         self._past = next(iter(cache.values()))[0].shape[2] if cache else 0
         self._turns: dict[tuple[int, float], tuple[Tensor, Tensor]] = {}
-        self._uses: Counter[nn.Module] = Counter()
+        self._uses: dict[nn.Module, int] = {}
+        self._visible: Tensor | None = None  # torch.compile cannot trace a cached_property
 
-    @cached_property
+    @property
     def visible(self) -> Tensor:
         """[rows, 1, query, key]"""
-        keys = torch.arange(self._past + self.positions.shape[1], device=self.positions.device)
-        distance = keys[self._past :, None] - keys
-        return ((distance >= 0) & (distance <= self.positions[..., None]))[:, None]
+        if self._visible is None:
+            keys = torch.arange(self._past + self.positions.shape[1], device=self.positions.device)
+            distance = keys[self._past :, None] - keys
+            self._visible = ((distance >= 0) & (distance <= self.positions[..., None]))[:, None]
+        return self._visible
 
-    @cached_property
+    @visible.setter
+    def visible(self, mask: Tensor) -> None:
+        self._visible = mask
+
+    @property
     def share(self) -> Tensor:
         """[rows, length, 1]: weights that turn a sum into the mean over real tokens."""
         return (self.real / self.real.sum())[..., None]
@@ -49,7 +53,7 @@ class Layout:
 
     def with_past(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         if self.cache is not None:
-            self._uses[layer] += 1
+            self._uses[layer] = self._uses.get(layer, 0) + 1
             if past := self.cache.get(slot := (layer, self._uses[layer])):
                 keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
             self.cache[slot] = keys, values

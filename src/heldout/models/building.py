@@ -10,5 +10,5 @@ Model = Transformer | SqModel
 
 def build_model(design: Design, dataset: DataSet) -> Model:
     if design.architecture:
-        return SqModel(design, dataset.tokens, dataset.input_ids, dataset.target_ids)
-    return Transformer(design, dataset.tokens, dataset.longest)
+        return SqModel(design, dataset.vocabulary_size, dataset.input_ids, dataset.target_ids)
+    return Transformer(design, dataset.vocabulary_size, dataset.longest)

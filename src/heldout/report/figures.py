@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 
 from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.findings import Findings
-from heldout.report.tables import by_cell, tests_and_arms
+from heldout.report.tables import by_place, tests_and_arms
 
 # Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
 COLOURS = (
@@ -69,7 +69,7 @@ class _Sheet:
 
 
 def draw_round(findings: Findings, round_: str) -> Iterator[Drawing]:
-    cells = by_cell(run for run, _ in findings.scored if run.round == round_)
+    cells = by_place(run for run, _ in findings.scored if run.round == round_)
     tests, arms = tests_and_arms(findings, cells)
     seeds = {(test, arm): list(filter(None, map(findings.of, runs))) for (_, test, arm), runs in cells.items()}
     for begin in range(0, len(tests), _MOST_PANELS):
@@ -91,6 +91,7 @@ def _scores(sheet: _Sheet) -> Figure:
                 heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
                 marker = _MARKERS[list(sheet.findings.study.settings.arms).index(arm) % len(_MARKERS)]
                 axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
+            if values and len(values) == len(scores):  # a diverged run has no perplexity, and its arm then no mean
                 axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
             if not is_text and (familiar := [score.familiar for score in scores if score.familiar is not None]):
                 axes.plot(fmean(familiar), row, "o", mfc="none", mec="#777777", ms=10, zorder=1.4)

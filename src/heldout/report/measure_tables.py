@@ -9,7 +9,7 @@ from heldout.analysis.evaluation import Score, marks_of
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.report.sentences import number
-from heldout.report.tables import Place, by_cell, cell_text, main_score
+from heldout.report.tables import Place, by_place, cell_text, main_score
 from heldout.study.model import Checkpoint
 from heldout.study.runs import Run
 from heldout.study.text import TASK_METRICS
@@ -19,7 +19,7 @@ _PLACE = ("round", "test", "arm")
 
 def measure_tables(findings: Findings) -> dict[str, Table]:
     """By a name for their files."""
-    cells = by_cell(findings.study.runs)
+    cells = by_place(findings.study.runs)
     return {
         "adjustments": _adjustments(findings, cells),
         "checkpoints": _checkpoints(findings, cells),

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from heldout.analysis.evaluation import marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.figures import Drawing, add_legend, colour_of, drawn, short
-from heldout.report.tables import by_cell, main_score
+from heldout.report.tables import by_place, main_score
 from heldout.study.runs import Run
 
 _STEPS = {"direction_step": "direction step", "relative_step": "relative step", "kl": "KL between outputs"}
@@ -24,7 +24,7 @@ Arms = dict[str, list[Run]]
 def draw_passes(findings: Findings, round_: str) -> Iterator[tuple[str, Drawing]]:
     """Each with its test."""
     cells, measures = (
-        by_cell(run for run, _ in findings.scored if run.round == round_),
+        by_place(run for run, _ in findings.scored if run.round == round_),
         findings.study.settings.measures,
     )
     for test in dict.fromkeys(test for (_, test, _), runs in cells.items() if runs[0].settings.passes):
@@ -75,7 +75,7 @@ def _convergence(findings: Findings, test: str, arms: Arms) -> Figure:
                 one.score.metrics for run in runs for measure, one in findings.measured(run) if measure.convergence
             ]
             for prefix, dashes in ((name, "solid"), (f"untrained_{name}", "dotted")):
-                keys = [key for key in (seeds[0] if seeds else ()) if key.partition("@")[0] == prefix]
+                keys = [key for key in max(seeds, key=len, default={}) if key.partition("@")[0] == prefix]
                 means = [max(_FLOOR, fmean(seed[key] for seed in seeds if key in seed)) for key in keys]
                 axes.plot(
                     [int(key.partition("@")[2]) for key in keys],

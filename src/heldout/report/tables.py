@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
+from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
@@ -20,7 +21,7 @@ _TITLES = {"held_out": "Held-out score", "familiar": "Familiar score", "perplexi
 _MOST_MISTAKES = 300
 
 
-def by_cell(runs: Iterable[Run]) -> dict[Place, list[Run]]:
+def by_place(runs: Iterable[Run]) -> dict[Place, list[Run]]:
     """The seeds of each round, test and arm."""
     cells: dict[Place, list[Run]] = defaultdict(list)
     for run in runs:
@@ -33,26 +34,27 @@ def cell_text(findings: Findings, runs: list[Run], score: str, **at: int | None)
     found = [one for run in runs if (one := findings.at(run, score, **at))]
     scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
-        if runs and runs[0].id in findings.withheld and score in ("familiar", "held_out", main_score(runs[0])):
+        if not runs or score not in ("familiar", "held_out", main_score(runs[0])):
+            return ""
+        if runs[0].id in findings.withheld:
             return "withheld"
         return (
-            "?"
-            if runs
-            and not scores
-            and runs[0].locate(score, **at)
-            and score in ("familiar", "held_out", main_score(runs[0]))
-            else ""
+            "[diverged]"
+            if any(one.diverged for one in scores)
+            else "?" * bool(not scores and runs[0].locate(score, **at))
         )
     marks = {
         "diverged": any(one.diverged for one in scores),
         "mixed settings": len({(run.settings.model, run.settings.train) for run in runs}) > 1,
     }
     notes = marks_of(scores) + "".join(f" [{mark}]" for mark, applies in marks.items() if applies)
+    if marks["diverged"] and len(values) < len(found):  # a mean of the others would flatter the arm
+        return f"no mean ({', '.join(map(number, values))}){notes}"
     return sentences.mean_and_seeds(fmean(values), values, len(runs)) + notes
 
 
 def scores(findings: Findings, round_: str, score: str) -> Table:
-    cells = by_cell(run for run in findings.study.runs if run.round == round_)
+    cells = by_place(run for run in findings.study.runs if run.round == round_)
     tests, arms = tests_and_arms(findings, cells)
     rows = [(test, *(cell_text(findings, cells.get((round_, test, arm), []), score) for arm in arms)) for test in tests]
     return Table(("test", *arms), [row for row in rows if any(row[1:])], f"{_TITLES[score]}: mean (seeds)")
@@ -133,7 +135,7 @@ def replications(findings: Findings) -> Table:
 
 
 def published(findings: Findings) -> Table:
-    cells = by_cell(findings.study.runs)
+    cells = by_place(findings.study.runs)
     rows = [
         (
             *(figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm),
@@ -154,7 +156,7 @@ def main_score(run: Run) -> str:
 
 
 def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:
-    for place, runs in by_cell(run for run, _ in findings.scored).items():
+    for place, runs in by_place(run for run, _ in findings.scored).items():
         yield place, list(filter(None, map(findings.of, runs)))
 
 
@@ -232,7 +234,7 @@ def _clipped(text: str) -> str:
 
 
 def cost(findings: Findings, key: str) -> Table:
-    exact = findings.cost_by(key)
+    exact = exports.cost_by(findings, key)
     rows = [(row[0] or "(idle)", *row[1:]) for row in exact.rows]
     if rows:
         totals = (

@@ -7,7 +7,7 @@ from heldout.analysis.cost import node_hours
 from heldout.analysis.findings import Findings
 from heldout.analysis.judgements import Judgement
 from heldout.report import sentences
-from heldout.report.tables import by_cell, cell_text
+from heldout.report.tables import by_place, cell_text
 
 _MOST_ROWS = 40
 _WIDTH = 110
@@ -24,7 +24,7 @@ def summary(findings: Findings) -> str:
             cell_text(findings, runs, "held_out"),
             cell_text(findings, runs, "perplexity"),
         )
-        for place, runs in by_cell(study.runs).items()
+        for place, runs in by_place(study.runs).items()
         if any(run.id in findings.evaluated for run in runs)
     ]
     if 0 < len(rows) <= _MOST_ROWS:

@@ -16,13 +16,13 @@ from heldout.study.settings import digest
 FORMAT = 1
 
 
-class Part(BaseModel):
+class Fields(BaseModel):
     """A value inside a record."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Record(Part):
+class Record(Fields):
     """A JSON file with the format's version and a checksum of its own content."""
 
     def encode(self) -> bytes:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from heldout.errors import HeldoutError
 from heldout.store.files import FORMAT, refuse_newer, write_bytes
+from heldout.study.text_file import typed_path
 
 
 class Store:
     def __init__(self, root: Path | str) -> None:
         """Opening writes nothing."""
-        self.root = Path(root).expanduser().absolute()
+        self.root = typed_path(root).absolute()
         self.format_file = self.root / "format.json"
         self.runs = self.root / "runs"
         self.downloads = self.root / "data" / "downloads"
@@ -36,6 +37,9 @@ class Store:
 
     def data(self, data_id: str) -> Path:
         return self.root / "data" / data_id
+
+    def dataset(self, data_id: str) -> Path:
+        return self.data(data_id) / "dataset.json"
 
     def work(self, work_id: str) -> Path:
         """The folder of a run, or of a measure inside it."""
@@ -71,6 +75,9 @@ class Store:
 
     def ledger(self, study: str) -> Path:
         return self.studies / study / "finished.json"
+
+    def stamps(self, study: str) -> Path:
+        return self.studies / study / "stamps.json"
 
     def frozen_study(self, study: str, sha256: str) -> Path:
         return self.studies / study / "files" / f"{sha256[:16]}.yaml"

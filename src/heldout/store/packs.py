@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError
-from heldout.store.files import Part, Record, append_line, names_in, read_lines, write_bytes
+from heldout.store.files import Fields, Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.measures import Measure
-from heldout.study.runs import work_id
+from heldout.study.runs import data_ids_of, works_of
 from heldout.study.schema import Recording
 from heldout.study.site import Device
 
@@ -21,7 +21,7 @@ PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"
 LOCAL = "local"  # the kind of node when there is no cluster
 
 
-class Member(Part):
+class Member(Fields):
     run_id: str
     data_id: str
     test: str
@@ -33,14 +33,18 @@ class Member(Part):
 
     @property
     def data_ids(self) -> set[str]:
-        return {self.data_id, *(measure.zero_shot.id for measure in self.measures if measure.zero_shot)}
+        return data_ids_of(self.data_id, self.measures)
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """The seeds of one arm on one test, which can share compiled code."""
+        return self.test, self.arm
 
     def works(self) -> dict[str, Measure | None]:
-        """The training, then the measures that need it."""
-        return {work_id(self.run_id, measure): measure for measure in (None, *self.measures)}
+        return works_of(self.run_id, self.measures)
 
 
-class Request(Part):
+class Request(Fields):
     """What is asked of Slurm."""
 
     partition: str
@@ -86,6 +90,7 @@ class Pack(Record):
     after: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     record: Recording = Recording()
+    compile: bool | None = None
     code: Code = Code()
     study_sha256: str = ""  # names the frozen copy of the study file
     allowed_seconds: float | None = None  # its part of the budget, over all requeues
@@ -93,6 +98,10 @@ class Pack(Record):
     @property
     def nodes(self) -> int:
         return self.request.nodes if self.request else 1
+
+    @property
+    def may_compile(self) -> bool:
+        return may_compile(self.device, self.compile)
 
     @property
     def node_hours(self) -> float:
@@ -103,6 +112,10 @@ class Pack(Record):
         """Its part of the budget or, if it has none, its time limit."""
         assert self.request
         return (self.allowed_seconds or 60 * self.request.minutes) / 3600 * self.nodes * self.request.node_share
+
+
+def may_compile(device: Device, asked: bool | None) -> bool:
+    return device == "cuda" if asked is None else asked
 
 
 class Accounting(Record):

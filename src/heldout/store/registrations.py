@@ -1,20 +1,20 @@
 """What a study said it would run and judge, recorded before its jobs."""
 
 from heldout.errors import HeldoutError
-from heldout.store.files import Part, Record, names_in, write_bytes
+from heldout.store.files import Fields, Record, names_in, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.comparisons import Plan
 
 
-class RegisteredRun(Part):
+class RegisteredRun(Fields):
     test: str
     arm: str
     seed: int
     run_id: str
 
 
-class RegisteredPlan(Part):
+class RegisteredPlan(Fields):
     plan: Plan
     finished_before: int  # of its runs, when it was recorded
 

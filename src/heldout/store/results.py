@@ -9,15 +9,16 @@ from pydantic import Field
 
 from heldout.errors import HeldoutError, count, suggest
 from heldout.store.claims import Claim, claims_in
-from heldout.store.files import Part, Record, file_sha256, names_in, sha256, write_bytes
+from heldout.store.files import Fields, Record, file_sha256, names_in, sha256, write_bytes
 from heldout.store.layout import Store
+from heldout.study.runs import run_id_of
 
 PREDICTIONS = "predictions.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
 
 
-class KitHealth(Part):
+class KitHealth(Fields):
     parts: int
     used: int
     perplexity: float
@@ -27,7 +28,7 @@ class KitHealth(Part):
         return self.used < self.parts / 4 or self.perplexity < 8
 
 
-class CurvePoint(Part):
+class CurvePoint(Fields):
     """Scores on samples, for looking at. They never choose a checkpoint."""
 
     step: int
@@ -37,12 +38,12 @@ class CurvePoint(Part):
     kit: KitHealth | None = None
 
 
-class Code(Part):
+class Code(Fields):
     commit: str | None = None
     dirty: bool | None = None
 
 
-class Provenance(Part):
+class Provenance(Fields):
     """Where one attempt ran, and on what."""
 
     attempt: int
@@ -83,17 +84,19 @@ class Result(Record):
     curve: list[CurvePoint]
     kit: KitHealth | None
     provenance: list[Provenance]  # every attempt whose steps are in the model
+    compiled_steps: int = 0
+    warnings: tuple[str, ...] = ()
 
     def path(self, store: Store, name: str) -> Path:
         return store.attempts(self.work) / str(self.attempt) / name
 
 
-class Tally(Part):
+class Tally(Fields):
     right: int
     total: int
 
 
-class WrongAnswer(Part):
+class WrongAnswer(Fields):
     category: str
     input: str
     target: str
@@ -112,7 +115,7 @@ class SetScores(Tally):
         return self.right / self.total if self.total else None
 
 
-class Chosen(Part):
+class Chosen(Fields):
     step: int
     familiar: SetScores
     held_out: SetScores
@@ -137,7 +140,7 @@ def read_result(store: Store, work: str) -> Result | None:
     if result is None or result.work != work:
         return None
     if result.measure:  # it holds only for the very weights that it measured
-        trained = Result.read(store.result(work.partition("/")[0]))
+        trained = Result.read(store.result(run_id_of(work)))
         if trained is None or trained.files.get(WEIGHTS) != result.measured_weights:
             return None
     expected = result.files.get(PREDICTIONS)

@@ -11,8 +11,9 @@ from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
+from heldout.store.stamps import save_stamps, unchanged
 from heldout.study.measures import Measure
-from heldout.study.runs import Run, work_id
+from heldout.study.runs import Run, run_id_of, work_id
 
 State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]
 
@@ -32,34 +33,54 @@ class Status:
     holder: Holder | None = None
     log: Path | None = None
 
+    @property
+    def is_done(self) -> bool:
+        return self.state in ("finished", "diverged")
 
-def ever_finished(store: Store) -> set[str]:
-    """Runs whose result anyone could have seen, even if it has since been purged or set aside."""
+
+_DONE = {"finished": Status("finished"), "diverged": Status("diverged")}
+
+
+def _noted_finished(store: Store) -> set[str]:
     ledgers = filter(None, (Ledger.read(store.ledger(study)) for study in names_in(store.studies)))
     spans = (span for folder in pack_folders(store) for sitting in folder.sittings() for span in sitting.spans)
     return {
         *(run for ledger in ledgers for run in ledger.runs),
         *(span.work for span in spans if span.outcome in ("finished", "diverged")),
+    }
+
+
+def ever_finished(store: Store) -> set[str]:
+    """Runs whose result anyone could have seen, even if it has since been purged or set aside."""
+    return {
+        *_noted_finished(store),
         *(run for run in names_in(store.runs) if store.result(run).exists()),
         *(path.parents[2].name for path in store.runs.glob("*/set-aside/*/result.json")),
     }
 
 
 class Survey:
-    def __init__(self, store: Store, study: str, runs: Iterable[Run], queued: Mapping[str, str]) -> None:
-        """`queued` maps the runs in live Slurm jobs to those jobs."""
+    def __init__(
+        self, store: Store, study: str, runs: Iterable[Run], queued: Mapping[str, str], glance: bool = False
+    ) -> None:
+        """`queued` maps the runs in live Slurm jobs to those jobs. At a `glance`, unchanged results are not read."""
         self.store, self.study, self.queued = store, study, queued
         self.runs = list(runs)
-        self.statuses: dict[str, Status] = {}
+        self.statuses = {work: _DONE[ended] for work, ended in unchanged(store, study).items()} if glance else {}
         self.refresh(queued)
 
     def refresh(self, queued: Mapping[str, str]) -> None:
         """Look again at all that had not finished."""
         self.queued = queued
-        works = (work_id(run.id, measure) for run in self.runs for measure in (None, *run.measures))
+        vars(self).pop("_never_begun", None)
+        works = (work for run in self.runs for work in run.works())
         for work in dict.fromkeys(works):
-            if work not in self.statuses or self.statuses[work].result is None:
+            if work not in self.statuses or not self.statuses[work].is_done:
                 self.statuses[work] = self._status(work)
+
+    def result(self, work: str) -> Result | None:
+        status = self.statuses[work]
+        return status.result or (read_result(self.store, work) if status.is_done else None)
 
     def distinct(self) -> list[Run]:
         """Each run once, in its first place."""
@@ -69,18 +90,19 @@ class Survey:
         return list(first.values())
 
     def remaining(self) -> list[Run]:
-        return [run for run in self.distinct() if self.statuses[run.id].result is None]
+        return [run for run in self.distinct() if not self.statuses[run.id].is_done]
 
     def remaining_measures(self, run: Run) -> list[Measure]:
-        return [measure for measure in run.measures if not self.statuses[work_id(run.id, measure)].result]
+        return [measure for measure in run.measures if not self.statuses[work_id(run.id, measure)].is_done]
 
     def unfinished(self) -> list[Run]:
         """Runs with training or measures still to do."""
-        return [run for run in self.distinct() if not self.statuses[run.id].result or self.remaining_measures(run)]
+        return [run for run in self.distinct() if not self.statuses[run.id].is_done or self.remaining_measures(run)]
 
     def save_ledger(self) -> None:
-        finished = {run.id for run in self.runs if self.statuses[run.id].result}
+        finished = {run.id for run in self.runs if self.statuses[run.id].is_done}
         Ledger(runs=sorted(finished | self._ledger())).write(self.store.ledger(self.study))
+        save_stamps(self.store, self.study, {work: one.result for work, one in self.statuses.items() if one.result})
 
     def _ledger(self) -> set[str]:
         ledger = Ledger.read(self.store.ledger(self.study))
@@ -101,7 +123,7 @@ class Survey:
 
     @cached_property
     def _once_finished(self) -> set[str]:
-        return ever_finished(self.store)
+        return _noted_finished(self.store)
 
     def _status(self, work: str) -> Status:
         if result := read_result(self.store, work):
@@ -109,7 +131,7 @@ class Survey:
             return Status(result.outcome, cause, result, log=result.path(self.store, "log.txt"))
         attempts = claims_in(self.store.attempts(work))
         status = self._attempted(work, attempts) if attempts else self._unattempted(work)
-        job = self.queued.get(work.partition("/")[0])
+        job = self.queued.get(run_id_of(work))
         failed_there = status.state == "failed" and status.holder and status.holder.job == job
         if job and status.state != "running" and not failed_there:
             return replace(status, state="queued", cause=f"in job {job}")
@@ -133,7 +155,7 @@ class Survey:
         return replace(status, state="interrupted", cause=ending.cause if ending else "its worker vanished")
 
     def _unattempted(self, work: str) -> Status:
-        if self.store.set_aside(work.partition("/")[0]).exists():
+        if self.store.set_aside(run_id_of(work)).exists():
             return Status("new", "set aside by `heldout rerun`")
         if work in self._once_finished or self.store.result(work).exists():
             return Status("lost", "it had finished, and its files are gone")

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
 from heldout.study.measures import TEXT_METRICS
 from heldout.study.model import Checkpoint
-from heldout.study.runs import Run
+from heldout.study.runs import Run, run_id_of
 from heldout.study.schema import StudySettings
 from heldout.study.settings import Mistake, Settings, digest, located
 from heldout.study.text import Text
@@ -29,7 +30,7 @@ class Cell(Settings):
 
     @property
     def run_id(self) -> str:
-        return self.work.partition("/")[0]
+        return run_id_of(self.work)
 
     @property
     def label(self) -> str:
@@ -91,13 +92,13 @@ class Plan(Settings):
 
 
 def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]:
-    by_cell = defaultdict(list)
+    by_place = defaultdict(list)
     for run in runs:
-        by_cell[run.test, run.arm].append(run)
+        by_place[run.test, run.arm].append(run)
     plans = {}
     for name, hypothesis in study.hypotheses.items():
         with located("hypotheses", name):
-            plans[name] = _Resolver(study, hypothesis, by_cell).plan()
+            plans[name] = _Resolver(study, hypothesis, by_place).plan()
     for name, plan in plans.items():
         if plan.replicates:
             at = ("hypotheses", name, "replicates")
@@ -113,8 +114,11 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
 
 
 class _Resolver:
-    def __init__(self, study: StudySettings, hypothesis: Hypothesis, by_cell: dict[tuple[str, str], list[Run]]) -> None:
-        self.study, self.hypothesis, self.by_cell = study, hypothesis, by_cell
+    def __init__(
+        self, study: StudySettings, hypothesis: Hypothesis, by_place: dict[tuple[str, str], list[Run]]
+    ) -> None:
+        self.study, self.hypothesis, self.by_place = study, hypothesis, by_place
+        self.cells = cache(self._cells)  # many comparisons share a side
 
     def plan(self) -> Plan:
         given = self.hypothesis
@@ -147,17 +151,17 @@ class _Resolver:
             raise Mistake(f"a gain is taken seed by seed. Give both arms the same seeds on '{test}'.", key)
         return Sample(label=side.label, cells=cells, starts=starts)
 
-    def cells(self, test: str, scored: Scored, key: str) -> tuple[Cell, ...]:
+    def _cells(self, test: str, scored: Scored, key: str) -> tuple[Cell, ...]:
         require_known([scored.arm], self.study.arms, "arm", key)
         rounds = self.hypothesis.round
-        runs = {run.id: run for run in reversed(self.by_cell[test, scored.arm]) if run.round in rounds}
+        runs = {run.id: run for run in reversed(self.by_place[test, scored.arm]) if run.round in rounds}
         if not runs:
             raise Mistake(
                 f"round {', '.join(rounds)} has no run of '{scored.arm}' on '{test}'. "
                 "Add it to the round, or name another.",
                 key,
             )
-        if len({run.settings.recipe() for run in runs.values()}) > 1:
+        if len({run.recipe for run in runs.values()}) > 1:
             raise Mistake(
                 f"the runs of '{scored.arm}' on '{test}' differ in more than their seed, so they cannot "
                 "be pooled. Give each set of overrides an arm or a test of its own.",
@@ -177,7 +181,7 @@ class _Resolver:
         checkpoint = scored.checkpoint or run.checkpoint
         if not run.yields(checkpoint) or (checkpoint != "last" and found[0] != run.id):
             raise Mistake(f"{run.label} has no {checkpoint} score. {CHOOSING}", key)
-        trained = {"refine": getattr(run.settings.front_end, "refine", None), "passes": run.settings.passes}
+        trained = run.settings.as_trained()
         at = {
             name: None if getattr(scored, name) == value else getattr(scored, name) for name, value in trained.items()
         }

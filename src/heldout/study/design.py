@@ -25,6 +25,10 @@ class Design(Settings):
     def body_layers(self) -> int:
         return self.model.layers - self.depth.head - self.depth.tail if isinstance(self.depth, Looped) else 0
 
+    def as_trained(self) -> dict[str, int | None]:
+        """What a measure may vary."""
+        return {"refine": getattr(self.front_end, "refine", None), "passes": self.passes}
+
     def modules(self) -> list[UserModule]:
         return [part for part in (self.front_end, self.feed_forward, self.depth) if isinstance(part, UserModule)]
 

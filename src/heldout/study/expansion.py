@@ -86,7 +86,9 @@ class Expansion:
                 checkpoint = self.study.arms[arm].checkpoint or ("last" if first.command else self.study.checkpoint)
                 for seed in line.seeds:
                     settings = first.model_copy(update={"seed": seed})
-                    run = Run(round_, test, arm, seed, settings.id(recipe), data_id, settings, measures, checkpoint)
+                    run = Run(
+                        round_, test, arm, seed, settings.id(recipe), recipe, data_id, settings, measures, checkpoint
+                    )
                     if not run.yields(checkpoint) or (measures and checkpoint != "last"):
                         where = ("arms", arm) if self.study.arms[arm].checkpoint else ()
                         raise Mistake(f"{run.label} cannot give it. {CHOOSING}", *where, "checkpoint")

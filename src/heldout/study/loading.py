@@ -13,6 +13,7 @@ from heldout.study.schema import AnyData, StudySettings
 from heldout.study.settings import Mistake, digest
 from heldout.study.sources import Surroundings, pins_of
 from heldout.study.text import Benchmark
+from heldout.study.text_file import typed_path
 from heldout.study.validation import validate
 from heldout.study.yaml_file import Document, read_yaml
 
@@ -76,7 +77,7 @@ def study_from(document: Document) -> Study:
 
 
 def _find(given: str) -> Path:
-    for path in (Path(given).expanduser(), *(STUDIES / f"{given}{end}" for end in ("", ".yaml", ".yml"))):
+    for path in (typed_path(given), *(STUDIES / f"{given}{end}" for end in ("", ".yaml", ".yml"))):
         if path.is_file():
             return path
     names = [path.stem for path in sorted(STUDIES.glob("*.y*ml"))]

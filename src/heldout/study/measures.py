@@ -98,8 +98,7 @@ class Reading:
 
 def reading(design: Design, measures: tuple[Measure, ...], score: str, **at: Any) -> Reading | None:
     """`at` may give `refine` and `passes`. None if that score is not made."""
-    trained = {"refine": getattr(design.front_end, "refine", None), "passes": design.passes}
-    refine, passes = (None if at.get(key) == value else at.get(key) for key, value in trained.items())
+    refine, passes = (None if at.get(key) == value else at.get(key) for key, value in design.as_trained().items())
     if score in STEP_METRICS:
         passes = passes or design.passes
         followed = (one for one in measures if one.convergence and passes <= one.convergence and refine is None)

@@ -59,7 +59,7 @@ class TrainSettings(Settings):
     tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None
     """On text, a budget that sets `steps`."""
     tokens_per_parameter: Positive | None = None
-    """On text, a budget counted on the plain model of the study's and the test's shape, so all arms get the same."""
+    """On text, a budget counted on the plain model before an arm's own overrides, so all arms get the same."""
     batch_size: Annotated[int, Field(ge=1, le=10**6), Whole] = 64
     """Examples in a step, over all GPUs."""
     batch_tokens: Count | None = None
@@ -94,6 +94,8 @@ class TrainSettings(Settings):
     """The share of the held-out set that chooses `best_held_out`, and is left out of its score."""
     threads: Annotated[int, Field(ge=1, le=1024), Whole] = 1
     """CPU threads of one run. Sums come out differently with another count, so it is part of the run."""
+    deterministic: bool = False
+    """On a GPU, take only kernels that repeat bit for bit, and do not compile. A CPU run repeats without it."""
 
     @property
     def pieces(self) -> int:

@@ -1,5 +1,6 @@
 """A run, the measures made of it, and the ids that they are stored under."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from heldout.study.design import Design
@@ -47,6 +48,19 @@ def work_id(run_id: str, measure: Measure | None = None) -> str:
     return f"{run_id}/measures/{measure.id}" if measure else run_id
 
 
+def run_id_of(work: str) -> str:
+    return work.partition("/")[0]
+
+
+def works_of(run_id: str, measures: Iterable[Measure]) -> dict[str, Measure | None]:
+    """The training, then the measures that need it."""
+    return {work_id(run_id, measure): measure for measure in (None, *measures)}
+
+
+def data_ids_of(data_id: str, measures: Iterable[Measure]) -> set[str]:
+    return {data_id, *(measure.zero_shot.id for measure in measures if measure.zero_shot)}
+
+
 @dataclass(frozen=True)
 class Run:
     """A run in its place in a study. Several places may share one id."""
@@ -56,6 +70,7 @@ class Run:
     arm: str
     seed: int
     id: str
+    recipe: str
     data_id: str
     settings: RunSettings
     measures: tuple[Measure, ...] = ()
@@ -80,4 +95,7 @@ class Run:
 
     @property
     def data_ids(self) -> set[str]:
-        return {self.data_id, *(measure.zero_shot.id for measure in self.measures if measure.zero_shot)}
+        return data_ids_of(self.data_id, self.measures)
+
+    def works(self) -> dict[str, Measure | None]:
+        return works_of(self.id, self.measures)

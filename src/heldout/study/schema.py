@@ -63,6 +63,8 @@ class Arm(Overrides):
         for whole, others in (("command", (*parts, "architecture", "model")), ("architecture", parts)):
             for key in (key for key in others if getattr(self, whole) and key in self.model_fields_set):
                 raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
+        if self.command and (ignored := (self.train.model_fields_set if self.train else set()) - {"threads"}):
+            raise Mistake("has no effect on a command, which gets one GPU. Remove it.", "train", min(ignored))
         unused = (self.model.model_fields_set if self.model else set()) - {"layers", "width", "heads", "hidden"}
         if self.architecture and unused:
             raise Mistake("has no effect on this architecture. Remove it.", "model", min(unused))

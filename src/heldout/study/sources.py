@@ -11,7 +11,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializationInfo, model_serializer, model_validator
 
+from heldout.errors import HeldoutError
 from heldout.study.settings import Mistake, Settings, digest
+from heldout.study.text_file import typed_path
 
 _HASHED_EVERY_TIME = 20_000_000  # bytes
 
@@ -67,7 +69,10 @@ class Surroundings:
 
     def __init__(self, study_file: Path) -> None:
         self.folder, pinned = study_file.absolute().parent, pins_of(study_file)
-        self.found: dict[str, Any] = json.loads(pinned.read_text()) if pinned.exists() else {}
+        try:
+            self.found: dict[str, Any] = dict(json.loads(pinned.read_text())) if pinned.exists() else {}
+        except (ValueError, TypeError):
+            raise HeldoutError(f"{pinned} is damaged. Restore it, or use the original study file.") from None
 
     def recall(self, key: str, find: Callable[[], Any]) -> Any:
         if key not in self.found:
@@ -99,8 +104,8 @@ class Surroundings:
         return [Source(path=path, sha256=sha256) for path, sha256 in found]
 
     def _hashed(self, given: str) -> list[list[str]]:
-        named = self.folder / Path(given.replace("\\", "/")).expanduser()
-        pattern = Path(glob.escape(str(self.folder)), Path(given).expanduser()).relative_to("/")
+        named = self.folder / typed_path(given.replace("\\", "/"))
+        pattern = Path(glob.escape(str(self.folder)), typed_path(given)).relative_to("/")
         matches = [named] if named.exists() else sorted(Path("/").glob(str(pattern)))
         return [[str(path), content_hash(path)] for path in matches if path.is_file()]
 

@@ -1,6 +1,8 @@
 """Read a small text file that a person wrote."""
 
 import codecs
+import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -28,3 +30,13 @@ def encoding_of(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     return "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+
+
+def plain_title(title: str) -> str:
+    """A column's title without its case, spaces and punctuation."""
+    return re.sub(r"[^a-z0-9]", "", title.lower())
+
+
+def typed_path(given: str | Path) -> Path:
+    """With ~ expanded. `Path.expanduser` would raise for a user who does not exist."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111

@@ -34,7 +34,7 @@ class DataSet(Record):
     longest: int = 0  # input, separator and target
 
     @property
-    def tokens(self) -> int:
+    def vocabulary_size(self) -> int:
         return self.settings.vocabulary if isinstance(self.settings, Text) else len(self.vocabulary)
 
 
@@ -77,7 +77,7 @@ def capped(sets: dict[str, Examples], settings: AnyData) -> dict[str, Examples]:
 
 def stored_dataset(store: Store, data_id: str) -> DataSet | None:
     """The data set, if it is there and whole. Shards may be many gigabytes, so only `verify` hashes them."""
-    dataset = DataSet.read(store.data(data_id) / "dataset.json")
+    dataset = DataSet.read(store.dataset(data_id))
 
     def is_whole(path: Path, dataset: DataSet) -> bool:
         if path.suffix == ".bin":
@@ -109,7 +109,7 @@ def ensure_dataset(store: Store, settings: StoredData, mirror: str | None = None
         file_sizes={name: (folder / name).stat().st_size for name in names},
         **facts,
     )
-    dataset.write(folder / "dataset.json")
+    dataset.write(store.dataset(settings.id))
     return dataset
 
 

@@ -6,6 +6,7 @@ from heldout.errors import HeldoutError
 from heldout.store.files import file_sha256, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.study.data import DataSettings, RemoteFile
+from heldout.study.text_file import typed_path
 
 _TIMEOUT_SECONDS = 15
 
@@ -32,7 +33,7 @@ def _fetch_one(store: Store, file: RemoteFile, mirror: str | None) -> str | None
         return _download(file.url, file.sha256, target)
     if mirror.startswith(("http://", "https://")):
         return _download(f"{mirror.rstrip('/')}/{file.name}", file.sha256, target)
-    source = Path(mirror).expanduser() / file.name
+    source = typed_path(mirror) / file.name
     if not source.is_file():
         return f"{source} is not there"
     content = source.read_bytes()

@@ -8,6 +8,7 @@ from heldout.store.files import Record
 from heldout.store.layout import Store
 from heldout.study.settings import digest
 from heldout.study.sources import Source, content_hash
+from heldout.study.text_file import typed_path
 from heldout.tasks.extras import optional
 
 
@@ -29,7 +30,7 @@ def local_files(store: Store, source: Source, kind: str, mirror: str | None) -> 
     if (listing := Listing.read(listed)) and all((folder / name).exists() for name in listing.names):
         return [folder / name for name in listing.names]
     if mirror and not mirror.startswith(("http://", "https://")):
-        if files := sorted(Path(mirror, "hub", source.hub).expanduser().glob(source.path)):
+        if files := sorted((typed_path(mirror) / "hub" / source.hub).glob(source.path)):
             return files
         raise _unavailable(source, kind, f"it is not in {mirror}")
     names = _download(source, kind, folder, mirror)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from heldout.errors import HeldoutError, count, some
 from heldout.study.own_data import Files
-from heldout.study.text_file import read_text
+from heldout.study.text_file import plain_title, read_text
 from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside
 
 MAX_BYTES = 500_000_000
@@ -29,6 +29,11 @@ def generate(settings: Files, paths: dict[str, Path]) -> dict[str, Examples]:
     sets = {name: read_file(path, settings, "all" if name == "held_out" else SEEN) for name, path in paths.items()}
     if "familiar" not in sets:
         sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], settings.familiar_share, settings.data_seed)
+        if settings.familiar_share and not sets["familiar"]:
+            raise HeldoutError(
+                f"{paths['train']}: has too few distinct inputs to set a familiar share aside. "
+                "Give the test a familiar file, or set its familiar_share to 0."
+            )
     return sets
 
 
@@ -96,7 +101,7 @@ def _columns(titles: list[str], where: str | None = None) -> list[int] | None:
 
     With `where`, a choice between two titles is refused, unless one is the role's own name.
     """
-    plain = [re.sub(r"[^a-z0-9]", "", title.lower()) for title in titles]
+    plain = [plain_title(title) for title in titles]
     found = [[plain.index(name) for name in names if name in plain] for names in _NAMES]
     if not all(found[:2]):
         return None
@@ -158,13 +163,14 @@ def _table_rows(path: Path, text: str, settings: Files) -> Iterator[Row]:
     )
     if at is not None and all(_width(row) < 2 for _, row in rows[:at]):  # titles may stand above a header
         header, rows = rows[at][1], rows[at + 1 :]
-        columns, width = _columns(header) or [], _width(header)
+        columns, width = _columns(header, str(path)) or [], _width(header)
+    elif at is not None:
+        raise HeldoutError(
+            f"{path}:{rows[at][0]}: looks like a header, but the rows above it are no titles. Remove them."
+        )
     else:
         header, rows = [], rows[bool(settings.header) :]
-        width = Counter(_width(row) for _, row in rows).most_common(1)[0][0] if rows else 2
-        if width > 3:
-            raise HeldoutError(f"{path}: has {width} columns. Name two of them input and target in a header.")
-        columns, width = list(range(max(2, width))), max(2, width)
+        columns = list(range(width := _unnamed_width(path, rows, settings, separator)))
     for line, row in rows:
         if _width(row) > width:
             raise HeldoutError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError
-from heldout.store.files import Part
+from heldout.store.files import Fields
 from heldout.study.text import TASK_METRICS
 from heldout.tasks.documents import rows_of
 
@@ -17,7 +17,7 @@ QUESTIONS = "questions.jsonl"
 Row = dict[str, Any]
 
 
-class Question(Part):
+class Question(Fields):
     context: str
     choices: list[str]
     gold: int
@@ -27,7 +27,7 @@ class Question(Part):
         return [f" {choice}" for choice in self.choices]
 
 
-class Likelihoods(Part):
+class Likelihoods(Fields):
     """For each continuation: the sum of its tokens' log-probabilities, and whether each was the top choice."""
 
     loglikelihoods: list[float]

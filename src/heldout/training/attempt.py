@@ -12,7 +12,7 @@ from heldout.errors import HeldoutError
 from heldout.models.transformer import parameter_count
 from heldout.store.claims import Claim, Outcome
 from heldout.store.layout import Store
-from heldout.store.packs import Member, Pack
+from heldout.store.packs import Pack
 from heldout.store.results import (
     PREDICTIONS,
     WEIGHTS,
@@ -31,7 +31,8 @@ from heldout.training.command import run_command
 from heldout.training.loop import train
 from heldout.training.prediction import Diverged
 from heldout.training.provenance import provenance
-from heldout.training.scoring import Scored, Scorer
+from heldout.training.runtime import prepare_run
+from heldout.training.scoring import Predicted, Scorer
 from heldout.training.state import TrainState
 from heldout.training.stored import load_data, load_model, require_dataset
 from heldout.training.team import lead
@@ -48,13 +49,14 @@ class Attempt:
         self,
         store: Store,
         pack: Pack,
-        member: Member,
+        index: int,
         work: str,
         claim: Claim,
         device: torch.device,
         should_stop: Callable[[], bool],
     ) -> None:
-        self.store, self.pack, self.member, self.work, self.claim = store, pack, member, work, claim
+        self.store, self.pack, self.index, self.work, self.claim = store, pack, index, work, claim
+        member = self.member = pack.members[index]
         self.device, self.should_stop = device, should_stop
         self.run = RunSettings(**member.settings)
         if self.run.id() != member.run_id:
@@ -68,7 +70,7 @@ class Attempt:
         self.saved_at = self.reported_at = time.monotonic()
 
     def make(self) -> Outcome:
-        torch.set_num_threads(self.run.train.threads)
+        prepare_run(self.run.train)
         measure = self.member.works()[self.work]
         try:
             result, files = (
@@ -84,10 +86,10 @@ class Attempt:
     def _train(self) -> tuple[Result, dict[str, bytes]]:
         state = self.state = self._resumed()
         scored, files, began = None, {}, None
-        place = self.store.pack(self.pack.id), self.pack.members.index(self.member)
+        place = self.store.pack(self.pack.id), self.index
         try:
             with lead(self.pack, *place, self.run.train.gpus, state.tensors(), (Stopped, Diverged)) as team:
-                train(state, self.run, self.sets, self.pack.record, self._between, team)
+                train(state, self.run, self.sets, self.pack.record, self._between, team, self.pack.compile)
             began = time.monotonic()
             scored, files = self._scorer().all_checkpoints(state), {WEIGHTS: state.weights()}
         except Diverged:
@@ -95,7 +97,10 @@ class Attempt:
         history = state.history
         result = Result(
             **self._common(scored, began, self.dataset),
-            **{key: getattr(history, key) for key in ("tokens", "flops", "curve", "provenance")},
+            **{
+                key: getattr(history, key)
+                for key in ("tokens", "flops", "curve", "provenance", "compiled_steps", "warnings")
+            },
             steps=history.step,
             parameters=parameter_count(state.model),
             train_seconds=history.seconds,
@@ -104,7 +109,7 @@ class Attempt:
 
     def _command(self) -> tuple[Result, dict[str, bytes]]:
         began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
-        scored: Scored = run_command(self.store, self.run, self.dataset, *folders, self._between), None
+        scored: Predicted = run_command(self.store, self.run, self.dataset, *folders, self._between), None
         unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
         seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
         return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
@@ -128,7 +133,7 @@ class Attempt:
     def _scorer(self) -> Scorer:
         return Scorer(self.store, self.run, self.dataset, self.sets, self._between)
 
-    def _common(self, scored: Scored | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
+    def _common(self, scored: Predicted | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
         return {
             "work": self.work,
             "outcome": "finished" if scored else "diverged",
@@ -184,5 +189,5 @@ class Attempt:
         self.saved_at = time.monotonic()
 
 
-def _predictions(scored: Scored | None) -> dict[str, bytes]:
+def _predictions(scored: Predicted | None) -> dict[str, bytes]:
     return {PREDICTIONS: json.dumps(scored[0], indent=0).encode()} if scored else {}

@@ -1,8 +1,11 @@
-"""Examples as token ids, the order that they are drawn in, and their packing into rows."""
+"""Examples as token ids, and their packing into rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,12 +13,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from heldout.models.attention import Layout
-from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream
+from heldout.tasks.examples import END, SEPARATOR, Examples
 
 Indices = NDArray[np.int64]
 
+NO_LABEL = -100
+
 _SHORTEST_ROW = 32  # shorter rows pack badly; longer ones only make attention dearer
 _SCORING_TOKENS = 8192
+_SHARE_THAT_FITS = 0.995
+
+
+class Shape(NamedTuple):
+    rows: int
+    length: int
+    answers: int
 
 
 @dataclass(frozen=True)
@@ -24,8 +36,12 @@ class Batch:
     positions: Tensor
     real: Tensor
     answers: Tensor  # flat indices of the tokens with a loss, example by example
-    labels: Tensor  # the next token at each of those
+    labels: Tensor  # the next token at each of those; NO_LABEL where they are only padding
     whole_rows: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.tokens.shape[0], self.tokens.shape[1], len(self.answers))
 
     def layout(self) -> Layout:
         return Layout(self.positions, self.real, whole_rows=self.whole_rows)
@@ -37,7 +53,9 @@ class Encoded:
     def __init__(self, examples: Examples, vocabulary: Sequence[str]) -> None:
         ids = {token: index for index, token in enumerate(vocabulary)}
         texts = (f"{given} {SEPARATOR} {target} {END}" for given, target, _ in examples.rows())
-        self.tokens = np.fromiter((ids[token] for text in texts for token in text.split(" ")), np.int32)
+        padding = 0, NO_LABEL
+        self.tokens = np.fromiter(chain((ids[t] for text in texts for t in text.split(" ")), padding), np.int32)
+        self._resident: dict[torch.device, Tensor] = {}
         self.answer_lengths = np.array([target.count(" ") + 2 for target in examples.targets], np.int64)
         self.lengths = np.array([text.count(" ") + 1 for text in examples.inputs], np.int64) + self.answer_lengths
         self.starts = np.cumsum(self.lengths + 1) - (self.lengths + 1)
@@ -45,26 +63,64 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def batch(self, chosen: Indices, device: torch.device) -> Batch:
-        lengths = self.lengths[chosen]
-        row_length = max(int(lengths.max()), min(_SHORTEST_ROW, int(lengths.sum())))
-        offsets, rows = pack(lengths.tolist(), row_length)
+    def batch(self, chosen: Indices, device: torch.device, shape: Shape | None = None) -> Batch:
+        """Padded to `shape` if the examples fit in it, and otherwise as small as can be."""
+        lengths, answer_lengths = self.lengths[chosen], self.answer_lengths[chosen]
+        offsets, shape = _placed(lengths, int(answer_lengths.sum()), shape)
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         source = np.repeat(self.starts[chosen], lengths) + positions
         places = np.repeat(offsets, lengths) + positions
-        has_loss = positions >= np.repeat(lengths - self.answer_lengths[chosen], lengths)
-        grids = np.zeros((3, rows * row_length), np.int64)
-        grids[0, places], grids[1, places], grids[2, places] = self.tokens[source], positions, 1
-        scored = np.stack([places[has_loss], self.tokens[source[has_loss] + 1]])
-        tokens, positions_, real = torch.from_numpy(grids).to(device, non_blocking=True).view(3, rows, -1)
-        answers, labels = torch.from_numpy(scored).to(device, non_blocking=True)
-        return Batch(tokens, positions_, real.bool(), answers, labels)
+        answers = np.flatnonzero(positions >= np.repeat(lengths - answer_lengths, lengths))
+
+        # The tokens stay on the device, and one array says where each goes.
+        size, padding = shape.rows * shape.length, len(self.tokens) - 2
+        plan = np.zeros((2, size + shape.answers), np.int64)
+        plan[0, :size], plan[0, size:] = padding, padding + 1
+        plan[0, places], plan[1, places] = source, positions
+        plan[:, size : size + len(answers)] = source[answers] + 1, places[answers]
+        sources, at = send(plan, device)
+        if device not in self._resident:
+            self._resident[device] = torch.from_numpy(self.tokens).to(device)
+        ids, grid = self._resident[device].index_select(0, sources).long(), (shape.rows, shape.length)
+        real = sources[:size] != padding
+        return Batch(ids[:size].view(grid), at[:size].view(grid), real.view(grid), at[size:], ids[size:])
+
+    def shape_for(self, sample: Sequence[Indices]) -> Shape:
+        """One shape that holds nearly all batches like these. Compiling a second would cost more than it saved."""
+
+        def enough(sizes: list[int], multiple: int = 1) -> int:
+            return multiple * math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / multiple)
+
+        batches = [self.lengths[chosen].tolist() for chosen in sample]
+        length = enough([_row_length(lengths) for lengths in batches], 8)  # attention kernels want aligned masks
+        rows = enough([pack(lengths, length)[1] for lengths in batches if max(lengths) <= length])
+        return Shape(rows, length, enough([self.answer_lengths[chosen].sum() for chosen in sample], 8))
 
     def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
         """`chosen` in groups of like length, each small enough to score at once."""
         ordered = chosen[np.argsort(self.lengths[chosen], kind="stable")]
         groups = np.cumsum(self.lengths[ordered]) // _SCORING_TOKENS
         yield from np.split(ordered, np.flatnonzero(np.diff(groups)) + 1) if len(ordered) else ()
+
+
+def send(array: Indices, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not hold up the host."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _row_length(lengths: Sequence[int]) -> int:
+    return max(*lengths, min(_SHORTEST_ROW, sum(lengths)))
+
+
+def _placed(lengths: Indices, answers: int, wanted: Shape | None) -> tuple[list[int], Shape]:
+    listed = lengths.tolist()
+    if wanted and max(listed) <= wanted.length and answers <= wanted.answers:
+        offsets, rows = pack(listed, wanted.length)
+        if rows <= wanted.rows:
+            return offsets, wanted
+    offsets, rows = pack(listed, length := _row_length(listed))
+    return offsets, Shape(rows, length, answers)
 
 
 def pack(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
@@ -85,42 +141,3 @@ def pack(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
         with_room[room - length].append(offsets[index] + length)
         rooms |= 1 << (room - length)
     return offsets, rows
-
-
-class BatchOrder:
-    """Each pass over the data is a new shuffle. A step's batch follows from the seed and the step alone."""
-
-    def __init__(self, examples: int, batch_size: int, seed: int) -> None:
-        self.examples, self.batch_size, self.seed = examples, batch_size, seed
-        self._epoch, self._shuffle = -1, np.arange(0)
-
-    def at(self, step: int) -> Indices:
-        begin, end, pieces = step * self.batch_size, (step + 1) * self.batch_size, []
-        while begin < end:
-            epoch, offset = divmod(begin, self.examples)
-            if epoch != self._epoch:
-                self._epoch, self._shuffle = epoch, random_stream(self.seed, epoch).permutation(self.examples)
-            pieces.append(self._shuffle[offset : offset + end - begin])
-            begin += len(pieces[-1])
-        return np.concatenate(pieces)
-
-
-class LengthOrder:
-    """Fixed batches of like length, as fairseq makes them. Only their order changes from pass to pass."""
-
-    def __init__(self, examples: Encoded, batch_tokens: int, seed: int) -> None:
-        targets = examples.answer_lengths
-        sources, shuffled = examples.lengths - targets + 1, random_stream(seed).permutation(len(examples))
-        order = shuffled[np.lexsort((targets[shuffled], sources[shuffled]))]
-        sides, begin = np.maximum(sources, targets)[order], 0
-        self.batches: list[Indices] = []
-        while begin < len(order):
-            longest = np.maximum.accumulate(sides[begin : begin + batch_tokens])
-            size = max(1, int((longest * np.arange(1, len(longest) + 1) <= batch_tokens).sum()))
-            size -= size % 8 if size > 8 and begin + size < len(order) else 0
-            self.batches.append(order[begin : begin + size])
-            begin += size
-        self.order = BatchOrder(len(self.batches), 1, seed)
-
-    def at(self, step: int) -> Indices:
-        return self.batches[int(self.order.at(step)[0])]

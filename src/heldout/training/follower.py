@@ -9,6 +9,7 @@ import torch
 
 from heldout.store.packs import PackFolder
 from heldout.study.runs import RunSettings
+from heldout.training.runtime import prepare_process, prepare_run
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.training.stored import load_data
@@ -19,13 +20,14 @@ def follow(folder: PackFolder, index: int, host: str, port: int, rank: int) -> N
     pack = folder.read()
     member = pack.members[index]
     run = RunSettings(**member.settings)
-    torch.set_num_threads(run.train.threads)
+    prepare_process()
+    prepare_run(run.train)
     if pack.device == "cuda":
         torch.cuda.set_device(rank % (run.train.gpus // pack.nodes))
     dataset, sets = load_data(folder.store().root, member.data_id)
     state = TrainState(run, dataset, torch.device(pack.device))
     team = join(host, port, rank, run.train.gpus, state.tensors())
-    stepper = Stepper(state, run, sets["train"], team)
+    stepper = Stepper(state, run, sets["train"], team, pack.compile)
     while (step := team.next_step(None)) is not None:
         stepper.take(step)
     torch.distributed.destroy_process_group()

@@ -26,12 +26,14 @@ def train(
     record: Recording,
     between: Callable[[], None],
     team: Team | None = None,
+    compile: bool | None = None,
 ) -> None:
     """Train to the last step. `between` is called before each step, when the state is fit to be saved."""
-    history, steps = state.history, run.train.steps
-    stepper = Stepper(state, run, sets["train"], team := team or Team())
-    curve_steps = {math.ceil(steps * point / record.curve_points) for point in range(1, record.curve_points + 1)}
+    history, steps, began = state.history, run.train.steps, time.monotonic()
     state.model.train()
+    stepper = Stepper(state, run, sets["train"], team := team or Team(), compile)
+    history.seconds += time.monotonic() - began
+    curve_steps = {math.ceil(steps * point / record.curve_points) for point in range(1, record.curve_points + 1)}
     while history.step < steps:
         between()
         began = time.monotonic()

@@ -25,7 +25,7 @@ from heldout.training.prediction import Sets, precision, predict
 from heldout.training.state import TrainState
 from heldout.training.stored import require_dataset
 
-Scored = tuple[dict[str, Any], KitHealth | None]
+Predicted = tuple[dict[str, Any], KitHealth | None]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Scorer:
     sets: Sets
     between: Callable[[], None]
 
-    def whole_sets(self, model: nn.Module) -> Scored:
+    def whole_sets(self, model: nn.Module) -> Predicted:
         content, kit, words = {}, None, self.dataset.vocabulary
         for name in SCORED_SETS:
             if isinstance(model, AdaptiveExit):
@@ -46,7 +46,7 @@ class Scorer:
             kit = kit or made.kit
         return content, kit
 
-    def all_checkpoints(self, state: TrainState) -> Scored:
+    def all_checkpoints(self, state: TrainState) -> Predicted:
         """The last, and the best ones if the run kept any."""
         (content, kit), chosen = self.whole_sets(state.model), {}
         for choice, (step, _) in state.history.best.items():
@@ -54,11 +54,11 @@ class Scorer:
             chosen[choice] = self.whole_sets(model)[0] | {"step": step}
         return content | ({"chosen": chosen} if chosen else {}), kit
 
-    def measure(self, model: nn.Module, measure: Measure) -> Scored:
+    def measure(self, model: nn.Module, measure: Measure) -> Predicted:
         assert isinstance(model, Transformer)
         if measure.refine is not None:
             assert isinstance(model.front_end, ReaderFrontEnd)
-            model.front_end.adjustments = measure.refine
+            model.front_end.refine = measure.refine
         if measure.passes:
             loop_of(model).passes = measure.passes
         if measure.convergence:
@@ -82,7 +82,7 @@ class Scorer:
         ]
         batches = [examples.batch(chunk, device) for chunk in examples.in_chunks(sample)]
         found: dict[str, float] = {}
-        untrained = Transformer(self.run, self.dataset.tokens, self.dataset.longest).to(device)
+        untrained = Transformer(self.run, self.dataset.vocabulary_size, self.dataset.longest).to(device)
         for prefix, model in (("", trained), ("untrained_", untrained)):
             loop_of(model).passes = passes
             found |= {prefix + k: v for k, v in convergence(model, batches, self.run.passes, self.between).items()}

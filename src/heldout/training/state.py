@@ -8,34 +8,41 @@ from safetensors import safe_open
 from torch import Tensor
 
 from heldout.models.building import build_model
-from heldout.store.files import Part, file_sha256, sha256, write_bytes
+from heldout.store.files import Fields, file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
 from heldout.tasks.datasets import DataSet
 from heldout.training.optimizer import AdamW
 
 
-class History(Part, frozen=False):
+class History(Fields, frozen=False):
     """All that is random follows from the seed and `step`, so no generator is saved."""
 
     step: int = 0
     seconds: float = 0
     tokens: int = 0
     flops: float = 0
+    compiled_steps: int = 0
     best: dict[str, tuple[int, float]]  # the step and score of each best checkpoint
     curve: list[CurvePoint]
     provenance: list[Provenance]
+    warnings: tuple[str, ...] = ()
 
 
 class TrainState:
     def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
-        self.vocabulary = dataset.tokens
+        self.vocabulary, self.device = dataset.vocabulary_size, device
         self.model = build_model(run, dataset).to(device)
         self.optimizer = AdamW(self.model, run.train)
         self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
         self.history = History(best={}, curve=[], provenance=[])
         choices = ("best_familiar", "best_held_out") if run.train.validate_every else ()
         self.best = {choice: {k: v.clone() for k, v in self.model.state_dict().items()} for choice in choices}
+
+    def warn(self, text: str) -> None:
+        print(f"Warning: {text}.")
+        if text not in self.history.warnings:
+            self.history.warnings += (text,)
 
     def weights(self) -> bytes:
         return safetensors.torch.save(_apart(self.model.state_dict()))

@@ -45,5 +45,5 @@ def load_run(store: Store, result: Result, mirror: str | None) -> tuple[Model, R
         raise HeldoutError(
             f"{result.work} {'is a command' if run.command else 'diverged'}, so heldout has no model of it."
         )
-    dataset = DataSet.read(store.data(result.data_id) / "dataset.json") or ensure_dataset(store, run.data, mirror)
+    dataset = DataSet.read(store.dataset(result.data_id)) or ensure_dataset(store, run.data, mirror)
     return load_model(store, result, dataset), run, dataset

@@ -1,6 +1,6 @@
 """Text as examples: windows of memory-mapped shards, each with the token after it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from heldout.study.text import Text
 from heldout.tasks.datasets import DataSet
 from heldout.tasks.examples import random_stream
 from heldout.tasks.text import token_type
-from heldout.training.batches import Batch, Indices
+from heldout.training.batches import Batch, Indices, Shape, send
 
 _SCORING_TOKENS = 4096
 
@@ -34,18 +34,22 @@ class Windows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def batch(self, chosen: Indices, device: torch.device) -> Batch:
+    def batch(self, chosen: Indices, device: torch.device, shape: Shape | None = None) -> Batch:
+        """Windows are all alike, so none is padded to `shape`."""
         shards = np.searchsorted(self.firsts, self.numbers[chosen], side="right") - 1
         starts = (self.numbers[chosen] - self.firsts[shards]) * self.context
         rows = [
             self.shards[shard][start : start + self.context + 1] for shard, start in zip(shards, starts, strict=True)
         ]
-        window = torch.from_numpy(np.array(rows, np.int64)).to(device, non_blocking=True)
+        window = send(np.array(rows, np.int64), device)
         tokens, labels = window[:, :-1], window[:, 1:].flatten()
         positions = torch.arange(self.context, device=device).expand_as(tokens)
         return Batch(
             tokens, positions, positions >= 0, torch.arange(len(labels), device=device), labels, whole_rows=True
         )
+
+    def shape_for(self, sample: Sequence[Indices]) -> Shape:
+        return Shape(len(sample[0]), self.context, len(sample[0]) * self.context)
 
     def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
         size = max(1, _SCORING_TOKENS // self.context)

@@ -23,6 +23,7 @@ from heldout.store.claims import Claim
 from heldout.store.packs import PackFolder
 from heldout.training.attempt import Attempt
 from heldout.training.provenance import hardware, source_hash
+from heldout.training.runtime import prepare_process
 
 _POLL_SECONDS = 0.2
 
@@ -51,9 +52,7 @@ class Worker:
         claim = Claim(self.store.attempts(work) / str(attempt))
         try:
             with _output_to(claim.log):
-                made = Attempt(
-                    self.store, self.pack, self.pack.members[member], work, claim, self.device, self.should_stop
-                )
+                made = Attempt(self.store, self.pack, member, work, claim, self.device, self.should_stop)
                 outcome = made.make()
         except Exception as error:
             self.reply(outcome="failed", **_explain(error))
@@ -112,6 +111,7 @@ def _output_to(log: Path) -> Iterator[None]:
 
 
 if __name__ == "__main__":
+    prepare_process()
     with suppress(EOFError, ConnectionError):  # the pool has no more to give
         Worker(PackFolder(Path(sys.argv[1])), Connection(int(sys.argv[2]))).serve()
     os._exit(0)  # unloading torch takes a second of the allocation

@@ -14,7 +14,7 @@ class DenseMixer(nn.Module):
         super().__init__()
         self.rows = rows(parts, width)
 
-    def forward(self, scores: Tensor, layout: Layout) -> FirstVectors:
+    def forward(self, scores: Tensor, layout: Layout, is_final: bool) -> FirstVectors:
         return FirstVectors(scores @ self.rows * len(self.rows) ** -0.5)
 
 

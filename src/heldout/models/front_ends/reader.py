@@ -14,7 +14,7 @@ class ReaderFrontEnd(nn.Module):
     def __init__(self, settings: ReaderSettings, vocabulary: int, width: int, mixer: nn.Module) -> None:
         super().__init__()
         self.mixer = mixer
-        self.adjustments = settings.refine  # a measure may set another number
+        self.refine = settings.refine  # a measure may set another number
         self.embedding = nn.Embedding(vocabulary, READER_WIDTH)
         # Rotary positions let it see order at any length.
         self.attention = Attention(READER_WIDTH, READER_HEADS, READER_HEADS, rotary_base=10_000)
@@ -30,10 +30,10 @@ class ReaderFrontEnd(nn.Module):
             x = x + self.attention(x, layout)
             state = _normed(F.gelu(self.hidden(x)))  # [rows, length, state_width]
             scores = self.scores(state)
-            first: FirstVectors = self.mixer(scores, layout)
-            for _ in range(self.adjustments):
-                scores = scores + self.refiner(torch.cat([_normed(first.vectors), state], -1))
-                first = self.mixer(scores, layout)
+            for _ in range(self.refine):
+                so_far = self.mixer(scores, layout, is_final=False).vectors
+                scores = scores + self.refiner(torch.cat([_normed(so_far), state], -1))
+            first: FirstVectors = self.mixer(scores, layout, is_final=True)
             return first
 
 

@@ -1,0 +1,149 @@
+"""The tables and verdicts that are written beside a study's report."""
+
+from collections import defaultdict
+from dataclasses import astuple, fields
+
+from heldout.analysis.cost import USES, CostLine, node_hours
+from heldout.analysis.findings import Findings
+from heldout.analysis.table import Table, Value
+from heldout.study.measures import SHARES, STEP_METRICS, TEXT_METRICS
+from heldout.study.runs import Run
+
+_PLACE = ("study", "round", "test", "arm", "seed", "run_id")
+
+
+def files(findings: Findings) -> dict[str, str]:
+    """The same records always give the same bytes."""
+    from heldout.analysis.judgements import as_json
+
+    return {
+        "scores.csv": scores(findings).csv(),
+        "measures.csv": measures(findings).csv(),
+        "convergence.csv": convergence(findings).csv(),
+        "checkpoints.csv": checkpoints(findings).csv(),
+        "categories.csv": categories(findings).csv(),
+        "verdicts.json": as_json(findings.verdicts),
+        "cost.csv": cost_by(findings, "round", "node").csv(),
+        "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in findings.cost]).csv(),
+    }
+
+
+def _place(findings: Findings, run: Run) -> tuple[Value, ...]:
+    return findings.study.name, run.round, run.test, run.arm, run.seed, run.id
+
+
+def scores(findings: Findings) -> Table:
+    columns = (
+        *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
+        *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
+        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source"),
+    )
+    rows: list[tuple[Value, ...]] = []
+    for run, one in findings.scored:
+        score, result, sets, kit = one.score, one.result, one.evaluation, one.result.kit
+        rows.append(
+            (
+                *(*_place(findings, run), score.familiar, score.held_out),
+                *(round(result.train_seconds, 3), result.outcome, score.capped),
+                *(score.checkpoint, "; ".join(score.marks)),
+                *(
+                    (sets.familiar.total, sets.held_out.total)
+                    if sets and sets.familiar and sets.held_out
+                    else (None, None)
+                ),
+                *(result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS)),
+                *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
+                *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
+            )
+        )
+    for run in findings.study.runs:
+        if run.id in findings.withheld and run.id in findings.evaluated:
+            rows.append(
+                (*_place(findings, run), None, None, None, "withheld", *[None] * (len(columns) - len(_PLACE) - 4))
+            )
+    return Table(columns, rows)
+
+
+def checkpoints(findings: Findings) -> Table:
+    """Every choice of checkpoint, for runs that validated."""
+    rows = []
+    for run, _ in findings.scored:
+        last = findings.evaluated[run.id]
+        steps = {choice: one.step for choice, one in last.evaluation.chosen.items()} if last.evaluation else {}
+        for choice, step in ({"last": last.result.steps} | steps).items() if steps else ():
+            score = last.at(choice).score
+            rows.append((*_place(findings, run), choice, step, score.familiar, score.held_out, "; ".join(score.marks)))
+    return Table((*_PLACE, "checkpoint", "step", "familiar", "held_out", "marks"), rows)
+
+
+def measures(findings: Findings) -> Table:
+    names = (
+        *SHARES[::-1],
+        *TEXT_METRICS,
+        "mean_passes",
+        "acc",
+        "acc_stderr",
+        "acc_norm",
+        "acc_norm_stderr",
+        "perplexity_stderr",
+    )
+    rows = [
+        (
+            *_place(findings, run),
+            getattr(run.settings.front_end, "refine", None) if measure.refine is None else measure.refine,
+            *(
+                measure.passes or run.settings.passes or None,
+                measure.exit_below,
+                measure.zero_shot.task if measure.zero_shot else None,
+            ),
+            *(*map(one.score.value, names), one.result.outcome, one.score.capped),
+        )
+        for run, _ in findings.scored
+        for measure, one in (findings.measured(run) if run.measures else ())
+        if not measure.convergence
+    ]
+    return Table((*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "state", "capped"), rows)
+
+
+def convergence(findings: Findings) -> Table:
+    names: tuple[str, ...] = ("state_rms", *STEP_METRICS, "loss")
+    names += tuple(f"{name}_p95" for name in names)
+    rows = [
+        (*_place(findings, run), not prefix, number, *(one.score.value(f"{prefix}{name}@{number}") for name in names))
+        for run, _ in findings.scored
+        for measure, one in findings.measured(run)
+        for prefix in ("", "untrained_")
+        for number in range(1, (measure.convergence or 0) + 1)
+    ]
+    return Table((*_PLACE, "trained", "pass", *names), rows)
+
+
+def categories(findings: Findings) -> Table:
+    rows: list[tuple[Value, ...]] = []
+    for run, one in findings.scored:
+        if held_out := one.held_out:
+            place, marks = _place(findings, run), "; ".join(one.score.marks)
+            for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
+                rows += [(*place, kind, k, t.right, t.total, t.right / t.total, marks) for k, t in tallies.items()]
+            rows += [
+                (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, marks)
+                for step, wrong in held_out.first_wrong_step.items()
+            ]
+    return Table((*_PLACE, "kind", "name", "count", "examples", "share", "marks"), rows)
+
+
+def cost_by(findings: Findings, *keys: str) -> Table:
+    """Each way of grouping adds up to the same total; idle time has an empty arm, test and run."""
+    groups: dict[tuple[Value, ...], list[CostLine]] = defaultdict(list)
+    for line in findings.cost:
+        groups[tuple(getattr(line, key) for key in keys)].append(line)
+    rows = [
+        (
+            *(*group, node_hours(lines), sum(c.gpu_hours for c in lines), sum(c.core_hours for c in lines)),
+            *(float(node_hours(line for line in lines if line.use == use)) for use in USES),
+            " + ".join(sorted({line.source for line in lines})),
+        )
+        for group, lines in groups.items()
+    ]
+    uses = (f"{use}_node_hours" for use in USES)
+    return Table((*keys, "node_hours", "gpu_hours", "core_hours", *uses, "source"), rows)

@@ -1,0 +1,42 @@
+"""Training in the test's own process."""
+
+from typing import get_args
+
+import pytest
+import torch
+from support import study_of
+
+from heldout.store.layout import Store
+from heldout.study.front_ends import AnyFrontEnd
+from heldout.tasks.datasets import ensure_dataset
+from heldout.training.loop import train
+from heldout.training.state import TrainState
+from heldout.training.step import Stepper
+from heldout.training.stored import load_data
+from heldout.training.team import Team
+
+KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(get_args(AnyFrontEnd)[0])}
+del KINDS["module"]  # `heldout check` tests those
+FRONT_ENDS = [{"kind": name} for name in KINDS]
+FRONT_ENDS += [{"kind": name, "refine": 2} for name, kind in KINDS.items() if "refine" in kind.model_fields]
+every_front_end = pytest.mark.parametrize("front_end", FRONT_ENDS, ids=lambda one: "-".join(map(str, one.values())))
+
+
+class Trainer:
+    """For the last run of the tiny study, with changes."""
+
+    def __init__(self, folder, device="cpu", **changes):
+        self.study, self.store, self.device = study_of(**changes), Store(folder), torch.device(device)
+        self.run = self.study.runs[-1].settings
+        ensure_dataset(self.store, self.run.data)
+        self.dataset, self.sets = load_data(self.store.root, self.run.data.id)
+
+    def fresh(self):
+        return TrainState(self.run, self.dataset, self.device)
+
+    def stepper(self, compile=None):
+        return Stepper(self.fresh(), self.run, self.sets["train"], Team(), compile)
+
+    def finish(self, state, between=lambda: None, compile=None):
+        train(state, self.run, self.sets, self.study.settings.record, between, compile=compile)
+        return state

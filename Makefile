@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: setup demo lint test test-slow format schema
+.PHONY: setup demo lint test test-slow bench gpu format schema
 
 setup: .venv/ready
 
@@ -29,6 +29,14 @@ test: lint
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+bench: setup
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+# No set-up: it takes the Python at hand, which needs only the packages named in docs/performance.md.
+gpu:
+	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(PYTHON) -m pytest --noconftest tests/test_gpu.py
+	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 format: setup
 	$(BIN)/ruff format .

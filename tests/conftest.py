@@ -1,6 +1,5 @@
 import os
 import shutil
-import subprocess
 import sys
 
 import matplotlib
@@ -8,7 +7,7 @@ import pytest
 import torch
 from huggingface_hub import constants
 from hypothesis import settings
-from support import ROOT, TINY, Project, changed, line, shell
+from support import TINY, Project, changed, line, shell, slurm_variables
 
 from heldout import cli
 from heldout.cluster import slurm
@@ -94,11 +93,9 @@ def steady(project):
 
 @pytest.fixture(scope="session")
 def slurm_environment():
-    script = ROOT / "tests" / "slurm" / "cluster.sh"
-    if subprocess.run([script, "status"], capture_output=True).returncode:
+    if (variables := slurm_variables()) is None:
         unavailable("needs the test Slurm: as root on Debian, run tests/slurm/cluster.sh install, then start")
-    values = shell("bash", "-c", f'eval "$("{script}" env)"; echo "$SLURM_CONF"; echo "$PATH"').splitlines()
-    return dict(zip(("SLURM_CONF", "PATH"), values, strict=True))
+    return variables
 
 
 @pytest.fixture

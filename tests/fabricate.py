@@ -2,11 +2,13 @@
 
 import json
 import os
+from functools import cache
 
 from heldout.analysis.registration import register
 from heldout.store.claims import Holder, take
 from heldout.store.results import PREDICTIONS, Code, CurvePoint, KitHealth, Provenance, Result, publish, read_result
 from heldout.study.front_ends import KitSettings
+from heldout.study.runs import work_id
 from heldout.tasks.datasets import ensure_dataset, read_examples
 
 
@@ -19,14 +21,16 @@ def curve(steps, score, upto=1.0):
     return [CurvePoint(step=int(steps * s), loss=1 - s, familiar=s**0.5, held_out=score * s**2) for s in shares]
 
 
-def fabricate(project, score_of, runs=None, hardware="Test CPU", parts_used=16, node="a100"):
+def fabricate(project, score_of, runs=None, hardware="Test CPU", parts_used=16, node="a100", measures=False):
     store = project.store
+    data = cache(lambda settings: ensure_dataset(store, settings))
+    targets_of = cache(lambda settings, name: read_examples(store, data(settings), name).targets)
     for run in project.study.runs if runs is None else runs:
         if read_result(store, run.id):
             continue
-        dataset, score, answers = ensure_dataset(store, run.settings.data), score_of(run), {}
+        dataset, score, answers = data(run.settings.data), score_of(run), {}
         for name, share in (("familiar", 1.0), ("held_out", score)):
-            targets = read_examples(store, dataset, name).targets
+            targets = targets_of(run.settings.data, name)
             answers[name] = [
                 f"{t} <end>" if i < round(share * len(targets)) else "<end>" for i, t in enumerate(targets)
             ]
@@ -48,9 +52,11 @@ def fabricate(project, score_of, runs=None, hardware="Test CPU", parts_used=16, 
             kit=KitHealth(parts=front_end.parts, used=parts_used, perplexity=parts_used) if has_kit else None,
             provenance=[Provenance(attempt=1, code=Code(), source="abc", versions={"torch": "2"}, **place)],
         )
-        claim = take(store.attempts(run.id), Holder.of(os.getpid()))
-        publish(store, claim, result, {PREDICTIONS: json.dumps(answers).encode()})
-        claim.end("finished")
+        for measure in (None, *run.measures) if measures else (None,):
+            claim = take(store.attempts(work := work_id(run.id, measure)), Holder.of(os.getpid()))
+            own = {"work": work, "measure": measure.model_dump(mode="json"), "curve": []} if measure else {}
+            publish(store, claim, result.model_copy(update=own), {PREDICTIONS: json.dumps(answers).encode()})
+            claim.end("finished")
 
 
 def sparse_wins(run):

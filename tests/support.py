@@ -86,6 +86,15 @@ def shell(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def slurm_variables():
+    """What points Slurm's commands at the test cluster; None if it is not running."""
+    script = ROOT / "tests" / "slurm" / "cluster.sh"
+    if subprocess.run([script, "status"], capture_output=True).returncode:
+        return None
+    values = shell("bash", "-c", f'eval "$("{script}" env)"; echo "$SLURM_CONF"; echo "$PATH"').splitlines()
+    return dict(zip(("SLURM_CONF", "PATH"), values, strict=True))
+
+
 class Started:
     """A command in the background, in a process group of its own."""
 

@@ -1,0 +1,1 @@
+"""heldout beside fair baselines. `make bench` and `make gpu` run these."""

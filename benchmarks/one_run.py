@@ -1,0 +1,33 @@
+"""The baseline's job: `python -m benchmarks.one_run STUDY RESULTS INDEX FOLDER` trains and scores one run.
+
+It has heldout's own loop, and keeps only weights and predictions, so only the way of starting runs differs.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from heldout.store.layout import Store
+from heldout.study.loading import load_study
+from heldout.training.loop import train
+from heldout.training.runtime import prepare_run
+from heldout.training.scoring import Scorer
+from heldout.training.state import TrainState
+from heldout.training.stored import load_data
+
+
+def main(study_file: str, results: str, index: str, folder: str) -> None:
+    study, store = load_study(study_file), Store(results)
+    run = study.runs[int(index)].settings
+    prepare_run(run.train)
+    dataset, sets = load_data(store.root, run.data.id)
+    train(state := TrainState(run, dataset, torch.device("cpu")), run, sets, study.settings.record, lambda: None)
+    predictions, _ = Scorer(store, run, dataset, sets, lambda: None).all_checkpoints(state)
+    Path(folder, "weights.safetensors").write_bytes(state.weights())
+    Path(folder, "predictions.json").write_text(json.dumps(predictions))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,125 @@
+"""Whole commands: starting runs, filling an allocation, dry runs, making data, status and report."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import yaml
+from fabricate import fabricate, register_all
+from support import Project, line, slurm_variables
+
+from benchmarks.timing import ROOT, Row, against, alternate, ratio, run
+from benchmarks.training import DEMO, SMALL, Bench
+from heldout.control.aggregate import survey_of
+from heldout.store.layout import Store
+from heldout.store.packs import pack_folders
+from heldout.tasks.datasets import ensure_dataset
+
+SNAKEMAKE, HELDOUT = (sys.executable, "-m", "snakemake"), (sys.executable, "-m", "heldout")
+CORES = len(os.sched_getaffinity(0))
+_JOB_PER_RUN = """
+rule all:
+    input: expand("out/{{index}}/predictions.json", index=range({runs}))
+rule train:
+    output: "out/{{index}}/predictions.json"
+    shell: "{python} -m benchmarks.one_run study.yaml data {{wildcards.index}} out/{{wildcards.index}}"
+"""
+
+
+def _short_runs(folder: Path, runs: int) -> Project:
+    """Of the demo's table arm, 200 steps each."""
+    project = Project(folder)
+    rounds, train = {"first": {"runs": [line(seeds=range(runs))]}}, {"steps": 200, "learning_rate": 3e-3}
+    project.write(model=SMALL, train=train, tests={"roles": DEMO}, rounds=rounds, hypotheses=None, record=None)
+    return project
+
+
+def many_runs_rows(bench: Bench) -> Iterator[Row]:
+    project = _short_runs(bench.folder / "many", 48)
+    (project.folder / "per_run.smk").write_text(_JOB_PER_RUN.format(runs=48, python=sys.executable))
+    ensure_dataset(Store(project.folder / "data"), project.study.runs[0].settings.data)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+
+    def side(*arguments: str) -> None:
+        run(*SNAKEMAKE, "--cores", str(CORES), *arguments, folder=project.folder, environment=environment)
+
+    ours, theirs = alternate(1, lambda _: side("--config", "study=study.yaml"), lambda _: side("-s", "per_run.smk"))
+    yield Row("48 runs of 200 steps, against a job for each", ratio(theirs, ours), 1.5, detail=against(ours, theirs))
+
+
+def slot_rows(bench: Bench) -> Iterator[Row]:
+    if (variables := slurm_variables()) is None:
+        print("Busy slots are left out: the test Slurm is not running.")
+        return
+    project = _short_runs(bench.folder / "slots", 40)
+    project.environment |= variables
+    project.write_site(nodes__a100__gpus=min(4, CORES))
+    project.on_slurm().ends()
+    (folder,) = pack_folders(project.store)
+    busy = sum(span.end - span.start for sitting in folder.sittings() for span in sitting.spans)
+    seconds, slots = int(folder.accounting().rows[0]["ElapsedRaw"]), folder.read().slots
+    detail = f"{slots} slots for {seconds} s, by sacct"
+    yield Row("Slots busy in a pack of 40 such runs", busy / slots / seconds, 0.9, detail=detail, form="{:.0%}")
+
+
+@cache
+def _front_end_study(folder: Path, copies: int, share_finished: float) -> Project:
+    """With `copies` times the seeds, made-up results, and as few examples as a cap allows."""
+    project, study = Project(folder), yaml.safe_load((ROOT / "config/studies/front-ends.yaml").read_text())
+    for one in (one for round_ in study["rounds"].values() for one in round_["runs"]):
+        one["seeds"] = [seed + 8 * copy for seed in one["seeds"] for copy in range(copies)]
+    if share_finished:
+        study["tests"]["cogs"] = {"kind": "scan", "split": "length"}  # needs no download
+        for test in study["tests"].values():
+            test |= {"max_scored": 100} | ({"programs": test["programs"] // 10} if "programs" in test else {})
+    project.write(study)
+    if runs := project.study.runs[: int(447 * copies * share_finished)]:
+        register_all(project)
+        fabricate(project, lambda run: hash(run.id) % 100 / 100, runs, measures=True)
+        survey_of(project.store, project.study).save_ledger()  # as every invocation does at its end
+    return project
+
+
+def dry_run_rows(bench: Bench) -> Iterator[Row]:
+    (empty := bench.folder / "empty").mkdir()
+    (empty / "Snakefile").write_text("rule all:\n    input: []\n")
+    for work, copies, finished, most in (("447 runs", 1, 0, 2), ("4,470 with a tenth left", 10, 0.9, 3)):
+        folder = _front_end_study(bench.folder / f"dry-{copies}", copies, finished).folder
+        ours, theirs = alternate(
+            7,
+            lambda _, at=folder: run(*SNAKEMAKE, "--profile", "slurm", "-n", "--config", "study=study.yaml", folder=at),
+            lambda _: run(*SNAKEMAKE, "-n", folder=empty),
+        )
+        yield Row(f"Dry run of {work}, over an empty one", ratio(ours, theirs), most=most, detail=against(ours, theirs))
+
+
+def data_rows(bench: Bench) -> Iterator[Row]:
+    project, peaks = Project(bench.folder / "programs"), []
+    code = "import sys; from heldout.tasks.datasets import *; from heldout.study.loading import load_study; "
+    code += "ensure_dataset(Store('results'), load_study('study.yaml').tests['roles'])"
+
+    def make(programs: int) -> None:
+        project.write(tests={"roles": {"kind": "grid_roles", "programs": programs, "max_steps": 6}})
+        peaks.append(run(sys.executable, "-c", code, folder=project.folder))
+        shutil.rmtree(project.results)
+
+    many, few = alternate(3, lambda _: make(2_000_000), lambda _: make(200_000))
+    yield Row("Making 2,000,000 grid programs, over 200,000", ratio(many, few), most=15, detail=against(many, few))
+    yield Row("Its peak memory", max(peaks), most=2, form="{:.2f} GB")
+
+
+def report_rows(bench: Bench) -> Iterator[Row]:
+    folders = [_front_end_study(bench.folder / f"done-{copies}", copies, 1).folder for copies in (10, 1)]
+    for command in ("status", "report"):
+        peaks: dict[Path, list[float]] = {folder: [] for folder in folders}
+
+        def side(folder: Path, command: str = command, peaks: dict[Path, list[float]] = peaks) -> None:
+            peaks[folder].append(run(*HELDOUT, command, "study.yaml", folder=folder))
+
+        many, few = alternate(3, lambda _: side(folders[0]), lambda _: side(folders[1]))
+        yield Row(f"`{command}` at 4,470 runs over 447: time", ratio(many, few), most=11, detail=against(many, few))
+        detail = " against ".join(f"{max(sizes):.2f} GB" for sizes in peaks.values())
+        yield Row(f"`{command}` at 4,470 runs over 447: memory", ratio(*peaks.values()), most=11, detail=detail)

@@ -15,10 +15,13 @@ import psutil
 import pytest
 from support import Project, line, until
 
+from heldout.cluster import preflight
+from heldout.cluster.machines import Machine
 from heldout.store.claims import LAPSE_SECONDS, Holder, claims_in, take
 from heldout.store.files import write_bytes
 from heldout.store.packs import pack_folders
 from heldout.store.results import PREDICTIONS, checkpoint_step, checkpoints, read_result
+from heldout.study.site import load_site
 
 
 def states(heldout):
@@ -238,3 +241,30 @@ def test_200_runs_under_random_kills_end_like_a_clean_study(project, tmp_path):
     )
     assert all(a[0] != b[0] or a[2] <= b[1] for a, b in pairwise(spans)), "trained twice at once"
     project.heldout("verify")
+
+
+def test_a_local_study_never_asks_slurm(project):
+    project.shim("squeue", "exit 1")
+    project.shim("sbatch", "exit 1")
+    project.packs()
+    assert project.status()["remaining"] == 4
+
+
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        ("error: this site wants a --comment", "wants a --comment"),
+        ("Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)", "account or QOS"),
+        ("Required node not available (down, drained or reserved)", None),
+    ],
+)
+def test_only_a_busy_cluster_is_no_refusal(project, monkeypatch, said, words):
+    project.shim("sbatch", f'echo "{said}" >&2; exit 1')
+    monkeypatch.setenv("PATH", project.environment["PATH"])
+    request = Machine.of_site(load_site(project.folder / "site.yaml"), "a100").shape(1, 60)["request"]
+    reason = preflight.refusal("a100", request)
+    assert words in reason if words else reason is None
+
+
+def test_a_home_folder_that_does_not_exist_is_explained(heldout):
+    assert "neither a file nor a study" in heldout("check", "~nobody-at-all/study.yaml", code=2)

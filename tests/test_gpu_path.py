@@ -14,7 +14,7 @@ from trainer import Trainer, every_front_end
 
 from heldout.cluster import packing
 from heldout.cluster.agenda import Agenda
-from heldout.store.claims import Holder
+from heldout.store.claims import Holder, take
 from heldout.store.packs import Journal
 from heldout.store.results import read_result
 from heldout.training import compiling
@@ -119,6 +119,30 @@ def test_the_warning_is_in_the_record_and_the_report(project, heldout):
     project.train(compile=True)
     assert "In 1 run, compiling failed, so it ran eagerly" in heldout("report", "study.yaml")
     assert read_result(project.store, project.study.runs[0].id).compiled_steps == 0
+
+
+def test_after_a_crash_at_start_up_the_next_attempt_is_eager(project):
+    project.write(rounds__first__runs=[line()], hypotheses=None)
+    run = project.study.runs[0]
+    take(project.store.attempts(run.id), Holder.of(os.getpid())).end("failed", "its worker was killed by SIGSEGV")
+    project.train(compile=True)
+    result = read_result(project.store, run.id)
+    assert result.compiled_steps == 0 and "failed before its first step" in result.warnings[0]
+
+
+@pytest.mark.slow
+def test_two_ranks_train_compiled_on_text(project):
+    (project.folder / "text.txt").write_text("the quick brown fox " * 400)
+    text = {"kind": "text", "corpus": "text.txt", "context": 16, "held_out_tokens": 320}
+    losses = []
+    for asked in (True, False):
+        project.results = project.folder / f"results-{asked}"
+        project.write(tests={"roles": text}, rounds__first__runs=[line()], hypotheses=None, train__gpus=2)
+        project.train(compile=asked)
+        result = read_result(project.store, project.study.runs[0].id)
+        assert (result.compiled_steps, result.warnings) == (30 * asked, ())
+        losses.append(result.curve[-1].loss)
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)
 
 
 @pytest.mark.slow

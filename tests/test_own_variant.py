@@ -9,7 +9,7 @@ from itertools import product
 import psutil
 import pytest
 import torch
-from support import ROOT, TINY, line, shell, until
+from support import ROOT, TINY, line, until
 
 import heldout as api
 from heldout.errors import HeldoutError
@@ -32,9 +32,8 @@ def block(language, index=0):
 
 
 def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
-    folder = cluster.folder = cluster.folder.with_name("today's idea")
-    folder.mkdir()
-    shell("bash", "-c", 'cd "$0"; ' + block("sh").replace("/path/to/heldout", f'"{ROOT}"'), folder)
+    cluster.start("heldout", "init", folder := cluster.folder.with_name("today's idea")).ends()
+    cluster.folder = folder
     shutil.copy(folder.with_name("project") / "site.yaml", folder)
     (folder / "squared.py").write_text(block("python"))
     (folder / "mine.yaml").write_text(block("yaml"))
@@ -49,7 +48,9 @@ def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
     monkeypatch.chdir(folder)
     exec(block("python", 1), names := {})
     assert list(names["scores"].arm) == ["baseline"] * 3 + ["squared"] * 3
-    assert names["scores"].parameters.nunique() == 1 and names["scores"].flops.max() < 1.1 * names["scores"].flops.min()
+    assert (
+        names["scores"].parameters.nunique() == 1 and names["scores"].flops.max() < 1.03 * names["scores"].flops.min()
+    )
     assert names["scores"].familiar.min() > 0.8
     assert api.load_model(names["scores"].run_id[3]).answer("c d e") == "e d c"
 
@@ -261,3 +262,14 @@ def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, 
     assert [run.id for run in project.study.runs] == [run.id for run in runs]
     (project.folder / "helper.py").write_text("# edited")
     assert project.study.runs[0].id != runs[0].id
+
+
+def test_too_few_examples_for_a_familiar_set_are_refused(project, heldout):
+    (project.folder / "few.tsv").write_text("a b\tc\nb a\td\n")
+    project.write(tests={"roles": {"kind": "files", "train": "few.tsv", "held_out": "few.tsv"}})
+    assert "too few distinct inputs" in heldout("check", "study.yaml", code=2)
+
+
+def test_a_command_refuses_training_settings_that_it_would_ignore(project, heldout):
+    project.write(arms__table={"command": ["true"], "train": {"gpus": 4}})
+    assert "gpus: has no effect on a command" in heldout("check", "study.yaml", code=2)

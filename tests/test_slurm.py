@@ -203,6 +203,7 @@ def test_cancel_ends_a_job_with_nothing_else_in_it(cluster):
     output = cluster.heldout("submit", "--site", "site.yaml", code=1)
     assert "no longer lists" in output and "4 runs will not be submitted" in output
     assert "any others in it go on" in cluster.heldout("cancel", "--arm", "table")
+    cluster.write(rounds__first__runs=[line()], hypotheses=None)  # nor is this arm
     assert "Cancelled job" in cluster.heldout("cancel", "--arm", "sparse")
     assert not slurm.queued_runs(slurm.live_jobs(cluster.store))
 

@@ -7,6 +7,7 @@ import shutil
 import threading
 import tracemalloc
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow
@@ -14,14 +15,16 @@ import pyarrow.parquet
 import pytest
 import torch
 from conftest import unavailable
-from support import MIRROR, line, needs_mirror
+from support import MIRROR, line, needs_mirror, study_of
 from test_models import all_logits
 from tokenizers import Tokenizer as Library
 from tokenizers import models, pre_tokenizers, trainers
 
+from heldout.analysis.evaluation import Score
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
+from heldout.report.tables import cell_text
 from heldout.store.results import read_result
 from heldout.study.design import Design
 from heldout.tasks import text, zero_shot
@@ -292,3 +295,10 @@ def test_a_checkpoint_that_is_not_plain_llama_is_refused(project, heldout):
     assert "scaled rotary positions" in heldout(
         "zero-shot", "model", "--task", "arc_easy", "--data", "arc.jsonl", code=2
     )
+
+
+def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity():
+    runs, scores = study_of().runs[:2], [Score(0.3, metrics={"perplexity": 6.0}), Score(0.0, diverged=True)]
+    findings = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)))
+    assert cell_text(findings, runs, "perplexity") == "no mean (6.000) [diverged]"
+    assert cell_text(findings, runs, "held_out").startswith("0.150")

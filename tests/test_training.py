@@ -226,3 +226,12 @@ def test_try_shows_the_answer_and_the_parts(finished, heldout):
     assert all(text.count("(") == 4 for text in parts)
     assert "Did you mean 'right'?" in heldout("try", run.id, "3 4 rihgt 3", code=2)
     assert "4 runs" in heldout("try", "grid", "3 4 flip", code=2)
+
+
+def test_dropping_weights_spares_another_studys(finished):
+    refined = {"arms__sparse__front_end__refine": 1, "rounds__first__runs": [line(["sparse"])], "hypotheses": None}
+    finished.write(**refined)
+    finished.train()
+    finished.write(**refined, name="other", record__keep_weights=False, measures={"refine": [0]})
+    finished.train()
+    assert read_result(finished.store, finished.study.runs[0].id).path(finished.store, WEIGHTS).exists()

@@ -117,6 +117,8 @@ def verdict_on(scores, familiar=None, measures=(), **rule):
 
     def lookup(cell):
         key = cell.arm if cell.refine is None else (cell.arm, cell.refine)
+        if key in scores and scores[key][cell.seed] is None:
+            return Score(0.0, diverged=True)
         return Score(scores[key][cell.seed], (familiar or {}).get(cell.arm)) if key in scores else None
 
     return judge(study.plans["h"], lookup)
@@ -232,3 +234,14 @@ def test_plan_gives_cost_and_error_rates(heldout):
     assert "no number is enough under this rule; 21 with rule: permutation" in heldout(
         "plan", "front-ends", "--effect", "1"
     )
+
+
+def test_a_diverged_start_gives_no_gain():
+    scores = {"a": [None, None, None], "c": [0.8, 0.81, 0.82], "b": [0.7, 0.7, 0.7], "d": [0.7, 0.71, 0.72]}
+    assert verdict_on(scores, arm={"from": "a", "to": "c"}, against={"from": "b", "to": "d"}).outcome == "inconclusive"
+
+
+def test_the_resampled_p_is_near_the_exact_one():
+    """Eleven of 22 seeds are ones, so the first arm's sum is hypergeometric."""
+    a, b = [1.0] * 8 + [0.0] * 3, [1.0] * 3 + [0.0] * 8
+    assert statistics.permutation_p(a, b) == pytest.approx(stats.hypergeom.sf(7, 22, 11, 11), abs=0.002)

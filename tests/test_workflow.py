@@ -4,13 +4,18 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+from fabricate import fabricate, sparse_wins
 from support import TINY, Project, as_yaml, line, shell, until
 
 from heldout.store.packs import pack_folders
+from heldout.store.results import PREDICTIONS
+from heldout.store.states import Survey
 
 
 def test_from_file_to_verdict_and_then_only_what_changed(tmp_path):
@@ -125,3 +130,27 @@ def test_the_quick_paths_import_nothing_heavy(module):
         shell(sys.executable, "-c", f"import sys, json, {module}; print(json.dumps(list(sys.modules)))")
     )
     assert not {"torch", "scipy", "matplotlib", "pandas"} & set(loaded)
+
+
+def test_a_dry_run_sees_an_edit_that_keeps_the_size_and_the_time(project):
+    project.write(arms__sparse__front_end__refine=1, measures={"refine": [0]})
+    fabricate(project, sparse_wins, measures=True)
+    Survey(project.store, "tiny", project.study.runs, {}).save_ledger()
+
+    def glance():
+        return Survey(project.store, "tiny", project.study.runs, {}, glance=True)
+
+    assert not glance().unfinished() and not any(one.result for one in glance().statuses.values())
+    run = project.study.runs[-1]
+    path = glance().result(run.id).path(project.store, PREDICTIONS)
+    before = path.stat()
+    until(lambda: time.time() > before.st_ctime + 0.05, "the clock to move")
+    path.write_bytes(path.read_bytes().replace(b"<end>", b"<END>"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert glance().remaining() == [run]
+
+
+def test_the_graph_of_jobs_is_all_that_dag_prints(project):
+    command = [sys.executable, "-m", "snakemake", "--dag", "--config", "study=study.yaml"]
+    printed = subprocess.run(command, cwd=project.folder, capture_output=True, text=True).stdout.strip()
+    assert printed.startswith("digraph") and printed.endswith("}")

@@ -5,10 +5,13 @@ decides what is done. A link there leads to each pack's folder, which keeps the 
 wildcards and shell lines.
 """
 
+import atexit
+import io
 import shutil
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,7 +56,11 @@ class Invocation:
             if launch.placement.site:
                 workflow.register_resource("queued_jobs", launch.placement.site.max_jobs)
             if workflow.executor_plugin is None or workflow.dryrun or workflow.touch:
-                launch.preview()
+                with redirect_stdout(io.StringIO()) as said:
+                    launch.preview()
+                # Last, so that Snakemake's list of jobs does not bury it; and apart from output such as --dag's.
+                is_listing = workflow.executor_plugin is None
+                atexit.register(print, f"\n{said.getvalue()}", end="", file=sys.stderr if is_listing else sys.stdout)
             elif options.cluster == workflow.local_exec:
                 raise HeldoutError(
                     "The profile and the executor disagree about using Slurm. Use `--profile slurm` for a "

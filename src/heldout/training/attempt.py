@@ -28,6 +28,7 @@ from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
 from heldout.tasks.datasets import DataSet
 from heldout.training.command import run_command
+from heldout.training.compiling import should_compile
 from heldout.training.loop import train
 from heldout.training.prediction import Diverged
 from heldout.training.provenance import provenance
@@ -86,10 +87,10 @@ class Attempt:
     def _train(self) -> tuple[Result, dict[str, bytes]]:
         state = self.state = self._resumed()
         scored, files, began = None, {}, None
-        place = self.store.pack(self.pack.id), self.index
+        place, compile_ = (self.store.pack(self.pack.id), self.index), self._compiles(state)
         try:
-            with lead(self.pack, *place, self.run.train.gpus, state.tensors(), (Stopped, Diverged)) as team:
-                train(state, self.run, self.sets, self.pack.record, self._between, team, self.pack.compile)
+            with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as team:
+                train(state, self.run, self.sets, self.pack.record, self._between, team, compile_)
             began = time.monotonic()
             scored, files = self._scorer().all_checkpoints(state), {WEIGHTS: state.weights()}
         except Diverged:
@@ -106,6 +107,16 @@ class Attempt:
             train_seconds=history.seconds,
         )
         return result, files | _predictions(scored)
+
+    def _compiles(self, state: TrainState) -> bool:
+        """A compiler can also crash its process, or leave the GPU unusable. Then the next attempt does without."""
+        if not should_compile(self.run, self.device, self.pack.compile):
+            return False
+        before = Claim(self.claim.folder.with_name(str(self.claim.number - 1)))
+        if (ending := before.ending()) and ending.outcome == "failed" and not progress_file(before).exists():
+            state.warn("an attempt failed before its first step, so the next ran eagerly, which is slower")
+            return False
+        return True
 
     def _command(self) -> tuple[Result, dict[str, bytes]]:
         began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))

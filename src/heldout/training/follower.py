@@ -1,4 +1,4 @@
-"""A rank other than 0: `python -m heldout.training.follower PACK_FOLDER MEMBER HOST PORT RANK`."""
+"""A rank other than 0: `python -m heldout.training.follower PACK_FOLDER MEMBER HOST PORT COMPILE RANK`."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ from heldout.training.stored import load_data
 from heldout.training.team import join
 
 
-def follow(folder: PackFolder, index: int, host: str, port: int, rank: int) -> None:
+def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, rank: int) -> None:
     pack = folder.read()
     member = pack.members[index]
     run = RunSettings(**member.settings)
@@ -27,7 +27,7 @@ def follow(folder: PackFolder, index: int, host: str, port: int, rank: int) -> N
     dataset, sets = load_data(folder.store().root, member.data_id)
     state = TrainState(run, dataset, torch.device(pack.device))
     team = join(host, port, rank, run.train.gpus, state.tensors())
-    stepper = Stepper(state, run, sets["train"], team, pack.compile)
+    stepper = Stepper(state, run, sets["train"], team, compile)
     while (step := team.next_step(None)) is not None:
         stepper.take(step)
     torch.distributed.destroy_process_group()
@@ -36,6 +36,6 @@ def follow(folder: PackFolder, index: int, host: str, port: int, rank: int) -> N
 if __name__ == "__main__":
     for number in (signal.SIGTERM, signal.SIGINT):  # rank 0 decides when to stop
         signal.signal(number, signal.SIG_IGN)
-    path, member_index, host_name, port_number, first_rank = sys.argv[1:]
+    path, member_index, host_name, port_number, compiles, first_rank = sys.argv[1:]
     own_rank = int(first_rank) + int(os.environ.get("SLURM_PROCID", 0))
-    follow(PackFolder(Path(path)), int(member_index), host_name, int(port_number), own_rank)
+    follow(PackFolder(Path(path)), int(member_index), host_name, int(port_number), compiles == "1", own_rank)

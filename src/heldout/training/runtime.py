@@ -1,4 +1,4 @@
-"""Settings of the whole process that decide how a run's sums come out."""
+"""Settings of the whole process that a run depends on."""
 
 import os
 
@@ -8,8 +8,9 @@ from heldout.study.model import TrainSettings
 
 
 def prepare_process() -> None:
-    """Call it before anything uses the GPU: cuBLAS reads this once, and is not repeatable without it."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    """Call it before anything uses the GPU or the compiler, which read these once."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is not repeatable without it
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "8")  # or each of a node's workers would start 32
 
 
 def prepare_run(settings: TrainSettings) -> None:

@@ -74,7 +74,13 @@ def join(host: str, port: int, rank: int, size: int, tensors: dict[str, Tensor])
 
 @contextmanager
 def lead(
-    pack: Pack, folder: Path, member: int, size: int, tensors: dict[str, Tensor], orderly: tuple[type[Exception], ...]
+    pack: Pack,
+    folder: Path,
+    member: int,
+    size: int,
+    compile: bool,
+    tensors: dict[str, Tensor],
+    orderly: tuple[type[Exception], ...],
 ) -> Iterator[Team]:
     """`orderly` names the exceptions that are raised between steps, when the others are listening."""
     if size == 1:
@@ -86,7 +92,17 @@ def lead(
     meeting = distributed.TCPStore(
         host, port, size, is_master=True, timeout=_JOINING, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    command = [sys.executable, "-u", "-m", "heldout.training.follower", str(folder), str(member), host, str(port)]
+    command = [
+        sys.executable,
+        "-u",
+        "-m",
+        "heldout.training.follower",
+        str(folder),
+        str(member),
+        host,
+        str(port),
+        str(int(compile)),
+    ]
     followers = _start(command, size // pack.nodes, pack)
     try:
         team = Ranks(meeting, 0, size, tensors)

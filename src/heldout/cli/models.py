@@ -13,7 +13,7 @@ _RUN = "A run's id as in scores.csv, a unique start of one, or its folder"
 
 
 def try_(
-    run: Annotated[str, Argument(help=f"{_RUN}.")],
+    run: Annotated[str, Argument(metavar="RUN", help=f"{_RUN}.")],
     text: Annotated[str, Argument(metavar="INPUT", help='Tokens with spaces between, such as "3 4 right 3".')],
     results: Results = None,
     mirror: Mirror = None,
@@ -34,7 +34,9 @@ def try_(
 
 
 def zero_shot(
-    model: Annotated[str, Argument(help=f"{_RUN}; or a Llama-format checkpoint's folder or hub name.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL", help=f"{_RUN}; or a Llama-format checkpoint's folder or hub name.")
+    ],
     task: Annotated[str, Option(help="hellaswag, lambada_openai, arc_easy, commonsense_qa or commonsense_qa_cloze.")],
     data: Annotated[Path, Option(metavar="FILE", help="The benchmark, as JSONL or parquet.")],
     passes: Annotated[int | None, Option(min=1, max=1000, help="r, for a looped run; by default as trained.")] = None,

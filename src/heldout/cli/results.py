@@ -88,7 +88,7 @@ def verify(study: StudyName, results: Results = None, mirror: Mirror = None) -> 
 
 def archive(
     study: StudyName,
-    file: Annotated[Path, Argument(help="The archive to write: a .zip, or else a tar file.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The archive to write: a .zip, or else a tar file.")],
     results: Results = None,
     mirror: Mirror = None,
 ) -> None:

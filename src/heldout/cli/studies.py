@@ -27,7 +27,14 @@ def init(
     print("For a cluster, edit profiles/site.yaml, then type `heldout doctor` and `snakemake --profile slurm -n`.")
 
 
-def check(study: StudyName, site: SiteFile = None, results: Results = None, mirror: Mirror = None) -> None:
+def check(
+    study: StudyName,
+    site: Annotated[
+        str | None, Option(metavar="FILE", help="Also check that this site file has the rounds' nodes.")
+    ] = None,
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
     """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
     from heldout.control.launch import notes_on
     from heldout.control.schedule import Placement
@@ -60,9 +67,9 @@ def _tested_modules(study: "Study") -> Iterator[str]:
 def plan(
     study: StudyName,
     effect: Annotated[
-        float, Option(min=1e-6, max=1e6, help="The true difference to detect, in the unit of --sd.")
+        float, Option(min=1e-6, max=1e6, metavar="X", help="The true difference to detect, in the unit of --sd.")
     ] = 2.0,
-    sd: Annotated[float, Option(min=1e-6, max=1e6, help="The standard deviation between seeds.")] = 1.0,
+    sd: Annotated[float, Option(min=1e-6, max=1e6, metavar="X", help="The standard deviation between seeds.")] = 1.0,
     site: SiteFile = None,
     results: Results = None,
     mirror: Mirror = None,
@@ -83,7 +90,7 @@ def plan(
 
 def data(
     study: StudyName,
-    test: Annotated[str, Argument(help="A test of the study.")],
+    test: Annotated[str, Argument(metavar="TEST", help="A test of the study.")],
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write.")],
     results: Results = None,
     mirror: Mirror = None,

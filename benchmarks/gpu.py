@@ -17,7 +17,7 @@ from heldout.study.flops import estimated_scoring_flops, estimated_training_flop
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run
 from heldout.training.provenance import hardware
-from heldout.training.runtime import prepare_process
+from heldout.training.runtime import prepare_process, prepare_run
 
 _TURNS, _STEPS_A_TURN, _GPUS_A_NODE = 5, 30, 4
 
@@ -35,7 +35,7 @@ class Timed:
 
 def peak_rate(device: torch.device) -> float:
     """FLOPs a second in large matrix products, in bfloat16 on a GPU."""
-    size, kind = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
+    size, kind = (8192, torch.bfloat16) if device.type == "cuda" else (512, torch.float32)
     square = torch.randn(size, size, dtype=kind, device=device)
     (seconds,) = alternate(5, lambda _: [square @ square for _ in range(10)][-1][0, 0].item())
     return 20 * size**3 / min(seconds)
@@ -88,6 +88,7 @@ def main() -> None:
     if given.device == "cuda" and not torch.cuda.is_available():
         raise HeldoutError(f"torch {torch.__version__} sees no GPU here. Run this on a GPU node, with a CUDA build.")
     study, device, timed = load_study(given.study), torch.device(given.device), []
+    prepare_run(study.runs[0].settings.train)
     peak = peak_rate(device)
     print(f"{hardware(device)}, torch {torch.__version__}; its measured peak is {peak / 1e12:.3g} TFLOP/s\n")
     print("| Test, arm | Examples a second | Share of peak | Over eager | Over the padded loop | Start-up |")

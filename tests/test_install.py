@@ -41,7 +41,9 @@ def test_init_gives_a_folder_in_which_the_commands_work(tmp_path, way):
     run(python.with_name("heldout"), "init", "my-study", folder=tmp_path)
     assert "447 of 447 runs remain" in run(python, "-m", "snakemake", "--profile", "slurm", "-n", folder=folder)
     demo = folder / "config/studies/demo.yaml"
-    demo.write_text(demo.read_text().replace("steps: 2000", "steps: 5"))
+    demo.write_text(demo.read_text().replace("steps: 2000", "steps: 5").replace("20000", "200, familiar: 20"))
+    with demo.open("a") as file:
+        file.write("record: {curve_points: 1}\n")
     printed = run(python, "-m", "snakemake", "--cores", "2", "--config", "study=demo", folder=folder)
     assert "sparse-beats-dense" in printed and (folder / "results/demo/report/index.html").exists()
 

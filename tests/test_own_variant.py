@@ -264,10 +264,10 @@ def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, 
     assert project.study.runs[0].id != runs[0].id
 
 
-def test_too_few_examples_for_a_familiar_set_are_refused(project, heldout):
+def test_too_few_examples_for_a_familiar_set_are_reported(project, heldout):
     (project.folder / "few.tsv").write_text("a b\tc\nb a\td\n")
     project.write(tests={"roles": {"kind": "files", "train": "few.tsv", "held_out": "few.tsv"}})
-    assert "too few distinct inputs" in heldout("check", "study.yaml", code=2)
+    assert "too few distinct inputs" in heldout("check", "study.yaml")
 
 
 def test_a_command_refuses_training_settings_that_it_would_ignore(project, heldout):

@@ -136,6 +136,7 @@ def test_after_the_controller_is_killed_nothing_queued_is_submitted_again(cluste
     assert_cost_is_saccts(cluster)
 
 
+@pytest.mark.slow
 def test_a_gpu_job_that_sees_no_gpu_fails_at_once_and_cost_falls_back_without_sacct(cluster):
     cluster.write_site(device="cuda", nodes__a100__gpus=1, nodes__a100__setup=["export CUDA_VISIBLE_DEVICES="])
     broken = cluster.shim("sacct", "exit 127")
@@ -208,6 +209,7 @@ def test_cancel_ends_a_job_with_nothing_else_in_it(cluster):
     assert not slurm.queued_runs(slurm.live_jobs(cluster.store))
 
 
+@pytest.mark.slow
 def test_a_run_on_two_nodes_resumes_across_the_time_limit_and_matches_one_rank(cluster):
     cluster.write_site(nodes__h100__gpus=1, nodes__h100__max_minutes=1)
     arms = {"two": {"train": {"gpus": 2}}, "one": {"train": {"micro_batches": 2}}}

@@ -66,7 +66,7 @@ def inspect(store: Store, settings: AnyData) -> list[str]:
     if not isinstance(settings, Files):
         return []
     dataset = stored_dataset(store, settings.id)
-    return dataset.notes if dataset else own_files.overlap_note(generate(store, settings, None))
+    return dataset.notes if dataset else own_files.notes(settings, generate(store, settings, None))
 
 
 def capped(sets: dict[str, Examples], settings: AnyData) -> dict[str, Examples]:
@@ -131,7 +131,7 @@ def _write_examples(store: Store, settings: AnyData, mirror: str | None) -> tupl
         "input_ids": [index for index, token in enumerate(vocabulary) if token in inputs],
         "target_ids": [index for index, token in enumerate(vocabulary) if token in targets],
         "longest": longest,
-        "notes": own_files.overlap_note(full) if isinstance(settings, Files) else [],
+        "notes": own_files.notes(settings, full) if isinstance(settings, Files) else [],
     }
     return [f"{name}.tsv" for name in full], facts
 

@@ -29,15 +29,15 @@ def generate(settings: Files, paths: dict[str, Path]) -> dict[str, Examples]:
     sets = {name: read_file(path, settings, "all" if name == "held_out" else SEEN) for name, path in paths.items()}
     if "familiar" not in sets:
         sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], settings.familiar_share, settings.data_seed)
-        if settings.familiar_share and not sets["familiar"]:
-            raise HeldoutError(
-                f"{paths['train']}: has too few distinct inputs to set a familiar share aside. "
-                "Give the test a familiar file, or set its familiar_share to 0."
-            )
     return sets
 
 
-def overlap_note(sets: dict[str, Examples]) -> list[str]:
+def notes(settings: Files, sets: dict[str, Examples]) -> list[str]:
+    too_few = "train has too few distinct inputs to set any aside, so there is no familiar score. Give a familiar file."
+    return _overlap(sets) + [too_few] * (settings.has_familiar and not sets["familiar"])
+
+
+def _overlap(sets: dict[str, Examples]) -> list[str]:
     train = set(sets["train"].inputs)
     if not (both := [given for given in sets["held_out"].inputs if given in train]):
         return []

@@ -154,3 +154,8 @@ def test_the_graph_of_jobs_is_all_that_dag_prints(project):
     command = [sys.executable, "-m", "snakemake", "--dag", "--config", "study=study.yaml"]
     printed = subprocess.run(command, cwd=project.folder, capture_output=True, text=True).stdout.strip()
     assert printed.startswith("digraph") and printed.endswith("}")
+
+
+def test_an_ascii_terminal_gets_no_traceback(finished):
+    finished.environment["PYTHONIOENCODING"] = "ascii"
+    assert "Finished:" in finished.heldout("status", "--all")

@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs only when it is called."""
 
+import io
+import sys
 from collections.abc import Callable
 
 import typer
@@ -34,5 +36,7 @@ for panel, commands in _COMMANDS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a login node's locale may be ASCII
     with explained():
         app(prog_name="heldout")

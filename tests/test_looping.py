@@ -6,8 +6,8 @@ from test_models import CPU, ENCODED, LLAMA, all_logits, build, run_of
 
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
-from heldout.models.depths.recurrent import draw_passes
 from heldout.models.transformer import parameter_count
+from heldout.study.depths import draw_passes
 from heldout.study.flops import estimated_training_flops, plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.model import TrainSettings

@@ -9,14 +9,15 @@ from trainer import Trainer
 
 from heldout.models.attention import Layout
 from heldout.store.layout import Store
-from heldout.store.results import WEIGHTS, KitHealth, read_result
+from heldout.store.results import WEIGHTS, KitHealth, WithStatistics, read_result
+from heldout.study.front_ends import Sparse
 from heldout.study.loading import load_study
 from heldout.study.model import TrainSettings
 from heldout.tasks.checking import check
 from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import Examples
-from heldout.training.optimizer import AdamW
-from heldout.training.prediction import decode, kit_health, predict
+from heldout.training.optimizers.adamw import AdamW
+from heldout.training.prediction import decode, predict
 from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
 from heldout.training.stored import load_data
@@ -131,7 +132,8 @@ def test_two_ranks_match_one_rank_at_the_same_global_batch(project):
 
 
 def test_kit_health():
-    even = kit_health(np.array([5] * 40 + [0] * 88))
+    statistics = Sparse(kind="sparse").summary({"kit_picks": np.array([5] * 40 + [0] * 88)})
+    even = WithStatistics(statistics=statistics).kit
     assert (even.used, even.perplexity, even.collapsed) == (40, pytest.approx(40), False)
     assert KitHealth(parts=128, used=31, perplexity=30).collapsed
     assert KitHealth(parts=128, used=100, perplexity=7.9).collapsed

@@ -1,13 +1,11 @@
 """Training in the test's own process."""
 
-from typing import get_args
-
 import pytest
 import torch
 from support import study_of
 
 from heldout.store.layout import Store
-from heldout.study.front_ends import AnyFrontEnd
+from heldout.study.front_ends import FrontEndSettings
 from heldout.tasks.datasets import ensure_dataset
 from heldout.training.loop import train
 from heldout.training.state import TrainState
@@ -15,8 +13,9 @@ from heldout.training.step import Stepper
 from heldout.training.stored import load_data
 from heldout.training.team import Team
 
-KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(get_args(AnyFrontEnd)[0])}
-del KINDS["module"]  # `heldout check` tests those
+KINDS = {
+    name: kind for name, kind in FrontEndSettings.kinds().items() if name != "module"
+}  # `heldout check` tests those
 FRONT_ENDS = [{"kind": name} for name in KINDS]
 FRONT_ENDS += [{"kind": name, "refine": 2} for name, kind in KINDS.items() if "refine" in kind.model_fields]
 every_front_end = pytest.mark.parametrize("front_end", FRONT_ENDS, ids=lambda one: "-".join(map(str, one.values())))

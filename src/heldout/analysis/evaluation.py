@@ -60,7 +60,7 @@ class Evaluated:
     def at(self, checkpoint: str) -> "Evaluated":
         if checkpoint == self.checkpoint:
             return self
-        if self.result.settings.get("command"):
+        if not self.result.run.learner.has_model:
             return Evaluated(self.result, self.evaluation, checkpoint)
         chosen = self.evaluation.chosen.get(checkpoint) if self.evaluation else None
         sets = {"familiar": chosen.familiar, "held_out": chosen.held_out} if chosen else dict.fromkeys(SCORED_SETS)

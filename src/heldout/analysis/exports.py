@@ -6,6 +6,7 @@ from dataclasses import astuple, fields
 from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
+from heldout.store.results import KIT_STATISTICS
 from heldout.study.measures import SHARES, STEP_METRICS, TEXT_METRICS
 from heldout.study.runs import Run
 
@@ -33,10 +34,11 @@ def _place(findings: Findings, run: Run) -> tuple[Value, ...]:
 
 
 def scores(findings: Findings) -> Table:
+    others = sorted({name for _, one in findings.scored for name in one.result.statistics} - {*KIT_STATISTICS.values()})
     columns = (
         *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
         *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
-        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source"),
+        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", *others),
     )
     rows: list[tuple[Value, ...]] = []
     for run, one in findings.scored:
@@ -54,6 +56,7 @@ def scores(findings: Findings) -> Table:
                 *(result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS)),
                 *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
                 *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
+                *map(result.statistics.get, others),
             )
         )
     for run in findings.study.runs:
@@ -90,7 +93,7 @@ def measures(findings: Findings) -> Table:
     rows = [
         (
             *_place(findings, run),
-            getattr(run.settings.front_end, "refine", None) if measure.refine is None else measure.refine,
+            run.settings.front_end.adjustments() if measure.refine is None else measure.refine,
             *(
                 measure.passes or run.settings.passes or None,
                 measure.exit_below,

@@ -44,8 +44,7 @@ class ScoreSheet:
         self.runs_at = defaultdict(set)
         for run in study.runs:
             self.runs_at[run.test, run.arm, run.seed].add(run.id)
-        trained_at = {(name, "refine"): getattr(arm.front_end, "refine", 0) for name, arm in settings.arms.items()}
-        trained_at |= {(name, "passes"): getattr(arm.depth, "passes", 0) for name, arm in settings.arms.items()}
+        trained_at = {(name, k): v or 0 for name, arm in settings.arms.items() for k, v in arm.as_trained().items()}
         for line, cells in _records(path):
             test, arm = self.names["test"].match(cells["test"]), self.names["arm"].match(cells["arm"])
             round_ = self.names["round"].match(cells["round"]) if cells.get("round") else None

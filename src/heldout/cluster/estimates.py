@@ -26,14 +26,14 @@ class Speed:
     measured_runs: int = 0
 
     def training(self, run: RunSettings) -> float:
-        if run.command:
-            return 60 * run.command.minutes
+        if stated := run.learner.seconds():
+            return stated
         layers = run.model.layers + (run.passes - 1) * run.body_layers + 1
         fixed = run.train.steps * run.train.micro_batches * layers * _SECONDS_PER_LAYER[self.device]
         return self.scale * (fixed + estimated_training_flops(run) / self._rate(run) / run.train.gpus)
 
     def scoring(self, run: RunSettings, measure: Measure | None = None) -> float:
-        if run.command:
+        if run.learner.seconds():
             return _SECONDS_PER_RUN
         return _SECONDS_PER_RUN + self.scale * estimated_scoring_flops(run, measure) / self._rate(run)
 
@@ -48,7 +48,7 @@ class Speed:
             result.train_seconds / self.training(run)
             for run, result in finished
             if result.outcome == "finished"
-            and not run.command
+            and not run.learner.seconds()
             and (result.provenance[-1].node, result.provenance[-1].device) == (node, self.device)
         ]
         if not ratios:

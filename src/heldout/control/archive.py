@@ -10,6 +10,7 @@ from heldout.analysis.findings import Findings
 from heldout.errors import HeldoutError
 from heldout.store.files import scratch_name
 from heldout.store.packs import Pack, pack_folders
+from heldout.study.runs import kept_files
 
 _TAR_MODES = {".tar": "w", ".xz": "w:xz", ".bz2": "w:bz2"}
 
@@ -57,7 +58,7 @@ def _files(findings: Findings) -> Iterator[Path]:
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
     folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]
     yield store.format_file
-    frozen = {sha256 for run in study.runs if run.settings.command for sha256 in run.settings.command.frozen.values()}
+    frozen = {sha256 for _, files in kept_files(study.runs) for sha256 in files.values()}
     yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
         for path in folder.rglob("*"):

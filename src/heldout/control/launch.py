@@ -24,7 +24,7 @@ from heldout.store.results import WEIGHTS
 from heldout.store.sources import keep
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
-from heldout.study.runs import Run
+from heldout.study.runs import Run, kept_files
 from heldout.study.site import load_site
 from heldout.tasks.datasets import StoredData, fetch_all, inspect, stored_dataset
 
@@ -245,9 +245,8 @@ class Launch:
         for study in self.studies:
             for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
                 write_bytes(path, content)
-            for command in {run.arm: run.settings.command for run in self.surveys[study.name].unfinished()}.values():
-                if command:
-                    keep(self.store, Path(command.folder), command.frozen)
+            for folder, files in kept_files(self.surveys[study.name].unfinished()):
+                keep(self.store, Path(folder), files)
             register(self.store, study, self.rounds(study), code)
             self.surveys[study.name].save_ledger()
         for pack in self.schedule.packs:

@@ -19,6 +19,7 @@ class Layout:
     def __init__(self, positions: Tensor, real: Tensor, cache: Cache | None = None, whole_rows: bool = False) -> None:
         self.positions, self.real, self.cache = positions, real, cache  # both [rows, length]
         self.whole_rows = whole_rows
+        self.statistics: dict[str, Tensor] = {}  # that parts add up over real tokens, outside training
         self._past = next(iter(cache.values()))[0].shape[2] if cache else 0
         self._turns: dict[tuple[int, float], tuple[Tensor, Tensor]] = {}
         self._uses: dict[nn.Module, int] = {}

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Attention, Layout, select
 from heldout.models.weights import linear
-from heldout.study.depths import Recurrent
 from heldout.study.design import Design
 from heldout.study.model import ModelSettings
 
@@ -56,9 +55,8 @@ class Block(nn.Module):
         )
         self.feed_forward = FeedForward(settings, gain)
         self.attention_norm, self.feed_forward_norm = Norm(settings), Norm(settings)
-        # Sandwich norms act on each residual sum, which keeps a recurrent state bounded.
         self.sum_norms = nn.ModuleList(
-            Norm(settings) if isinstance(design.depth, Recurrent) else nn.Identity() for _ in range(2)
+            Norm(settings) if design.depth.sandwich_norms else nn.Identity() for _ in range(2)
         )
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None, scale: float = 1.0) -> Tensor:

@@ -51,7 +51,7 @@ def _row(findings: Findings, run: Run) -> RunRow:
         or _measures_left(findings.survey, run)
         or "its scores are withheld" * (run.id in findings.withheld),
         step=result.steps if result else progress.step if progress else 0,
-        steps=0 if run.settings.command else run.settings.train.steps,
+        steps=run.settings.train.steps * run.settings.learner.has_model,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
         where=_where(status),
         familiar=score.familiar if score else None,

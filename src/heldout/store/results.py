@@ -5,17 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field, model_validator
 
 from heldout.errors import HeldoutError, count, suggest
 from heldout.store.claims import Claim, claims_in
 from heldout.store.files import Fields, Record, file_sha256, names_in, sha256, write_bytes
 from heldout.store.layout import Store
-from heldout.study.runs import run_id_of
+from heldout.study.runs import RunSettings, run_id_of
 
 PREDICTIONS = "predictions.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
+KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity"}
 
 
 class KitHealth(Fields):
@@ -28,14 +29,31 @@ class KitHealth(Fields):
         return self.used < self.parts / 4 or self.perplexity < 8
 
 
-class CurvePoint(Fields):
+class WithStatistics(Fields):
+    """Holds the named statistics of a model's parts. Format 1 also spells a kit's as `kit`."""
+
+    statistics: dict[str, float] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_kit(cls, given: dict[str, Any]) -> dict[str, Any]:
+        kit = dict(given.get("kit") or {})
+        return {"statistics": {name: kit[key] for key, name in KIT_STATISTICS.items() if kit}} | given
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def kit(self) -> KitHealth | None:
+        found = {key: self.statistics.get(name) for key, name in KIT_STATISTICS.items()}
+        return None if None in found.values() else KitHealth.model_validate(found)
+
+
+class CurvePoint(WithStatistics):
     """Scores on samples, for looking at. They never choose a checkpoint."""
 
     step: int
     loss: float
     familiar: float | None
     held_out: float | None
-    kit: KitHealth | None = None
 
 
 class Code(Fields):
@@ -65,7 +83,7 @@ class Progress(Record):
     curve: list[CurvePoint]
 
 
-class Result(Record):
+class Result(Record, WithStatistics):
     work: str
     outcome: Literal["finished", "diverged"]
     attempt: int
@@ -82,10 +100,13 @@ class Result(Record):
     train_seconds: float
     score_seconds: float
     curve: list[CurvePoint]
-    kit: KitHealth | None
     provenance: list[Provenance]  # every attempt whose steps are in the model
     compiled_steps: int = 0
     warnings: tuple[str, ...] = ()
+
+    @property
+    def run(self) -> RunSettings:
+        return RunSettings(**self.settings)
 
     def path(self, store: Store, name: str) -> Path:
         return store.attempts(self.work) / str(self.attempt) / name

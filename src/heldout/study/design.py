@@ -1,40 +1,71 @@
 """Everything that decides a model's shape and first weights."""
 
-from heldout.study.depths import AnyDepth, Looped, Standard
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from heldout.study.depths import AnyDepth, Standard
+from heldout.study.feed_forwards import FeedForwardSettings
 from heldout.study.front_ends import AnyFrontEnd, Table
+from heldout.study.kinds import AnyKind
 from heldout.study.model import ModelSettings
-from heldout.study.plugins import UserModule
-from heldout.study.settings import Mistake, Natural, Settings
-from heldout.study.sq import SqTransformer
+from heldout.study.parts import Architecture, Learner, Part
+from heldout.study.plugins import Command
+from heldout.study.settings import Natural, Settings, located
+
+_ONE_TRANSFORMER = Learner(kind="transformer")
 
 
-class Design(Settings):
+def _command(given: Any) -> Any:
+    return given if isinstance(given, dict | Command) else {"run": given}
+
+
+class Slots(Settings):
+    """The places for parts. A new one must default to None, which leaves released ids as they are."""
+
     front_end: AnyFrontEnd = Table(kind="table")
     depth: AnyDepth = Standard(kind="standard")
-    feed_forward: UserModule | None = None
-    architecture: SqTransformer | None = None
-    model: ModelSettings
-    seed: Natural = 0
+    feed_forward: AnyKind[FeedForwardSettings] | None = None
+    architecture: AnyKind[Architecture] | None = None
+    """In place of the one transformer."""
+    command: Annotated[Command, BeforeValidator(_command, json_schema_input_type=Command | list[str])] | None = None
+    """In place of any model. A list of arguments may stand for it."""
+
+    def parts(self) -> dict[str, Part]:
+        return {slot: part for slot in Slots.model_fields if (part := getattr(self, slot))}
+
+    @property
+    def learner(self) -> Learner:
+        return self.command or self.architecture or _ONE_TRANSFORMER
 
     @property
     def passes(self) -> int:
         """As trained; 0 if it does not loop."""
-        return self.depth.passes if isinstance(self.depth, Looped) else 0
-
-    @property
-    def body_layers(self) -> int:
-        return self.model.layers - self.depth.head - self.depth.tail if isinstance(self.depth, Looped) else 0
+        return self.depth.trained_passes()
 
     def as_trained(self) -> dict[str, int | None]:
         """What a measure may vary."""
-        return {"refine": getattr(self.front_end, "refine", None), "passes": self.passes}
+        return {"refine": self.front_end.adjustments(), "passes": self.passes}
 
-    def modules(self) -> list[UserModule]:
-        return [part for part in (self.front_end, self.feed_forward, self.depth) if isinstance(part, UserModule)]
+    def modules(self) -> list[Part]:
+        """The parts that are the user's own code."""
+        return [part for part in self.parts().values() if part.is_own_code()]
+
+
+class Design(Slots):
+    model: ModelSettings
+    seed: Natural = 0
+
+    @property
+    def body_layers(self) -> int:
+        return self.depth.body_layers(self.model.layers)
+
+    @property
+    def can_cache(self) -> bool:
+        return all(part.can_cache for part in self.parts().values())
 
     def check(self) -> None:
         """Mistakes are located within the arm."""
-        if self.passes and self.body_layers < 1:
-            raise Mistake(f"head and tail leave none of the {self.model.layers} layers for the Body.", "depth")
-        if self.model.tied and self.front_end.kind not in ("table", "class_snap"):
-            raise Mistake("has no table to tie the output layer to. Set tied to false for this arm.", "front_end")
+        for slot, part in self.parts().items():
+            with located(slot):
+                part.check(self)

@@ -8,7 +8,6 @@ from typing import Any
 from heldout.errors import suggest
 from heldout.study.flops import plain_parameters
 from heldout.study.model import ModelSettings, TrainSettings
-from heldout.study.plugins import Command, UserModule
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import AnyData, RunsLine, StudySettings
 from heldout.study.settings import Mistake, located
@@ -56,10 +55,9 @@ class Expansion:
 
     def _parts(self, arm: str) -> dict[str, Any]:
         parts = {}
-        for key in ("front_end", "depth", "feed_forward", "architecture", "command"):
-            part = getattr(self.study.arms[arm], key)
-            with located("arms", arm, key):
-                parts[key] = part.resolved(self.around) if isinstance(part, UserModule | Command) else part
+        for slot, part in self.study.arms[arm].parts().items():
+            with located("arms", arm, slot):
+                parts[slot] = part.resolved(self.around)
         return parts
 
     def runs(self) -> list[Run]:
@@ -83,7 +81,9 @@ class Expansion:
                 first = self._settings(test, arm, line, at)
                 recipe, data_id = first.recipe(), first.data.id
                 measures = self.study.measures.of(first, self.benchmarks if isinstance(first.data, Text) else {})
-                checkpoint = self.study.arms[arm].checkpoint or ("last" if first.command else self.study.checkpoint)
+                checkpoint = self.study.arms[arm].checkpoint or (
+                    self.study.checkpoint if first.learner.has_model else "last"
+                )
                 for seed in line.seeds:
                     settings = first.model_copy(update={"seed": seed})
                     run = Run(
@@ -110,10 +110,9 @@ class Expansion:
             with located(*budget):
                 train = train.model_copy(update={"steps": _budgeted_steps(train, str(budget[-1]), plain, data)})
         train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None})
-        parts = self.parts[arm]
-        if parts["command"]:  # none of the study's model or training settings reach it
+        if not study.arms[arm].learner.has_model:  # none of the study's model or training settings reach it
             model, train = ModelSettings(), TrainSettings(threads=train.threads)
-        settings = RunSettings(data=data, model=model, train=train, **parts)
+        settings = RunSettings(data=data, model=model, train=train, **self.parts[arm])
         with located("arms", arm):
             settings.check()
         return settings

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from heldout.study.depths import Looped, Recurrent
 from heldout.study.design import Design
 from heldout.study.measures import Measure
 from heldout.study.model import ModelSettings
@@ -32,16 +31,15 @@ def _block_flops(model: ModelSettings, load: Load) -> float:
 
 
 def _pass_flops(design: Design, load: Load) -> float:
-    injection = 4 * design.model.width**2 * load.tokens if isinstance(design.depth, Recurrent) else 0
-    return design.body_layers * _block_flops(design.model, load) + injection
+    own = 2 * load.tokens * design.depth.products(design.model.width)
+    return design.body_layers * _block_flops(design.model, load) + own
 
 
 def forward_flops(design: Design, load: Load, passes: int | None = None) -> float:
     """The last block's output and feed-forward, and the logits, are computed for answers only."""
     model = design.model
     ends = 2 * (load.tokens * design.front_end.products(model.width) + load.answers * model.width * load.vocabulary)
-    has_last_block = not isinstance(design.depth, Looped) or design.depth.tail > 0
-    spared = 2 * (load.tokens - load.answers) * _after_attention(model) * has_last_block
+    spared = 2 * (load.tokens - load.answers) * _after_attention(model) * design.depth.ends_in_a_block()
     once = (model.layers - design.body_layers) * _block_flops(model, load)
     return ends + once - spared + (passes or design.passes) * _pass_flops(design, load)
 
@@ -49,8 +47,7 @@ def forward_flops(design: Design, load: Load, passes: int | None = None) -> floa
 def training_flops(design: Design, load: Load, passes: int | None = None) -> float:
     """Going back costs twice what going forward does, where gradients go at all."""
     passes = passes or design.passes
-    detached = max(0, passes - design.depth.backprop_passes) if isinstance(design.depth, Recurrent) else 0
-    return 3 * forward_flops(design, load, passes) - 2 * detached * _pass_flops(design, load)
+    return 3 * forward_flops(design, load, passes) - 2 * design.depth.detached(passes) * _pass_flops(design, load)
 
 
 def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int:
@@ -68,9 +65,7 @@ def estimated_parameters(run: RunSettings) -> int:
 def estimated_training_flops(run: RunSettings) -> float:
     example, train = _example(run), run.train
     examples = train.batch_tokens / example.answers if train.batch_tokens else train.batch_size
-    # Roughly: a gated feed-forward and cross-attention, then a second stream and the predictors.
-    times = 1 if run.architecture is None else 2 if run.architecture.layer == "plain" else 5
-    return times * train.steps * examples * training_flops(run, example)
+    return run.learner.work() * train.steps * examples * training_flops(run, example)
 
 
 def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) -> float:

@@ -1,11 +1,17 @@
 """Settings of the front ends. Each kind is built by the module of its name in `models.front_ends`."""
 
-from typing import Annotated, ClassVar, Literal, Self
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from heldout.study.kinds import AnyKind
+from heldout.study.parts import Part, PlainPart
 from heldout.study.plugins import UserModule
-from heldout.study.settings import Listed, Mistake, NonNegative, Settings, Whole
+from heldout.study.settings import Listed, Mistake, NonNegative, Whole
+
+if TYPE_CHECKING:
+    from heldout.study.design import Design
 
 READER_WIDTH = 32
 READER_HEADS = 2
@@ -15,21 +21,36 @@ Parts = Annotated[int, Field(ge=1, le=2**16), Whole]
 Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
 
 
-class FrontEndSettings(Settings):
-    revision: ClassVar[int] = 1
+class FrontEndSettings(Part):
+    """Its module's `build(settings, vocabulary, width)` maps (tokens, layout) to first vectors."""
 
-    def products(self, width: int) -> int:
-        """Multiply-adds of matrix products for one token, going forward."""
-        return 0
+    home: ClassVar[str] = "heldout.models.front_ends"
+    has_table: ClassVar[bool] = False  # `rows`, one for each token
+
+    def adjustments(self) -> int | None:
+        """As trained; None if it cannot adjust its scores."""
+        return None
+
+    def check(self, design: "Design") -> None:
+        if design.model.tied and not self.has_table:
+            raise Mistake("has no table to tie the output layer to. Set tied to false for this arm.")
 
 
-class Table(FrontEndSettings):
+class ModuleFrontEnd(UserModule, FrontEndSettings):
+    """A front end in your own Python file."""
+
+    kind: Literal["module"]
+
+
+class Table(PlainPart, FrontEndSettings):
     """One learned row per token."""
+
+    has_table: ClassVar[bool] = True
 
     kind: Literal["table"]
 
 
-class KitSettings(FrontEndSettings):
+class KitSettings(PlainPart, FrontEndSettings):
     parts: Parts = 128
     """Rows in the kit."""
     active: Parts = 4
@@ -43,8 +64,13 @@ class KitSettings(FrontEndSettings):
             raise Mistake(f"cannot pick {self.active} of {self.parts} parts. Lower active or raise parts.")
         return self
 
+    def summary(self, totals: dict[str, Any]) -> dict[str, float]:
+        shares = [float(picks / totals["kit_picks"].sum()) for picks in totals["kit_picks"] if picks]
+        perplexity = math.exp(-sum(share * math.log(share) for share in shares))
+        return {"kit_parts": self.parts, "parts_used": len(shares), "kit_perplexity": perplexity}
 
-class ReaderSettings(FrontEndSettings):
+
+class ReaderSettings(PlainPart, FrontEndSettings):
     parts: Parts = 128
     """Scores that the reader gives, and rows in the matrix that they weigh."""
     refine: Adjustments = 0
@@ -54,6 +80,9 @@ class ReaderSettings(FrontEndSettings):
     def state_width(self) -> int:
         # Any narrower than `parts`, and dense vectors could not reach the rank of sparse ones.
         return max(128, self.parts)
+
+    def adjustments(self) -> int:
+        return self.refine
 
     def products(self, width: int) -> int:
         reader = 4 * READER_WIDTH**2 + self.state_width * (READER_WIDTH + self.parts)
@@ -88,8 +117,10 @@ class Static(KitSettings):
         return self.parts * width
 
 
-class ClassSnap(FrontEndSettings):
+class ClassSnap(PlainPart, FrontEndSettings):
     """The table's row plus its nearest class entry."""
+
+    has_table: ClassVar[bool] = True
 
     kind: Literal["class_snap"]
     classes: Parts = 8
@@ -97,4 +128,4 @@ class ClassSnap(FrontEndSettings):
     """Weight of the loss that pulls a row toward its class."""
 
 
-AnyFrontEnd = Annotated[Table | Sparse | Dense | Static | Frozen | ClassSnap | UserModule, Field(discriminator="kind")]
+AnyFrontEnd = AnyKind[FrontEndSettings]

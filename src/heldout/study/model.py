@@ -1,9 +1,11 @@
 """Settings of the transformer's body and of its training."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
+from heldout.study.kinds import AnyKind
+from heldout.study.optimizers import AdamWSettings, OptimizerSettings
 from heldout.study.settings import Count, Mistake, Natural, NonNegative, Number, Positive, Settings, Share, Whole
 
 Beta = Annotated[float, Field(ge=0, lt=1), Number]
@@ -68,6 +70,7 @@ class TrainSettings(Settings):
     """Gradient accumulation: each GPU takes its part of a batch in this many pieces."""
     gpus: Annotated[int, Field(ge=1, le=4096), Whole] = 1
     """GPUs of one run. More than a node has must be a whole number of nodes."""
+    optimizer: AnyKind[OptimizerSettings] = AdamWSettings(kind="adamw")
     learning_rate: Positive = 1e-3
     warmup_steps: Natural = 100
     schedule: Literal["wsd", "inverse_sqrt"] = "wsd"
@@ -100,6 +103,10 @@ class TrainSettings(Settings):
     @property
     def pieces(self) -> int:
         return self.micro_batches * self.gpus
+
+    def identity(self) -> dict[str, Any]:
+        revision = self.optimizer.revision
+        return super().identity() | ({"optimizer revision": revision} if revision > 1 else {})
 
     def check(self) -> None:
         if self.batch_tokens and self.pieces > 1:

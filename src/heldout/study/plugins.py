@@ -10,7 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from heldout.errors import HeldoutError, suggest
-from heldout.study.settings import Items, Mistake, Positive, Settings
+from heldout.study.parts import Learner, Part
+from heldout.study.settings import Items, Mistake, Positive
 from heldout.study.sources import Surroundings, cached, content_hash
 from heldout.study.text_file import read_text
 
@@ -22,12 +23,8 @@ _MOST_FILES, _MOST_BYTES = 2000, 100_000_000
 _IMPORT_SECONDS = 300
 
 
-class UserModule(Settings):
-    """A front end, feed-forward layer or depth scheme in your own Python file."""
-
-    revision: ClassVar[int] = 1
-
-    kind: Literal["module"] = "module"
+class UserModule(Part):
+    kind: str = "module"
     file: str
     """Relative to the study file. It defines `build`, and `Settings` if it has any."""
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -37,8 +34,8 @@ class UserModule(Settings):
     def identity(self) -> dict[str, Any]:
         return {"kind": self.kind, "source": self.source, "settings": self.settings}
 
-    def products(self, width: int) -> int:
-        return 0  # unknown until it is built
+    def is_own_code(self) -> bool:
+        return True
 
     def resolved(self, around: Surroundings) -> Self:
         def inspected() -> dict[str, Any]:
@@ -75,11 +72,15 @@ def _words(given: Any) -> Any:
     return given
 
 
-class Command(Settings):
+class Command(Learner):
     """Someone else's code. It writes familiar.txt and held_out.txt in `{output}`, one answer a line."""
 
-    revision: ClassVar[int] = 1
+    model_keys: ClassVar[tuple[str, ...]] = ()
+    train_keys: ClassVar[tuple[str, ...]] = ("threads",)
+    has_model: ClassVar[bool] = False
+    reads_streams: ClassVar[bool] = False
 
+    kind: Literal["command"] = "command"
     run: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words)]
     """The arguments, with {train}, {familiar}, {held_out}, {seed}, {output}, {study} and {python} filled in."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = Field(default_factory=dict)
@@ -110,6 +111,12 @@ class Command(Settings):
     def resolved(self, around: Surroundings) -> Self:
         found = around.recall(f"command {json.dumps([self.run, self.files])}", lambda: self._find(around.folder))
         return self.model_copy(update=found)
+
+    def kept_files(self) -> tuple[str, dict[str, str]]:
+        return self.folder, self.frozen
+
+    def seconds(self) -> float:
+        return 60 * self.minutes
 
     def _find(self, folder: Path) -> dict[str, Any]:
         places = {word: folder / word.replace("{study}", str(folder)) for word in self.run if len(word) < 250}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from heldout.study.design import Design
 from heldout.study.measures import Measure, reading
 from heldout.study.model import Checkpoint, TrainSettings
-from heldout.study.plugins import Command
 from heldout.study.schema import AnyData
 from heldout.study.settings import Mistake, digest
 from heldout.study.text import Text
@@ -17,7 +16,6 @@ class RunSettings(Design):
 
     data: AnyData
     train: TrainSettings
-    command: Command | None = None
 
     def recipe(self) -> str:
         """The hash of all but the seed."""
@@ -32,14 +30,14 @@ class RunSettings(Design):
                 raise Mistake("needs inputs and targets, which a text test does not have.", key)
             if self.train.validate_every or self.train.batch_tokens:
                 raise Mistake("on a text test, train may have neither validate_every nor batch_tokens.")
-        if self.architecture and self.train.pieces > 1:
+        if self.train.pieces > 1 and not self.learner.takes_pieces:
             raise Mistake("averages over its whole batch, so it takes neither gpus nor micro_batches.", "architecture")
 
     def id(self, recipe: str | None = None) -> str:
         """Pass `recipe` to save hashing it again for every seed."""
         hashed = digest([recipe or self.recipe(), self.seed])
         kinds = [self.front_end.kind, *[self.depth.kind] * (self.depth.kind != "standard")]
-        model = "command" if self.command else self.architecture.kind if self.architecture else "-".join(kinds)
+        model = "-".join(kinds) if self.learner.kind == "transformer" else self.learner.kind
         return f"{self.data.kind}-{model}-s{self.seed}-{hashed[:12]}"
 
 
@@ -86,7 +84,7 @@ class Run:
         return (work_id(self.id, found.measure), found.metric) if found else None
 
     def yields(self, checkpoint: Checkpoint) -> bool:
-        if self.settings.command:  # it chooses for itself, and the study file says how
+        if not self.settings.learner.has_model:  # it chooses for itself, and the study file says how
             return checkpoint == self.checkpoint
         can_choose = self.settings.train.validate_every and (
             checkpoint != "best_familiar" or self.settings.data.has_familiar
@@ -99,3 +97,8 @@ class Run:
 
     def works(self) -> dict[str, Measure | None]:
         return works_of(self.id, self.measures)
+
+
+def kept_files(runs: Iterable[Run]) -> list[tuple[str, dict[str, str]]]:
+    designs = {run.arm: run.settings for run in runs}.values()
+    return [part.kept_files() for design in designs for part in design.parts().values()]

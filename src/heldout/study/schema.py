@@ -1,18 +1,16 @@
 """The study file."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from heldout.study.depths import AnyDepth, Standard
-from heldout.study.front_ends import AnyFrontEnd, Table
+from heldout.study.design import Slots
 from heldout.study.grid import GridNames, GridPairs, GridRoles
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
 from heldout.study.model import Checkpoint, ModelSettings, Overrides, TrainSettings
 from heldout.study.own_data import Files
-from heldout.study.plugins import Command, UserModule
 from heldout.study.public_data import Cogs, Scan
 from heldout.study.settings import (
     Count,
@@ -26,7 +24,6 @@ from heldout.study.settings import (
     Several,
     Whole,
 )
-from heldout.study.sq import SqTransformer
 from heldout.study.text import Text
 
 AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs | Text | Files, Field(discriminator="kind")]
@@ -42,32 +39,22 @@ def _folder_name(name: str) -> str:
     return name
 
 
-def _command(given: Any) -> Any:
-    return given if isinstance(given, dict) else {"run": given}
-
-
-class Arm(Overrides):
-    front_end: AnyFrontEnd = Table(kind="table")
-    depth: AnyDepth = Standard(kind="standard")
-    feed_forward: UserModule | None = None
-    architecture: SqTransformer | None = None
-    """In place of the one transformer."""
-    command: Annotated[Command, BeforeValidator(_command, json_schema_input_type=Command | list[str])] | None = None
-    """In place of any model. A list of arguments may stand for it."""
+class Arm(Overrides, Slots):
     checkpoint: Checkpoint | None = None
     """Overrides the study's. For a command, it states how the command chooses, so that its scores are marked."""
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        parts = ("front_end", "depth", "feed_forward")
-        for whole, others in (("command", (*parts, "architecture", "model")), ("architecture", parts)):
-            for key in (key for key in others if getattr(self, whole) and key in self.model_fields_set):
+    def _nothing_idle(self) -> Self:
+        learner = self.learner
+        for whole in (slot for slot, part in self.parts().items() if part is learner):
+            for key in (key for key in self.parts() if key != whole and key in self.model_fields_set):
                 raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
-        if self.command and (ignored := (self.train.model_fields_set if self.train else set()) - {"threads"}):
-            raise Mistake("has no effect on a command, which gets one GPU. Remove it.", "train", min(ignored))
-        unused = (self.model.model_fields_set if self.model else set()) - {"layers", "width", "heads", "hidden"}
-        if self.architecture and unused:
-            raise Mistake("has no effect on this architecture. Remove it.", "model", min(unused))
+            for key, given, used in (
+                ("model", self.model, learner.model_keys),
+                ("train", self.train, learner.train_keys),
+            ):
+                if given and (idle := given.model_fields_set.difference(used)):
+                    raise Mistake(f"has no effect on this {whole}. Remove it.", key, min(idle))
         return self
 
 

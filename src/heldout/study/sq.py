@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from heldout.study.parts import Architecture
 from heldout.study.settings import NonNegative, Number, Settings, Share, Whole
 
 Classes = Annotated[int, Field(ge=2, le=4096), Whole]
@@ -26,10 +27,12 @@ class SqWeights(Settings):
     """Between the word and class streams, after each SRL layer."""
 
 
-class SqTransformer(Settings):
+class SqTransformer(Architecture):
     """An encoder-decoder. Of `model`, it uses `layers` (on each side), `width`, `heads` and `hidden`."""
 
-    revision: ClassVar[int] = 1
+    built_by: ClassVar[str] = "heldout.models.sq.model"
+    model_keys: ClassVar[tuple[str, ...]] = ("layers", "width", "heads", "hidden")
+    takes_pieces: ClassVar[bool] = False
 
     kind: Literal["sq_transformer"]
     layer: Literal["sal", "srl", "plain"] = "sal"
@@ -50,3 +53,7 @@ class SqTransformer(Settings):
     """Stop the context losses' gradient into the class probabilities."""
     cross_keys: Literal["words", "classes"] = "words"
     """The encoder's stream that gives SAL's cross-attention its keys."""
+
+    def work(self) -> float:
+        """A gated feed-forward and cross-attention, then a second stream and the predictors."""
+        return 2 if self.layer == "plain" else 5

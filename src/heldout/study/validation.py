@@ -22,7 +22,6 @@ _MESSAGES = {
     "too_short": "is empty. Give at least one entry.",
     "string_type": "must be text. Put it in quotes if it starts with a bracket.",
     "bool_parsing": "must be true or false.",
-    "union_tag_not_found": "needs a 'kind'. Write it like {kind: NAME}.",
 }
 
 
@@ -48,8 +47,6 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
         return (*at, *mistake.at), str(mistake)
     if error["type"] == "missing":
         return at[:-1], f"'{at[-1]}' is missing. Add it."
-    if error["type"] == "union_tag_invalid":
-        return (*at, "kind"), _not_a_choice(context["tag"], context["expected_tags"])
     if given is None:
         return at, "has no value. Give it one, or remove the key."
     if error["type"] == "literal_error":

@@ -75,7 +75,7 @@ class Attempt:
         measure = self.member.works()[self.work]
         try:
             result, files = (
-                self._measure(measure) if measure else self._command() if self.run.command else self._train()
+                self._measure(measure) if measure else self._train() if self.run.learner.has_model else self._command()
             )
             if self.claim.is_superseded():
                 raise Stopped
@@ -120,7 +120,7 @@ class Attempt:
 
     def _command(self) -> tuple[Result, dict[str, bytes]]:
         began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
-        scored: Predicted = run_command(self.store, self.run, self.dataset, *folders, self._between), None
+        scored: Predicted = run_command(self.store, self.run, self.dataset, *folders, self._between), {}
         unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
         seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
         return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
@@ -153,7 +153,7 @@ class Attempt:
             "data_id": dataset.id,
             "data": dataset.checksums,
             "files": {},
-            "kit": scored[1] if scored else None,
+            "statistics": scored[1] if scored else {},
             "score_seconds": time.monotonic() - began if began else 0.0,
         }
 

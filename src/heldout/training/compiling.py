@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from heldout.models.transformer import device_of
-from heldout.study.depths import Recurrent
 from heldout.study.runs import RunSettings
 from heldout.training.batches import Batch, Shape
 from heldout.training.objective import Losses, Objective, losses
@@ -21,12 +20,13 @@ _TOLERANCE = {"float32": 0.01, "bfloat16": 0.1}  # of the gradient's length: abo
 
 
 def should_compile(run: RunSettings, device: torch.device, asked: bool | None) -> bool:
-    """Compiled code draws other random numbers and picks its kernels by timing, so some runs never take it."""
-    if run.architecture or isinstance(run.depth, Recurrent) or run.train.deterministic:
+    """Compiled code picks its kernels by timing, so a deterministic run never takes it."""
+    answers = {part.can_compile for part in run.parts().values()}
+    if False in answers or run.train.deterministic:
         return False
     if asked is not None:
         return asked
-    return device.type == "cuda" and run.train.steps >= _FEWEST_STEPS and not run.modules()
+    return device.type == "cuda" and run.train.steps >= _FEWEST_STEPS and answers == {True}
 
 
 @lru_cache(maxsize=1)

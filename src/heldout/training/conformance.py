@@ -27,7 +27,9 @@ def examine(design: Design) -> tuple[list[str], int | None]:
                 parameter.add_(0.05 * torch.randn_like(parameter))
         return list(dict.fromkeys([*_gradients(model), *_leaks(model.train()), *_leaks(model.eval())])), count
     except Exception as error:
-        texts = [describe(error, module.file) for module in design.modules()]
+        texts = [
+            describe(error, getattr(part, "file", None) or str(part.module().__file__)) for part in design.modules()
+        ]
         return [f"it cannot be built and run: {max(texts, key=len, default=repr(error))}"], None
 
 

@@ -17,13 +17,14 @@ from heldout.training.windows import Windows
 class FlopCount:
     def __init__(self, run: RunSettings, model: nn.Module, examples: Encoded | Windows) -> None:
         self.run = run
-        self.per_token = _counted(model, examples) if run.architecture or run.modules() else None
+        has_formula = all(part.has_formula for part in run.parts().values())
+        self.per_token = None if has_formula else _counted(model, examples)
 
     def of(self, load: Load, passes: int) -> float:
         if self.per_token is None:
             return training_flops(self.run, load, passes)
         # torch counts fused attention on some devices only, so that part always comes from the formula.
-        attention = 0 if self.run.architecture else training_flops(self.run, Load(0, 0, 0, load.pairs), passes)
+        attention = training_flops(self.run, Load(0, 0, 0, load.pairs), passes) * self.run.learner.has_blocks
         return self.per_token * load.tokens + attention
 
 

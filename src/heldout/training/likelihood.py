@@ -54,7 +54,7 @@ def likelihoods(
         Likelihoods(loglikelihoods=[0.0] * len(one.choices), is_greedy=[True] * len(one.choices)) for one in questions
     ]
     trees = sorted(
-        (t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.is_built_in)),
+        (t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.can_cache)),
         key=len,
     )
     while trees:

@@ -60,7 +60,7 @@ def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int)
             loss=float(state.loss_sum) / since,
             familiar=familiar.score,
             held_out=held_out.score,
-            kit=familiar.kit or held_out.kit,
+            statistics=familiar.statistics or held_out.statistics,
         )
     )
     state.loss_sum.zero_()

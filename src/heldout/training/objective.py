@@ -7,12 +7,12 @@ from torch.nn import functional as F
 
 from heldout.training.batches import NO_LABEL, Batch
 
-Losses = tuple[Tensor, Tensor | None]  # on the answers, and the front end's own
+Losses = tuple[Tensor, Tensor | None]  # on the answers, and the sum of the model's own
 
 
 def losses(model: nn.Module, batch: Batch) -> Losses:
-    logits, first = model(batch.tokens, batch.layout(), batch.answers)
-    return F.cross_entropy(logits.float(), batch.labels, ignore_index=NO_LABEL), first.loss
+    logits, extras = model(batch.tokens, batch.layout(), batch.answers)
+    return F.cross_entropy(logits.float(), batch.labels, ignore_index=NO_LABEL), extras.loss
 
 
 class Objective(nn.Module):

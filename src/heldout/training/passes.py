@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Layout, select
 from heldout.models.depths.loop import Loop, State
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import Extras
 from heldout.models.transformer import Transformer
 from heldout.training.batches import Batch
 
@@ -41,8 +41,8 @@ class AdaptiveExit(nn.Module):
         self.model, self.threshold = model, threshold
         self.passes = self.tokens = 0
 
-    def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, FirstVectors]:
-        x, first = self.model.embed(tokens, layout)
+    def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, Extras]:
+        x, extras = self.model.embed(tokens, layout)
         passes = _each_pass(self.model, x, layout, answers)
         _, unread = next(passes)
         chosen = torch.full_like(unread, -math.log(unread.shape[-1]))  # before any pass, all tokens are as likely
@@ -54,7 +54,7 @@ class AdaptiveExit(nn.Module):
             chosen, going = torch.where(going[:, None], now, chosen), going & ~settled
             if not going.any():
                 break
-        return chosen, first
+        return chosen, extras
 
 
 @torch.no_grad()

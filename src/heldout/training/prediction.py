@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.models.attention import Cache, Layout
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import FirstVectors
 from heldout.models.transformer import device_of
-from heldout.store.results import KitHealth
-from heldout.study.front_ends import KitSettings
 from heldout.study.runs import RunSettings
 from heldout.training.batches import Encoded, Indices
 from heldout.training.windows import Windows
@@ -29,12 +27,11 @@ class Diverged(Exception):
 class Predictions:
     answers: list[list[Any]]
     score: float | None
-    kit: KitHealth | None
+    statistics: dict[str, float]
 
 
 def precision(run: RunSettings, device: torch.device) -> torch.autocast:
-    # A weight cast in one of recurrent depth's passes without gradient must not be reused in a pass with one.
-    caches = run.depth.kind in ("standard", "abbie_c", "abbie_d")
+    caches = run.depth.always_has_gradient
     return torch.autocast(device.type, torch.bfloat16, run.train.precision == "bfloat16", cache_enabled=caches)
 
 
@@ -46,22 +43,22 @@ def predict(
     model.eval()
     device, judge = device_of(model), _text_losses if isinstance(examples, Windows) else _greedy_prefixes
     answers: dict[int, list[Any]] = {}
-    use = np.zeros(run.front_end.parts if isinstance(run.front_end, KitSettings) else 0)
+    totals: dict[str, Any] = {}
     right = 0.0
     for chunk in examples.in_chunks(chosen):
         between()
         batch = examples.batch(chunk, device)
         with precision(run, device):
-            logits, first = model(batch.tokens, batch.layout(), batch.answers)
+            logits, extras = model(batch.tokens, batch.layout(), batch.answers)
         if not logits.isfinite().all():
             raise Diverged
         given, marks = judge(logits, batch.labels, examples.answer_lengths[chunk])
         answers.update(zip(chunk.tolist(), given, strict=True))
         right += marks
-        if first.parts is not None and len(use):
-            use += np.bincount(first.parts[batch.real].flatten().cpu().numpy(), minlength=len(use))
+        totals = {name: totals.get(name, 0) + value.cpu().double().numpy() for name, value in extras.statistics.items()}
     score = right / len(chosen) if len(chosen) else None
-    return Predictions([answers[index] for index in chosen.tolist()], score, kit_health(use))
+    statistics = {k: v for part in run.parts().values() if totals for k, v in part.summary(totals).items()}
+    return Predictions([answers[index] for index in chosen.tolist()], score, statistics)
 
 
 def _greedy_prefixes(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
@@ -83,30 +80,22 @@ def _text_losses(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list
     return [list(pair) for pair in zip(losses, tops, strict=True)], sum(tops) / int(lengths[0])
 
 
-def kit_health(use: np.ndarray) -> KitHealth | None:
-    """From the times that each part was chosen."""
-    if not use.any():
-        return None
-    shares = use[use > 0] / use.sum()
-    return KitHealth(parts=len(use), used=len(shares), perplexity=float(np.exp(-shares @ np.log(shares))))
-
-
 @torch.no_grad()
 def decode(
     model: nn.Module, run: RunSettings, prompt: Sequence[int], end: int, longest: int
 ) -> tuple[list[int], list[FirstVectors]]:
     """The greedy answer, and the front end's output for the tokens read. It stops at `end` or `longest` tokens read.
 
-    Built-in transformers read each token once, with a cache. Other models read the whole text again each time.
+    A model that cannot use a cache reads the whole text again for each token.
     """
     model.eval()
     device, tokens, read, firsts = device_of(model), list(prompt), 0, list[FirstVectors]()
-    cache: Cache | None = None if run.architecture or run.modules() else {}
+    cache: Cache | None = {} if run.can_cache else None
     while len(tokens) <= longest and (len(tokens) == len(prompt) or tokens[-1] != end):
         positions = torch.arange(read, len(tokens), device=device)[None]
         answers = positions[0, max(0, len(prompt) - 1 - read) :] - read
         with precision(run, device):
-            logits, first = model(
+            logits, (first, *_) = model(
                 torch.tensor([tokens[read:]], device=device), Layout(positions, positions >= 0, cache), answers
             )
         read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])

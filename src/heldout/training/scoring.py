@@ -11,7 +11,6 @@ from torch import nn
 from heldout.models.front_ends.reader import ReaderFrontEnd
 from heldout.models.transformer import Transformer, device_of
 from heldout.store.layout import Store
-from heldout.store.results import KitHealth
 from heldout.study.flops import CONVERGENCE_TOKENS
 from heldout.study.measures import Measure
 from heldout.study.runs import RunSettings
@@ -25,7 +24,7 @@ from heldout.training.prediction import Sets, precision, predict
 from heldout.training.state import TrainState
 from heldout.training.stored import require_dataset
 
-Predicted = tuple[dict[str, Any], KitHealth | None]
+Predicted = tuple[dict[str, Any], dict[str, float]]  # with the parts' statistics
 
 
 @dataclass(frozen=True)
@@ -37,22 +36,22 @@ class Scorer:
     between: Callable[[], None]
 
     def whole_sets(self, model: nn.Module) -> Predicted:
-        content, kit, words = {}, None, self.dataset.vocabulary
+        content, statistics, words = {}, dict[str, float](), self.dataset.vocabulary
         for name in SCORED_SETS:
             if isinstance(model, AdaptiveExit):
                 model.passes = model.tokens = 0  # the held-out set's are the ones kept
             made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self.between)
             content[name] = [" ".join([words[i] for i in answer]) for answer in made.answers] if words else made.answers
-            kit = kit or made.kit
-        return content, kit
+            statistics = statistics or made.statistics
+        return content, statistics
 
     def all_checkpoints(self, state: TrainState) -> Predicted:
         """The last, and the best ones if the run kept any."""
-        (content, kit), chosen = self.whole_sets(state.model), {}
+        (content, statistics), chosen = self.whole_sets(state.model), {}
         for choice, (step, _) in state.history.best.items():
             (model := copy.deepcopy(state.model)).load_state_dict(state.best[choice])
             chosen[choice] = self.whole_sets(model)[0] | {"step": step}
-        return content | ({"chosen": chosen} if chosen else {}), kit
+        return content | ({"chosen": chosen} if chosen else {}), statistics
 
     def measure(self, model: nn.Module, measure: Measure) -> Predicted:
         assert isinstance(model, Transformer)
@@ -62,16 +61,16 @@ class Scorer:
         if measure.passes:
             loop_of(model).passes = measure.passes
         if measure.convergence:
-            return {"metrics": self._convergence(model, measure.convergence)}, None
+            return {"metrics": self._convergence(model, measure.convergence)}, {}
         if measure.zero_shot:
             assert isinstance(self.run.data, Text)
             questions = read_questions(self.store, require_dataset(self.store, measure.zero_shot.id))
             with precision(self.run, device_of(model)):
                 rows = likelihoods(model, tokenizer_of(self.store, self.run.data), questions, self.between)
-            return {"rows": [row.model_dump() for row in rows]}, None
+            return {"rows": [row.model_dump() for row in rows]}, {}
         if measure.exit_below:
-            content, kit = self.whole_sets(exiting := AdaptiveExit(model, measure.exit_below))
-            return content | {"metrics": {"mean_passes": exiting.passes / exiting.tokens}}, kit
+            content, statistics = self.whole_sets(exiting := AdaptiveExit(model, measure.exit_below))
+            return content | {"metrics": {"mean_passes": exiting.passes / exiting.tokens}}, statistics
         return self.whole_sets(model)
 
     def _convergence(self, trained: Transformer, passes: int) -> dict[str, float]:

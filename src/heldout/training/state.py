@@ -12,7 +12,7 @@ from heldout.store.files import Fields, file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
 from heldout.tasks.datasets import DataSet
-from heldout.training.optimizer import AdamW
+from heldout.training.optimizers import Optimizer
 
 
 class History(Fields, frozen=False):
@@ -33,7 +33,7 @@ class TrainState:
     def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
         self.vocabulary, self.device = dataset.vocabulary_size, device
         self.model = build_model(run, dataset).to(device)
-        self.optimizer = AdamW(self.model, run.train)
+        self.optimizer: Optimizer = run.train.optimizer.module().build(self.model, run.train)
         self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
         self.history = History(best={}, curve=[], provenance=[])
         choices = ("best_familiar", "best_held_out") if run.train.validate_every else ()

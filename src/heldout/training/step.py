@@ -6,12 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heldout.models.depths.recurrent import draw_passes
-from heldout.models.sq.model import SqModel
-from heldout.study.depths import Recurrent
 from heldout.study.flops import Load
 from heldout.study.runs import RunSettings
-from heldout.tasks.examples import random_stream
 from heldout.training.batches import Encoded, Indices, Shape
 from heldout.training.compiling import CompiledLosses, should_compile
 from heldout.training.counting import FlopCount
@@ -53,13 +49,11 @@ class Stepper:
     def take(self, step: int) -> None:
         """It reads no tensor's value, so the host never waits for the device."""
         state, run, chosen = self.state, self.run, self.order.at(step)
-        passes = run.passes
-        if isinstance(run.depth, Recurrent) and run.depth.sampled:
-            passes = loop_of(state.model).passes = draw_passes(run.passes, random_stream(run.seed, step, 1))
+        if (passes := run.depth.passes_at(run.seed, step)) != run.passes:
+            loop_of(state.model).passes = passes
         state.loss_sum += self.team.add_up(self._accumulate(chosen, step))
         state.optimizer.step(learning_rate(run.train, step))
-        if isinstance(state.model, SqModel):
-            state.model.after_step()
+        state.model.after_step()
         if passes != run.passes:
             loop_of(state.model).passes = run.passes
 

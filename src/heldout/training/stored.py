@@ -6,7 +6,8 @@ from pathlib import Path
 import safetensors.torch
 
 from heldout.errors import HeldoutError
-from heldout.models.building import Model, build_model
+from heldout.models.building import build_model
+from heldout.models.outputs import Model
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, Result, read_file
 from heldout.study.runs import RunSettings
@@ -34,16 +35,15 @@ def load_data(root: Path, data_id: str) -> tuple[DataSet, Sets]:
 
 
 def load_model(store: Store, result: Result, dataset: DataSet) -> Model:
-    model = build_model(RunSettings(**result.settings), dataset)
+    model = build_model(result.run, dataset)
     model.load_state_dict(safetensors.torch.load(read_file(store, result, WEIGHTS)))
     return model.eval()
 
 
 def load_run(store: Store, result: Result, mirror: str | None) -> tuple[Model, RunSettings, DataSet]:
-    run = RunSettings(**result.settings)
-    if run.command or result.outcome == "diverged":
-        raise HeldoutError(
-            f"{result.work} {'is a command' if run.command else 'diverged'}, so heldout has no model of it."
-        )
+    run = result.run
+    if not run.learner.has_model or result.outcome == "diverged":
+        why = "diverged" if run.learner.has_model else f"is a {run.learner.kind}"
+        raise HeldoutError(f"{result.work} {why}, so heldout has no model of it.")
     dataset = DataSet.read(store.dataset(result.data_id)) or ensure_dataset(store, run.data, mirror)
     return load_model(store, result, dataset), run, dataset

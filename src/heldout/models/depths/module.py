@@ -13,7 +13,7 @@ class OwnDepth(nn.Module):
     def __init__(self, design: Design, longest: int) -> None:
         super().__init__()
         assert isinstance(design.depth, UserModule)
-        self.own = build_user_module(design.depth, design.model.width, design.model.layers)
+        self.own: nn.Module = build_user_module(design.depth, design.model.width, design.model.layers)
 
     def forward(self, stack: Stack, x: Tensor, layout: Layout, only: Tensor) -> Tensor:
         hidden: Tensor = stack.norm(select(self.own(list(stack.blocks), x, layout), only))

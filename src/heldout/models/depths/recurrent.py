@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,12 +14,6 @@ from heldout.study import depths
 from heldout.study.design import Design
 
 _STATE_SD = math.sqrt(2 / 5)
-_LOG_RATE_SD = 0.5
-
-
-def draw_passes(mean: int, random: np.random.RandomState) -> int:
-    """One plus a Poisson count with a log-normal rate. The paper's r-bar is `mean` - 1."""
-    return 1 + int(random.poisson(random.lognormal(math.log(mean - 1) - _LOG_RATE_SD**2 / 2, _LOG_RATE_SD)))
 
 
 def _noise(like: Tensor) -> Tensor:

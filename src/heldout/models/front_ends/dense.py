@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.models.front_ends import FirstVectors
 from heldout.models.front_ends.reader import ReaderFrontEnd
+from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
 from heldout.study.front_ends import Dense
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
 from heldout.study.front_ends import KitSettings
 
@@ -24,6 +24,8 @@ class Kit(nn.Module):
         # An even mix of k random rows is sqrt(k) times smaller than one row.
         mix = torch.zeros_like(scores).scatter(-1, parts, weights * math.sqrt(self.active))
         loss = self._balance_loss(scores, parts, layout) if self.training and self.balance and is_final else None
+        if is_final and not self.training:
+            layout.statistics["kit_picks"] = parts[layout.real].flatten().bincount(minlength=len(self.rows))
         return FirstVectors(mix @ self.rows, loss, parts, weights)
 
     def _balance_loss(self, scores: Tensor, parts: Tensor, layout: Layout) -> Tensor:

@@ -1,9 +1,10 @@
-"""The user's own front end, which may return its vectors bare."""
+"""The user's own front end."""
+
+from typing import Any
 
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.models.front_ends import FirstVectors
 from heldout.models.user_module import build_user_module
 from heldout.study.plugins import UserModule
 
@@ -13,9 +14,8 @@ class OwnFrontEnd(nn.Module):
         super().__init__()
         self.own = build_user_module(settings, vocabulary, width)
 
-    def forward(self, tokens: Tensor, layout: Layout) -> FirstVectors:
-        given = self.own(tokens, layout)
-        return given if isinstance(given, FirstVectors) else FirstVectors(given)
+    def forward(self, tokens: Tensor, layout: Layout) -> Any:
+        return self.own(tokens, layout)
 
 
 build = OwnFrontEnd

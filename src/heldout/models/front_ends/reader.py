@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.models.attention import Attention, Layout
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import FirstVectors
 from heldout.models.weights import linear
 from heldout.study.front_ends import READER_HEADS, READER_WIDTH, REFINER_WIDTH, ReaderSettings
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
 from heldout.study.front_ends import Table
 

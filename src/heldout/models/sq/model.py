@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.models.attention import Layout
-from heldout.models.front_ends import FirstVectors
+from heldout.models.outputs import Extras, FirstVectors, Model
 from heldout.models.sq.codebook import Codebook
 from heldout.models.sq.layers import Layer
 from heldout.models.weights import seeded
 from heldout.study.design import Design
+from heldout.study.sq import SqTransformer
+from heldout.tasks.datasets import DataSet
 
 BOS, PAD, EOS, UNK = range(4)
 _SEPARATOR, _END = 0, 1  # in a data set's vocabulary
@@ -37,7 +39,7 @@ class Side(nn.Module):
 
     def __init__(self, design: Design, vocabulary: int, own: Sequence[int], decodes: bool) -> None:
         super().__init__()
-        assert design.architecture
+        assert isinstance(design.architecture, SqTransformer)
         self.settings, self.decodes, width = design.architecture, decodes, design.model.width
         ids = torch.full((vocabulary,), UNK)
         ids[[_SEPARATOR, _END]], ids[list(own)] = EOS, torch.arange(len(own)) + 4
@@ -71,10 +73,10 @@ def visibility(real: Tensor, causal: bool) -> Tensor:
     return real[:, None].expand(-1, real.shape[1], -1).tril() if causal else real[:, None]
 
 
-class SqModel(nn.Module):
+class SqModel(Model):
     def __init__(self, design: Design, vocabulary: int, input_ids: Sequence[int], target_ids: Sequence[int]) -> None:
         super().__init__()
-        assert design.architecture
+        assert isinstance(design.architecture, SqTransformer)
         settings = self.settings = design.architecture
         self.masks = settings.source_predictor == "masked"
         with seeded(design.seed, "backbone"):
@@ -87,7 +89,7 @@ class SqModel(nn.Module):
                 self.source_predictor = nn.ModuleList(Layer(design.model, settings, crosses=False) for _ in range(3))
                 self.target_predictor = nn.ModuleList(Layer(design.model, settings, crosses=True) for _ in range(2))
 
-    def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, FirstVectors]:
+    def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, Extras]:
         source, start, target = self._unpacked(tokens.flatten(), layout.positions.flatten(), answers)
         # SRL needs its class stream only for training.
         has_classes = self.settings.layer == "sal" or (self.settings.layer == "srl" and self.training)
@@ -98,13 +100,13 @@ class SqModel(nn.Module):
         into_decoder = Streams(self.decoder.embed(start), classes, start != PAD)
         encoded = self.encoder(into_encoder)
         decoded = self.decoder(into_decoder, encoded)
-        loss = None
+        losses = {}
         if has_classes and self.training:
             terms = self._source_terms(quantized, into_encoder, encoded)
             terms |= self._target_terms(self.decoder.embed(target, for_classes=True), into_decoder, decoded, encoded)
             terms |= {"stream_gap": torch.stack(gaps).sum()} if (gaps := encoded.gaps + decoded.gaps) else {}
-            loss = torch.stack([getattr(self.settings.weights, name) * term for name, term in terms.items()]).sum()
-        return self._logits(decoded.words[decoded.real]), FirstVectors(words, loss)
+            losses = {name: getattr(self.settings.weights, name) * term for name, term in terms.items()}
+        return self._logits(decoded.words[decoded.real]), Extras(FirstVectors(words), losses, {})
 
     def after_step(self) -> None:
         for module in self.children():
@@ -177,3 +179,7 @@ def _predicted(layers: nn.ModuleList, x: Tensor, real: Tensor, causal: bool, mem
     for layer in layers:
         (x,) = layer([x], visibility(real, causal), memory)
     return x
+
+
+def build(design: Design, dataset: DataSet) -> SqModel:
+    return SqModel(design, dataset.vocabulary_size, dataset.input_ids, dataset.target_ids)

@@ -1,6 +1,6 @@
 """Fused AdamW, on torch's functional form.
 
-The `Optimizer` class would import the compiler, which costs every worker seconds of allocation.
+torch's `Optimizer` class would import the compiler, which costs every worker seconds of allocation.
 """
 
 import torch
@@ -8,26 +8,20 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from heldout.study.model import TrainSettings
+from heldout.training.optimizers import Optimizer
 
 _KINDS = ("mean", "square", "steps")
 
 
-class AdamW:
+class AdamW(Optimizer):
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
-        self.settings = settings
-        self.learning = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        self.state: dict[str, Tensor] = {}
+        super().__init__(model, settings)
         for name, value in self.learning.items():
             self.state[f"mean/{name}"], self.state[f"square/{name}"] = torch.zeros_like(value), torch.zeros_like(value)
             self.state[f"steps/{name}"] = torch.zeros((), device=value.device)
 
-    @torch.no_grad()
-    def step(self, rate: float | Tensor) -> None:
-        """Clip, update and clear the gradients."""
+    def update(self, gradients: dict[str, Tensor], rate: float | Tensor) -> None:
         settings = self.settings
-        gradients = {name: value.grad for name, value in self.learning.items() if value.grad is not None}
-        if settings.clip:
-            nn.utils.clip_grad_norm_(self.learning.values(), settings.clip, foreach=True)
         for decays in (True, False):
             names = [
                 name
@@ -55,5 +49,6 @@ class AdamW:
                 weight_decay=decay if settings.decay_as == "decoupled" else 0.0,
                 eps=1e-8,
             )
-        for value in self.learning.values():
-            value.grad = None
+
+
+build = AdamW

@@ -1,0 +1,1 @@
+"""Feed-forward layers. The module named for a kind has its `build`."""

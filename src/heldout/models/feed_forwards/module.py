@@ -1,0 +1,5 @@
+"""The user's own feed-forward layer."""
+
+from heldout.models.user_module import build_user_module
+
+build = build_user_module

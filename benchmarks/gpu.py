@@ -13,9 +13,9 @@ import torch
 from benchmarks.timing import ROOT, alternate, ratio
 from benchmarks.training import Bench, padded_like, steps
 from heldout.errors import HeldoutError, explained
-from heldout.study.flops import estimated_scoring_flops, estimated_training_flops
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run
+from heldout.study.sizes import estimated_scoring_flops, estimated_training_flops
 from heldout.training.provenance import hardware
 from heldout.training.runtime import prepare_process, prepare_run
 

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from heldout.study.grid import GridNames, GridPairs, GridRoles
-from heldout.study.grid_world import PAIRS, ROLES
 from heldout.study.settings import Mistake
 from heldout.tasks import grid, grid_names
+from heldout.tasks.grid import GridPairs, GridRoles
+from heldout.tasks.grid_names import GridNames
+from heldout.tasks.grid_world import PAIRS, ROLES
 
 MOVES = [f"{way} {k}" for way in ("right", "up") for k in range(1, 7)]
 MOVES += [f"scale {k}" for k in range(2, 7)] + ["rotate", "flip"]

@@ -8,11 +8,13 @@ from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import parameter_count
 from heldout.study.depths import draw_passes
-from heldout.study.flops import estimated_training_flops, plain_parameters
+from heldout.study.flops import plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.model import TrainSettings
+from heldout.study.sizes import estimated_training_flops
+from heldout.training.measures.convergence import convergence
+from heldout.training.measures.exit_below import AdaptiveExit
 from heldout.training.objective import Objective
-from heldout.training.passes import AdaptiveExit, convergence
 from heldout.training.prediction import decode, precision
 
 BATCH = ENCODED.batch(np.arange(8), CPU)

@@ -17,10 +17,10 @@ from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.study.depths import AbbieD
 from heldout.study.flops import Load, forward_flops, plain_parameters
-from heldout.study.grid import GridRoles
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
 from heldout.tasks import grid
+from heldout.tasks.grid import GridRoles
 from heldout.training.batches import Batch, Encoded, pack
 from heldout.training.objective import Objective
 from heldout.training.orders import BatchOrder

@@ -17,8 +17,7 @@ from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer
 from heldout.store.claims import last_claim
 from heldout.study.loading import load_study
-from heldout.study.own_data import Files
-from heldout.tasks.own_files import read_file
+from heldout.tasks.own_files import Files, read_file
 from heldout.tasks.tokenizer import Tokenizer
 from heldout.tasks.zero_shot import Question
 from heldout.training.conformance import examine

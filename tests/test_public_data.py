@@ -9,11 +9,12 @@ from support import MIRROR, line, needs_mirror
 
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
-from heldout.study.public_data import SCAN_RULE_SPLITS, Cogs, Scan
 from heldout.tasks import scan
 from heldout.tasks.checking import check
+from heldout.tasks.cogs import Cogs
 from heldout.tasks.datasets import ensure_dataset, generate, read_examples
 from heldout.tasks.downloads import fetch
+from heldout.tasks.scan import SCAN_RULE_SPLITS, Scan
 
 
 def fingerprint(pairs):
@@ -118,7 +119,7 @@ def test_a_bad_download_leaves_nothing_and_a_good_one_is_kept(tmp_path, server, 
 
 
 def test_without_a_mirror_the_pinned_address_is_asked(tmp_path, server, monkeypatch):
-    monkeypatch.setattr("heldout.study.public_data._SCAN", f"{server.url}/commit")
+    monkeypatch.setattr("heldout.tasks.scan._SCAN", f"{server.url}/commit")
     server.reply = CONTENT
     assert fetch(Store(tmp_path), Scan(**SERVED), None)["held_out"].read_bytes() == CONTENT
     assert server.asked == ["/commit/few_shot_split/tasks.txt"]

@@ -9,9 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import ROOT, line, study_of
 
-from heldout.analysis import power, statistics
 from heldout.analysis.evaluation import Score
+from heldout.analysis.seed_groups import in_two_groups, split_cutoff
 from heldout.analysis.verdicts import judge
+from heldout.statistics.improvement import probability_of_improvement
+from heldout.statistics.margin import margin_pass_rate, two_mode_false_positives
+from heldout.statistics.permutation import holm, permutation_p, seeds_for_permutation
+from heldout.statistics.welch import welch_interval
 
 # The original front-end study's published scores, by seed: table, sparse and dense.
 PUBLISHED = {
@@ -188,40 +192,37 @@ seeds = st.lists(st.integers(-10, 10), min_size=2, max_size=5)
 def test_the_statistics_match_a_second_derivation(a, b):
     sums = [sum(group) for group in itertools.combinations(a + b, len(a))]
     x, y = ([value / 10 for value in arm] for arm in (a, b))
-    assert statistics.permutation_p(x, y) == pytest.approx(sum(total >= sum(a) for total in sums) / len(sums))
-    assert statistics.probability_of_improvement(x, y) == pytest.approx(
-        stats.mannwhitneyu(x, y).statistic / len(x) / len(y)
-    )
+    assert permutation_p(x, y) == pytest.approx(sum(total >= sum(a) for total in sums) / len(sums))
+    assert probability_of_improvement(x, y) == pytest.approx(stats.mannwhitneyu(x, y).statistic / len(x) / len(y))
     if plain.variance(a) and plain.variance(b):
-        assert statistics.welch_interval(x, y) == pytest.approx(
-            stats.ttest_ind(x, y, equal_var=False).confidence_interval()
-        )
+        errors = [plain.variance(arm) / len(arm) for arm in (x, y)]
+        freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(x) - 1) + errors[1] ** 2 / (len(y) - 1))
+        middle, half = plain.fmean(x) - plain.fmean(y), stats.t.ppf(0.975, freedom) * sum(errors) ** 0.5
+        assert welch_interval(x, y) == pytest.approx((middle - half, middle + half))
 
 
 def test_holm():
-    assert statistics.holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
 def test_seeds_in_two_groups():
-    assert [statistics.split_cutoff(n) for n in (5, 8, 16)] == pytest.approx([0.968, 0.927, 0.872], abs=0.003)
+    assert [split_cutoff(n) for n in (5, 8, 16)] == pytest.approx([0.968, 0.927, 0.872], abs=0.003)
     split = [0.2, 0.21, 0.19, 0.2, 0.6, 0.58, 0.61, 0.6]
-    assert statistics.in_two_groups(split) is True
-    assert statistics.in_two_groups(split[1:]) is None
-    assert statistics.in_two_groups([0.99] * 4 + [1.0] * 4) is False
-    assert statistics.in_two_groups(np.linspace(0, 1, 8).tolist()) is False
+    assert in_two_groups(split) is True
+    assert in_two_groups(split[1:]) is None
+    assert in_two_groups([0.99] * 4 + [1.0] * 4) is False
+    assert in_two_groups(np.linspace(0, 1, 8).tolist()) is False
 
 
 def test_error_rates_match_the_reference_values():
     sizes = (3, 5, 8)
-    assert [power.margin_pass_rate(n, n, 2, 0) for n in sizes] == pytest.approx([0.035, 0.0067, 0.0007], rel=0.06)
+    assert [margin_pass_rate(n, n, 2, 0) for n in sizes] == pytest.approx([0.035, 0.0067, 0.0007], rel=0.06)
     for n, high_share, rate in ((3, 0.5, 0.031), (5, 0.5, 0.010), (8, 0.5, 0.0013), (3, 0.8, 0.020), (5, 0.8, 0.0033)):
         error = (rate / 200_000) ** 0.5  # the reference values are simulated too, from 200,000 draws
-        assert power.two_mode_false_positives(n, n, 2, high_share) == pytest.approx(rate, abs=4 * error)
-    assert [power.margin_pass_rate(n, n, 2, 1.5) for n in (*sizes, 20)] == pytest.approx(
-        [0.37, 0.30, 0.23, 0.11], abs=0.006
-    )
-    assert [power.seeds_for_permutation(0.05, d) for d in (0.5, 1, 1.5, 2, 3)] == [51, 14, 7, 4, 3]
-    assert [power.seeds_for_permutation(0.05 / 4, d) for d in (0.5, 1, 1.5, 2)] == [78, 21, 10, 7]
+        assert two_mode_false_positives(n, n, 2, high_share) == pytest.approx(rate, abs=4 * error)
+    assert [margin_pass_rate(n, n, 2, 1.5) for n in (*sizes, 20)] == pytest.approx([0.37, 0.30, 0.23, 0.11], abs=0.006)
+    assert [seeds_for_permutation(0.05, d) for d in (0.5, 1, 1.5, 2, 3)] == [51, 14, 7, 4, 3]
+    assert [seeds_for_permutation(0.05 / 4, d) for d in (0.5, 1, 1.5, 2)] == [78, 21, 10, 7]
 
 
 def test_plan_gives_cost_and_error_rates(heldout):
@@ -244,4 +245,4 @@ def test_a_diverged_start_gives_no_gain():
 def test_the_resampled_p_is_near_the_exact_one():
     """Eleven of 22 seeds are ones, so the first arm's sum is hypergeometric."""
     a, b = [1.0] * 8 + [0.0] * 3, [1.0] * 3 + [0.0] * 8
-    assert statistics.permutation_p(a, b) == pytest.approx(stats.hypergeom.sf(7, 22, 11, 11), abs=0.002)
+    assert permutation_p(a, b) == pytest.approx(stats.hypergeom.sf(7, 22, 11, 11), abs=0.002)

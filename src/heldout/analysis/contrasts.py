@@ -1,18 +1,25 @@
 """One comparison's numbers: the difference that the rule looks at, and the context beside it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from heldout.analysis import statistics
+from pydantic import Field
+
+from heldout.analysis import seed_groups
 from heldout.analysis.evaluation import Score
-from heldout.store.files import Fields
+from heldout.statistics.base import TOLERANCE, Statistic
+from heldout.statistics.improvement import Improvement
+from heldout.statistics.permutation import Permutation
+from heldout.statistics.welch import Welch
 from heldout.study.comparisons import Cell, Comparison, Sample
 from heldout.study.hypotheses import Rule
+from heldout.study.settings import Fields
 
 Lookup = Callable[[Cell], Score | None]
 
-TOLERANCE = 1e-12  # so that rounding in the last digit never decides a tie
 CEILING = 0.98
+_ALWAYS = (Improvement(kind="improvement"), Permutation(kind="permutation"), Welch(kind="welch"))
 
 
 class Seeds(Fields):
@@ -44,9 +51,10 @@ class Contrast(Fields, frozen=False):
     baseline_familiar: float | None = None
     flags: list[str]
     missing: list[str]
+    statistics: dict[str, float] = Field(default_factory=dict, exclude_if=lambda found: not found)
 
 
-def contrast(comparison: Comparison, rule: Rule, lookup: Lookup) -> Contrast:
+def contrast(comparison: Comparison, rule: Rule, lookup: Lookup, others: Sequence[Statistic] = ()) -> Contrast:
     arm = _seeds(comparison.arm, lookup)
     against = _seeds(comparison.against, lookup) if comparison.against else None
     missing = [cell.label for cell in _missing(comparison, rule, lookup)]
@@ -57,7 +65,7 @@ def contrast(comparison: Comparison, rule: Rule, lookup: Lookup) -> Contrast:
     if not missing and all(len(side.values) == side.planned for side in (arm, against) if side):
         assert arm.mean is not None
         if against:
-            _compare(made, against, rule)
+            _compare(made, against, rule, others)
         else:
             assert rule.reaches is not None
             made.difference, made.margin = _sign(rule) * (arm.mean - rule.reaches), 0.0
@@ -92,16 +100,20 @@ def _start(cell: Cell, lookup: Lookup) -> float | None:
     return None if (score := lookup(cell)) and score.diverged else _value(cell, lookup)
 
 
-def _compare(made: Contrast, against: Seeds, rule: Rule) -> None:
+def _compare(made: Contrast, against: Seeds, rule: Rule, others: Sequence[Statistic]) -> None:
     a, b = ([_sign(rule) * value for value in side.values.values()] for side in (made.arm, against))
     made.difference = fmean(a) - fmean(b)
-    made.probability_of_improvement = statistics.probability_of_improvement(a, b)
     if made.arm.familiar_mean is not None and against.familiar_mean is not None:
         made.familiar_difference = made.arm.familiar_mean - against.familiar_mean
     if min(len(a), len(b)) > 1:
-        made.margin = rule.margin_sds * statistics.pooled_sd(a, b) if rule.rule == "margin" else rule.min_effect
-        made.p, made.p_floor = statistics.permutation_p(a, b), statistics.permutation_floor(len(a), len(b))
-        made.welch_interval = statistics.welch_interval(a, b)
+        made.margin = rule.test.margin(a, b, rule.min_effect)
+    fitting = (one for one in (*_ALWAYS, *others, rule.test) if min(len(a), len(b)) >= one.fewest_seeds)
+    for one in {one.kind: one for one in fitting}.values():
+        for name, value in one.figures(a, b).items():
+            if one.is_built_in():
+                setattr(made, name, value)
+            elif math.isfinite(value):
+                made.statistics[name] = value
 
 
 def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
@@ -124,7 +136,7 @@ def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
         values=values,
         mean=fmean(values.values()) if values else None,
         familiar_mean=_familiar_mean(sample.cells, lookup),
-        two_groups=statistics.in_two_groups(list(values.values())),
+        two_groups=seed_groups.in_two_groups(list(values.values())),
     )
 
 

@@ -1,6 +1,5 @@
 """From stored predictions to scores. No torch, no GPU."""
 
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,13 +9,13 @@ from typing import Any
 
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
-from heldout.store.results import Chosen, Evaluation, Result, SetScores, read_predictions, read_result
-from heldout.study.measures import Measure
-from heldout.study.runs import RunSettings
+from heldout.store.results import Chosen, Evaluation, Result, read_predictions, read_result
+from heldout.study.measure_kinds import Measure
 from heldout.study.settings import digest
-from heldout.study.text import Benchmark, Text
-from heldout.tasks import checking, zero_shot
-from heldout.tasks.datasets import DataSet, StoredData, ensure_dataset, read_examples, read_questions, stored_dataset
+from heldout.tasks import checking
+from heldout.tasks.base import Task
+from heldout.tasks.checking import SetScores
+from heldout.tasks.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.tasks.examples import SCORED_SETS, validation_split
 
 
@@ -86,7 +85,7 @@ class Evaluated:
             hardware=frozenset(attempt.hardware for attempt in result.provenance),
             sources=frozenset(attempt.source for attempt in result.provenance),
             checkpoint=self.checkpoint,
-            approximate=bool(result.settings["data"].get("augment")),
+            approximate=Task.of(result.settings["data"]).is_approximate,
             effort=(result.parameters, result.tokens, result.flops) if result.parameters else None,
         )
 
@@ -146,23 +145,19 @@ class Evaluator:
         return evaluation
 
     def _load_answers(self, data_id: str, settings: StoredData) -> tuple[DataSet, Any]:
-        if isinstance(settings, Text) and (dataset := DataSet.read(self.store.dataset(data_id))):
-            return dataset, None  # losses need no shards to be added up
+        if not settings.keeps_answers and (dataset := DataSet.read(self.store.dataset(data_id))):
+            return dataset, None
         with TemporaryDirectory() as scratch:
             store, mirror = self.store, self.mirror
             if not (dataset := stored_dataset(store, data_id)):
                 if self.afresh:  # the evidence stays as it is
                     store, mirror = Store(scratch), mirror or str(store.downloads)
                 dataset = ensure_dataset(store, settings, mirror)
-            if isinstance(settings, Text):
-                return dataset, None
-            if isinstance(settings, Benchmark):
-                return dataset, read_questions(store, dataset)
-            return dataset, {name: read_examples(store, dataset, name) for name in SCORED_SETS}
+            return dataset, read_answers(store, dataset)
 
 
 def _data_of(result: Result) -> StoredData:
-    return (result.measure and Measure(**result.measure).zero_shot) or RunSettings(**result.settings).data
+    return (result.measure and Measure.of(result.measure).data) or result.run.data
 
 
 def _chosen(result: Result, dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Chosen]:
@@ -184,16 +179,6 @@ def _chosen(result: Result, dataset: DataSet, answers: Any, given: dict[str, Any
 
 
 def _checked(dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """The fields of an Evaluation."""
-    metrics = given.get("metrics", {})
-    if isinstance(dataset.settings, Benchmark):
-        rows = [zero_shot.Likelihoods(**row) for row in given["rows"]]
-        return {"metrics": zero_shot.metrics(dataset.settings.task, answers, rows)}
-    if "held_out" not in given:
-        return {"metrics": metrics}
-    if isinstance(dataset.settings, Text):
-        (familiar, _), (held_out, loss) = (checking.check_text(dataset, name, given[name]) for name in SCORED_SETS)
-        metrics |= {"loss": loss, "perplexity": math.exp(min(loss, 700))}
-    else:
-        familiar, held_out = (checking.check(dataset, name, answers[name], given[name]) for name in SCORED_SETS)
-    return {"familiar": familiar, "held_out": held_out, "metrics": metrics}
+    """The fields of an Evaluation. A measure may have worked out its metrics itself."""
+    found = dataset.settings.checked(dataset, answers, given) if set(given) - {"metrics"} else {}
+    return found | {"metrics": given.get("metrics", {}) | found.get("metrics", {})}

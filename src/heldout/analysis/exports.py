@@ -7,8 +7,10 @@ from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.store.results import KIT_STATISTICS
-from heldout.study.measures import SHARES, STEP_METRICS, TEXT_METRICS
+from heldout.study.measure_kinds import STEP_METRICS, Convergence
+from heldout.study.measures import SHARES
 from heldout.study.runs import Run
+from heldout.tasks.text import TEXT_METRICS
 
 _PLACE = ("study", "round", "test", "arm", "seed", "run_id")
 
@@ -80,32 +82,19 @@ def checkpoints(findings: Findings) -> Table:
 
 
 def measures(findings: Findings) -> Table:
-    names = (
-        *SHARES[::-1],
-        *TEXT_METRICS,
-        "mean_passes",
-        "acc",
-        "acc_stderr",
-        "acc_norm",
-        "acc_norm_stderr",
-        "perplexity_stderr",
-    )
-    rows = [
-        (
-            *_place(findings, run),
-            run.settings.front_end.adjustments() if measure.refine is None else measure.refine,
-            *(
-                measure.passes or run.settings.passes or None,
-                measure.exit_below,
-                measure.zero_shot.task if measure.zero_shot else None,
-            ),
-            *(*map(one.score.value, names), one.result.outcome, one.score.capped),
-        )
-        for run, _ in findings.scored
-        for measure, one in (findings.measured(run) if run.measures else ())
-        if not measure.convergence
-    ]
-    return Table((*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "state", "capped"), rows)
+    """A kind from elsewhere adds its own columns at the end."""
+    names = [*SHARES[::-1], *TEXT_METRICS, "mean_passes", "acc", "acc_stderr", "acc_norm", "acc_norm_stderr"]
+    columns = [*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "perplexity_stderr", "state", "capped"]
+    rows: list[dict[str, Value]] = []
+    for run, _ in findings.scored:
+        for measure, one in findings.measured(run) if run.measures else ():
+            if (own := measure.cells()) is not None:
+                row = dict(zip(_PLACE, _place(findings, run), strict=True)) | own | one.score.metrics
+                row["refine"] = run.settings.front_end.adjustments() if measure.refine is None else measure.refine
+                row |= {"passes": measure.passes or run.settings.passes or None, "state": one.result.outcome}
+                rows.append(row | {key: getattr(one.score, key) for key in (*SHARES, "capped")})
+    columns += sorted({key for row in rows for key in row}.difference(columns))
+    return Table(columns, [[row.get(key) for key in columns] for row in rows])
 
 
 def convergence(findings: Findings) -> Table:
@@ -115,8 +104,9 @@ def convergence(findings: Findings) -> Table:
         (*_place(findings, run), not prefix, number, *(one.score.value(f"{prefix}{name}@{number}") for name in names))
         for run, _ in findings.scored
         for measure, one in findings.measured(run)
+        if isinstance(measure, Convergence)
         for prefix in ("", "untrained_")
-        for number in range(1, (measure.convergence or 0) + 1)
+        for number in range(1, measure.convergence + 1)
     ]
     return Table((*_PLACE, "trained", "pass", *names), rows)
 

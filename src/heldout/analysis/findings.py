@@ -12,8 +12,7 @@ from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.measures import Measure
-from heldout.study.own_data import Files
+from heldout.study.measure_kinds import AS_TRAINED, Measure
 from heldout.study.runs import Run
 from heldout.tasks.datasets import DataSet
 
@@ -87,7 +86,7 @@ class Findings:
     def measured(self, run: Run) -> list[tuple[Measure, Evaluated]]:
         """The run as trained, then its finished measures."""
         return [
-            (measure or Measure(), self.evaluated[work])
+            (measure or AS_TRAINED, self.evaluated[work])
             for work, measure in run.works().items()
             if work in self.evaluated and run.id not in self.withheld
         ]
@@ -102,7 +101,7 @@ class Findings:
         for name, test in self.study.tests.items():
             if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
-            if isinstance(test, Files) and (dataset := DataSet.read(self.store.dataset(test.id))):
+            if dataset := DataSet.read(self.store.dataset(test.id)):
                 notes += [f"In {name}, {note}" for note in dataset.notes]
         if diverged := [run.label for run, one in self.scored if one.score.diverged]:
             notes.append(f"{count(len(diverged), 'run')} diverged, each scored as 0: {some(diverged, 3)}.")

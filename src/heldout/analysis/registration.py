@@ -31,8 +31,8 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code) ->
             runs[run.round].append(RegisteredRun(test=run.test, arm=run.arm, seed=run.seed, run_id=run.id))
     plans = {name: plan for name, plan in study.plans.items() if not set(plan.rounds).isdisjoint(rounds)}
     last_runs = {name: listed for record in earlier for name, listed in record.rounds.items()}
-    last_plans = {name: entry.plan for record in earlier for name, entry in record.hypotheses.items()}
-    if last_runs | runs == last_runs and last_plans | plans == last_plans:
+    last_plans = {name: entry.plan.model_dump() for record in earlier for name, entry in record.hypotheses.items()}
+    if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
         return
     known = ever_finished(store)
     finished = {id_ for plan in plans.values() for id_ in plan.run_ids() if id_ in known}

@@ -14,8 +14,8 @@ from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.measures import TEXT_METRICS
 from heldout.study.text_file import plain_title, read_text
+from heldout.tasks.text import TEXT_METRICS
 
 MAX_BYTES = 50_000_000
 _NEEDED = ("test", "arm", "seed", "heldout")

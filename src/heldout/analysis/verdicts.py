@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from heldout.analysis.contrasts import TOLERANCE, Contrast, Lookup, contrast
-from heldout.analysis.statistics import holm
+from heldout.analysis.contrasts import Contrast, Lookup, contrast
 from heldout.errors import count, some
-from heldout.store.files import Fields
+from heldout.statistics.base import TOLERANCE
+from heldout.statistics.permutation import holm
 from heldout.study.comparisons import Plan
 from heldout.study.hypotheses import Rule
+from heldout.study.settings import Fields
 
 Outcome = Literal["supported", "failed", "inconclusive", "incomplete"]
 
@@ -35,7 +36,7 @@ class Verdict(Fields):
 
 
 def judge(plan: Plan, lookup: Lookup) -> Verdict:
-    contrasts = [contrast(comparison, plan.rule, lookup) for comparison in plan.comparisons]
+    contrasts = [contrast(comparison, plan.rule, lookup, plan.statistics) for comparison in plan.comparisons]
     for one, adjusted in zip(contrasts, holm([one.p or 1.0 for one in contrasts]), strict=True):
         one.p_holm = None if one.p is None else adjusted
         one.win = _wins(one, plan.rule, len(contrasts))
@@ -63,20 +64,9 @@ def _wins(one: Contrast, rule: Rule, family: int) -> bool | None:
         return None
     if rule.reaches is not None:
         return one.difference >= -TOLERANCE
-    large_enough = one.difference >= rule.min_effect - TOLERANCE
-    if rule.rule == "margin":
-        return large_enough and one.difference > one.margin + TOLERANCE
-    assert one.p_holm is not None and one.p_floor is not None
-    if large_enough and one.p_holm <= rule.alpha + TOLERANCE:
-        return True
-    highest = one.welch_interval[1] if one.welch_interval else one.difference
-    if rule.min_effect:
-        underpowered = highest >= rule.min_effect - TOLERANCE
-    else:
-        underpowered = one.p_floor * family > rule.alpha + TOLERANCE
-    if underpowered:
+    if (wins := rule.test.wins(dict(one), rule.min_effect, family)) is None:
         one.flags.append("too little power")
-    return None if underpowered else False
+    return wins
 
 
 def _is_apart(one: Contrast, rule: Rule) -> bool:

@@ -47,10 +47,9 @@ def zero_shot(
 ) -> None:
     """Score a model on a zero-shot benchmark, as lm-evaluation-harness would."""
     from heldout.store.results import find_run
-    from heldout.study.text import TASK_METRICS
     from heldout.study.text_file import typed_path
     from heldout.tasks.hub import download_model
-    from heldout.tasks.zero_shot import read_questions
+    from heldout.tasks.zero_shot import TASK_METRICS, read_questions
 
     given, task = options(results=results, mirror=mirror), "lambada_openai" if task == "lambada" else task
     if task not in TASK_METRICS:

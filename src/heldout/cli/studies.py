@@ -97,13 +97,13 @@ def data(
 ) -> None:
     """Write a test's examples as train.tsv, familiar.tsv and held_out.tsv."""
     from heldout.store.files import write_bytes
-    from heldout.tasks.datasets import capped, generate
+    from heldout.tasks.datasets import generate
 
     loaded, store, mirror = opened(study, results, mirror)
     if test not in loaded.tests:
         raise HeldoutError(f"{loaded.document.path} has no test '{test}'. {suggest(test, loaded.tests)}")
     full = generate(store, loaded.tests[test], mirror)
-    for name, examples in capped(full, loaded.tests[test]).items():
+    for name, examples in loaded.tests[test].capped(full).items():
         write_bytes(path := folder / f"{name}.tsv", examples.encode())
         cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))
         print(f"{path}: {count(len(examples), 'example')}{cap}")

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from heldout.store.results import Result
-from heldout.study.flops import estimated_scoring_flops, estimated_training_flops
-from heldout.study.measures import Measure
+from heldout.study.measure_kinds import Measure
 from heldout.study.runs import RunSettings
 from heldout.study.site import Device
+from heldout.study.sizes import estimated_scoring_flops, estimated_training_flops
 
 # Assumptions, used only until runs have finished.
 _CPU_FLOPS_PER_THREAD = 50e9

@@ -8,9 +8,9 @@ from heldout.analysis.power import sensitivity
 from heldout.control.schedule import Placement, Schedule
 from heldout.errors import count
 from heldout.store.states import Survey
-from heldout.study.flops import estimated_parameters, scored_examples
 from heldout.study.loading import Study
 from heldout.study.runs import Run
+from heldout.study.sizes import estimated_parameters, scored_examples
 
 _BYTES_PER_TOKEN = 4  # in a text file
 
@@ -72,10 +72,11 @@ def describe(study: Study, plan: dict[str, Any]) -> str:
 
 def _sensitivity(study: Study, name: str, one: dict[str, Any] | None, effect: float) -> list[str]:
     if one is None:
-        is_line = study.plans[name].rule.reaches is not None
-        return [
-            "A reference line has no error rate." if is_line else "One seed has no spread: it will be inconclusive."
-        ]
+        if study.plans[name].rule.reaches is not None:
+            return ["A reference line has no error rate."]
+        if min(len(side.cells) for c in study.plans[name].comparisons for side in c.samples()) > 1:
+            return ["Its rule states no error rates."]
+        return ["One seed has no spread: it will be inconclusive."]
     two_modes = one["false_positive_rate_two_modes"]
     split = "" if two_modes is None else f" ({two_modes:.1%} if seeds land high or low)"
     needed = one["seeds_needed"] or "no number is enough under this rule"

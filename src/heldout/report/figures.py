@@ -19,6 +19,7 @@ from matplotlib.lines import Line2D
 from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.tables import by_place, tests_and_arms
+from heldout.study.measures import SHARES, is_lower_better
 
 # Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
 COLOURS = (
@@ -82,23 +83,20 @@ def _scores(sheet: _Sheet) -> Figure:
     """Exact match from 0 to 1; on text, perplexity over its own range."""
     figure, panels = sheet.panels(height=0.6 + 0.3 * len(sheet.arms), margin=1.2)
     for test, axes in panels:
-        is_text = sheet.findings.study.tests[test].kind == "text"
+        main = sheet.findings.study.tests[test].main_score
         for row, arm in enumerate(sheet.arms):
             scores = [one.score for one in sheet.seeds.get((test, arm), ())]
-            if values := [
-                v for score in scores if (v := score.value("perplexity" if is_text else "held_out")) is not None
-            ]:
+            if values := [v for score in scores if (v := score.value(main)) is not None]:
                 heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
                 marker = _MARKERS[list(sheet.findings.study.settings.arms).index(arm) % len(_MARKERS)]
                 axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
             if values and len(values) == len(scores):  # a diverged run has no perplexity, and its arm then no mean
                 axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
-            if not is_text and (familiar := [score.familiar for score in scores if score.familiar is not None]):
+            if main in SHARES and (familiar := [score.familiar for score in scores if score.familiar is not None]):
                 axes.plot(fmean(familiar), row, "o", mfc="none", mec="#777777", ms=10, zorder=1.4)
         shares = {"xlim": (-0.06, 1.06), "xticks": (0, 0.5, 1), "xlabel": "exact match"}
-        axes.set(
-            ylim=(len(sheet.arms) - 0.5, -0.5), **({"xlabel": "perplexity (lower is better)"} if is_text else shares)
-        )
+        others = {"xlabel": main + " (lower is better)" * is_lower_better(main)}
+        axes.set(ylim=(len(sheet.arms) - 0.5, -0.5), **(shares if main in SHARES else others))
         axes.set_yticks(range(len(sheet.arms)), [short(arm) for arm in sheet.arms])
         axes.grid(axis="y", color="#EEEEEE")
         axes.set_axisbelow(True)

@@ -10,9 +10,10 @@ from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.report.sentences import number
 from heldout.report.tables import Place, by_place, cell_text, main_score
+from heldout.study.measure_kinds import ExitBelow
 from heldout.study.model import Checkpoint
 from heldout.study.runs import Run
-from heldout.study.text import TASK_METRICS
+from heldout.tasks.zero_shot import TASK_METRICS, ZeroShot
 
 _PLACE = ("round", "test", "arm")
 
@@ -75,7 +76,7 @@ def _adaptive_exit(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
     found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
     for place, runs in cells.items():
         for measure, one in (pair for run in runs for pair in findings.measured(run)):
-            if measure.exit_below:
+            if isinstance(measure, ExitBelow):
                 found[*place, f"{measure.exit_below:g}" + marks_of([one.score])].append(one.score)
     rows: list[tuple[Value, ...]] = [
         (*key, len(scores), *_means(scores, "mean_passes", "held_out", "perplexity")) for key, scores in found.items()
@@ -88,11 +89,10 @@ def _zero_shot(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
     found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
     for place, runs in cells.items():
         for measure, one in (pair for run in runs for pair in findings.measured(run)):
-            for metric in TASK_METRICS[measure.zero_shot.task] if measure.zero_shot else ():
-                assert measure.zero_shot
-                found[
-                    *place, measure.zero_shot.task, str(measure.passes or runs[0].settings.passes or ""), metric
-                ].append(one.score)
+            if isinstance(measure, ZeroShot):
+                task, passes = measure.zero_shot.task, str(measure.passes or runs[0].settings.passes or "")
+                for metric in TASK_METRICS[task]:
+                    found[*place, task, passes, metric].append(one.score)
     rows: list[tuple[Value, ...]] = [
         (*key, len(scores), *_means(scores, key[-1], f"{key[-1]}_stderr")) for key, scores in found.items()
     ]

@@ -13,6 +13,7 @@ from heldout.analysis.evaluation import marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.figures import Drawing, add_legend, colour_of, drawn, short
 from heldout.report.tables import by_place, main_score
+from heldout.study.measure_kinds import Convergence
 from heldout.study.runs import Run
 
 _STEPS = {"direction_step": "direction step", "relative_step": "relative step", "kl": "KL between outputs"}
@@ -71,9 +72,8 @@ def _convergence(findings: Findings, test: str, arms: Arms) -> Figure:
     looped = {arm: runs for arm, runs in arms.items() if runs[0].settings.passes}
     for (name, title), axes in zip(_STEPS.items(), figure.subplots(1, len(_STEPS)), strict=True):
         for arm, runs in looped.items():
-            seeds = [
-                one.score.metrics for run in runs for measure, one in findings.measured(run) if measure.convergence
-            ]
+            made = (pair for run in runs for pair in findings.measured(run))
+            seeds = [one.score.metrics for measure, one in made if isinstance(measure, Convergence)]
             for prefix, dashes in ((name, "solid"), (f"untrained_{name}", "dotted")):
                 keys = [key for key in max(seeds, key=len, default={}) if key.partition("@")[0] == prefix]
                 means = [max(_FLOOR, fmean(seed[key] for seed in seeds if key in seed)) for key in keys]

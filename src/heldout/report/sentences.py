@@ -48,10 +48,7 @@ def claim(verdict: Verdict) -> str:
     score = named + " (lower is better)" * rule.lower_is_better
     if first.against is None:
         return f"{arm} reaches {rule.reaches:g}{score} on {where}"
-    if rule.rule == "margin":
-        terms = [f"by more than {rule.margin_sds:g} pooled standard deviations"]
-    else:
-        terms = [f"by a permutation test at {rule.alpha:g}, with Holm's correction"]
+    terms = [rule.test.words()]
     if rule.min_effect:
         terms.append(f"by at least {rule.min_effect:g}")
     if rule.familiar_within is not None:

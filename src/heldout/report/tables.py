@@ -13,7 +13,6 @@ from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.study.runs import Run
 from heldout.study.settings import digest
-from heldout.study.text import Text
 
 Place = tuple[str, str, str]
 _PLACE = ("round", "test", "arm")
@@ -68,10 +67,11 @@ def tests_and_arms(findings: Findings, cells: Iterable[Place]) -> tuple[list[str
 
 
 def comparisons(verdict: Verdict) -> Table:
+    others = sorted({name for test in verdict.tests.values() for one in test.contrasts() for name in one.statistics})
     columns = (
         *("test", "arm", "its seeds", "against", "difference", "margin", "result"),
         *("p (floor)", "Holm p", "Welch 95%", "P(better)", "flags"),
-        *("parameters", "tokens", "training FLOPs"),
+        *("parameters", "tokens", "training FLOPs", *others),
     )
     rows = [
         (
@@ -89,6 +89,7 @@ def comparisons(verdict: Verdict) -> Table:
                 " / ".join(number(getattr(side, key), ".3g") for side in (one.arm, one.against) if side)
                 for key in ("parameters", "tokens", "flops")
             ),
+            *(number(one.statistics.get(other), ".3g") for other in others),
         )
         for name, test in verdict.tests.items()
         for one in test.contrasts()
@@ -152,7 +153,7 @@ def published(findings: Findings) -> Table:
 
 
 def main_score(run: Run) -> str:
-    return "perplexity" if isinstance(run.settings.data, Text) else "held_out"
+    return run.settings.data.main_score
 
 
 def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:

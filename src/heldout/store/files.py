@@ -8,18 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
-
 from heldout.errors import HeldoutError
-from heldout.study.settings import digest
+from heldout.study.settings import Fields, digest
 
 FORMAT = 1
-
-
-class Fields(BaseModel):
-    """A value inside a record."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Record(Fields):

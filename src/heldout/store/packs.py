@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError
-from heldout.store.files import Fields, Record, append_line, names_in, read_lines, write_bytes
+from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
-from heldout.study.measures import Measure
+from heldout.study.kinds import AnyKind
+from heldout.study.measure_kinds import Measure
 from heldout.study.runs import data_ids_of, works_of
 from heldout.study.schema import Recording
+from heldout.study.settings import Fields
 from heldout.study.site import Device
 
 PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"
@@ -28,7 +30,7 @@ class Member(Fields):
     arm: str
     seed: int
     settings: dict[str, Any]
-    measures: tuple[Measure, ...]
+    measures: tuple[AnyKind[Measure], ...]
     seconds: float  # estimated, for what remains of it
 
     @property

@@ -9,9 +9,11 @@ from pydantic import Field, computed_field, model_validator
 
 from heldout.errors import HeldoutError, count, suggest
 from heldout.store.claims import Claim, claims_in
-from heldout.store.files import Fields, Record, file_sha256, names_in, sha256, write_bytes
+from heldout.store.files import Record, file_sha256, names_in, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings, run_id_of
+from heldout.study.settings import Fields
+from heldout.tasks.checking import SetScores
 
 PREDICTIONS = "predictions.json"
 WEIGHTS = "weights.safetensors"
@@ -110,30 +112,6 @@ class Result(Record, WithStatistics):
 
     def path(self, store: Store, name: str) -> Path:
         return store.attempts(self.work) / str(self.attempt) / name
-
-
-class Tally(Fields):
-    right: int
-    total: int
-
-
-class WrongAnswer(Fields):
-    category: str
-    input: str
-    target: str
-    prediction: str
-
-
-class SetScores(Tally):
-    full_size: int  # more than `total` if the set was capped
-    categories: dict[str, Tally]
-    groups: dict[str, Tally]
-    first_wrong_step: dict[str, int]
-    mistakes: list[WrongAnswer]
-
-    @property
-    def score(self) -> float | None:
-        return self.right / self.total if self.total else None
 
 
 class Chosen(Fields):

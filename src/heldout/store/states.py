@@ -12,7 +12,7 @@ from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
 from heldout.store.stamps import save_stamps, unchanged
-from heldout.study.measures import Measure
+from heldout.study.measure_kinds import Measure
 from heldout.study.runs import Run, run_id_of, work_id
 
 State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]

@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from pydantic import Field
+
+from heldout.statistics.base import Statistic
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
-from heldout.study.measures import TEXT_METRICS
+from heldout.study.kinds import AnyKind
+from heldout.study.measure_kinds import scores_of
 from heldout.study.model import Checkpoint
 from heldout.study.runs import Run, run_id_of
 from heldout.study.schema import StudySettings
 from heldout.study.settings import Mistake, Settings, digest, located
-from heldout.study.text import Text
+from heldout.tasks.base import Task
 
 
 class Cell(Settings):
@@ -73,6 +77,7 @@ class Plan(Settings):
     replicates: str | None
     exploratory: bool
     note: str
+    statistics: tuple[AnyKind[Statistic], ...] = Field((), exclude=True)
 
     @property
     def tests(self) -> list[str]:
@@ -131,6 +136,7 @@ class _Resolver:
             replicates=given.replicates,
             exploratory=given.exploratory,
             note=given.note,
+            statistics=given.statistics,
         )
 
     def comparison(self, test: str, side: Side) -> Comparison:
@@ -172,7 +178,7 @@ class _Resolver:
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
         score = self.hypothesis.score
         found = run.locate(score, refine=scored.refine, passes=scored.passes)
-        if found is None or (score in TEXT_METRICS and not isinstance(run.settings.data, Text)):
+        if found is None or (score in scores_of(Task) and score not in run.settings.data.scores):
             raise Mistake(
                 f"{score} is not measured for {scored.label} on '{run.test}'. Check the list under 'measures', "
                 "and that it applies to this arm and test.",

@@ -9,10 +9,10 @@ from heldout.errors import suggest
 from heldout.study.flops import plain_parameters
 from heldout.study.model import ModelSettings, TrainSettings
 from heldout.study.runs import Run, RunSettings
-from heldout.study.schema import AnyData, RunsLine, StudySettings
+from heldout.study.schema import RunsLine, StudySettings
 from heldout.study.settings import Mistake, located
 from heldout.study.sources import Surroundings
-from heldout.study.text import Text
+from heldout.tasks.base import AnyData
 
 MAX_RUNS = 50_000
 CHOOSING = "Choosing needs train.validate_every and a set to choose on, and measures are of the last checkpoint."
@@ -80,7 +80,8 @@ class Expansion:
             for arm in line.arms:
                 first = self._settings(test, arm, line, at)
                 recipe, data_id = first.recipe(), first.data.id
-                measures = self.study.measures.of(first, self.benchmarks if isinstance(first.data, Text) else {})
+                with located("measures", "others"):
+                    measures = self.study.measures.of(first, self.benchmarks if first.data.window else {})
                 checkpoint = self.study.arms[arm].checkpoint or (
                     self.study.checkpoint if first.learner.has_model else "last"
                 )
@@ -133,10 +134,10 @@ def _last_to_set(layers: _Layers, section: str, *keys: str) -> _At:
 
 
 def _budgeted_steps(train: TrainSettings, key: str, plain: ModelSettings, data: AnyData) -> int:
-    if not isinstance(data, Text):
+    if not data.window:
         raise Mistake(f"is for text, where every example is as long. Give 'steps' for {data.kind}.")
     if (tokens := getattr(train, key)) is None:
         raise Mistake("has no value. Give it one, or remove the key.")
     if key == "tokens_per_parameter":
-        tokens *= plain_parameters(plain, data.vocabulary, data.context)
-    return math.ceil(float(tokens) / (train.batch_size * data.context))
+        tokens *= plain_parameters(plain, data.size().vocabulary, data.window)
+    return math.ceil(float(tokens) / (train.batch_size * data.window))

@@ -1,13 +1,9 @@
-"""The size of a run's model and work, from its settings alone. FLOPs are those of useful matrix products."""
+"""A model's parameters and work, from its settings alone. FLOPs are those of useful matrix products."""
 
 from dataclasses import dataclass
 
 from heldout.study.design import Design
-from heldout.study.measures import Measure
 from heldout.study.model import ModelSettings
-from heldout.study.runs import RunSettings
-
-CONVERGENCE_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -55,35 +51,3 @@ def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int
     norm = model.width * (2 if model.norm == "layer" else 1)
     ends = model.width * (vocabulary * (1 if model.tied else 2) + longest * (model.positions == "learned"))
     return model.layers * (_before_attention(model) + _after_attention(model) + 2 * norm) + norm + ends
-
-
-def estimated_parameters(run: RunSettings) -> int:
-    size = run.data.size()
-    return plain_parameters(run.model, size.vocabulary, int(size.tokens)) + run.front_end.products(run.model.width)
-
-
-def estimated_training_flops(run: RunSettings) -> float:
-    example, train = _example(run), run.train
-    examples = train.batch_tokens / example.answers if train.batch_tokens else train.batch_size
-    return run.learner.work() * train.steps * examples * training_flops(run, example)
-
-
-def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) -> float:
-    example, measure = _example(run), measure or Measure()
-    if measure.convergence:
-        return 4 * CONVERGENCE_TOKENS / example.answers * forward_flops(run, example, measure.convergence)
-    if measure.zero_shot:
-        size = measure.zero_shot.size()
-        row = Load(example.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)
-        return size.scored * forward_flops(run, row, measure.passes)
-    return scored_examples(run) * forward_flops(run, example, measure.passes)
-
-
-def scored_examples(run: RunSettings) -> int:
-    scored = run.data.size().scored
-    return min(scored, 2 * (run.data.max_scored or scored))
-
-
-def _example(run: RunSettings) -> Load:
-    size = run.data.size()
-    return Load(size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)

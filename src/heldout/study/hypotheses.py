@@ -1,14 +1,19 @@
 """Settings of a hypothesis: who is compared, on which tests, and by what rule."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from heldout.statistics.base import DecisionRule, Statistic
+from heldout.statistics.permutation import Alpha
 from heldout.study.depths import Passes
 from heldout.study.front_ends import Adjustments
-from heldout.study.measures import SHARES, TEXT_METRICS, is_lower_better, known_score
+from heldout.study.kinds import AnyKind
+from heldout.study.measure_kinds import scores_of
+from heldout.study.measures import is_lower_better, known_score
 from heldout.study.model import Checkpoint
-from heldout.study.settings import Count, Label, Mistake, NonNegative, Number, Settings, Several, Share
+from heldout.study.settings import Count, Label, Mistake, NonNegative, Settings, Several, Share
+from heldout.tasks.base import Task
 
 
 def at_words(refine: int | None, passes: int | None) -> str:
@@ -60,6 +65,11 @@ Sides = Annotated[
 ]
 
 
+def _known_rule(name: str) -> str:
+    DecisionRule.named(name)
+    return name
+
+
 class Rule(Settings):
     """All that turns scores into an outcome."""
 
@@ -69,10 +79,11 @@ class Rule(Settings):
     """A reference line for the arm's mean, in place of `against`."""
     wins_needed: Count | None = None
     """Tests that must be won; by default all."""
-    rule: Literal["margin", "permutation"] = "margin"
+    rule: Annotated[str, AfterValidator(_known_rule)] = "margin"
+    """margin, permutation, or one from an installed package."""
     margin_sds: NonNegative = 2.0
     """Under the margin rule, a win is a difference above this many pooled standard deviations."""
-    alpha: Annotated[float, Field(gt=0, lt=1), Number] = 0.05
+    alpha: Alpha = 0.05
     """Under the permutation rule, a win is a one-sided p of at most this, after Holm's correction."""
     min_effect: NonNegative = 0.0
     """The smallest difference that counts as a win."""
@@ -80,6 +91,11 @@ class Rule(Settings):
     """How far apart the two sides' familiar means may be, on each readable test."""
     familiar_floor: Share | None = None
     """A test is unreadable if the baseline's familiar mean is below this."""
+
+    @property
+    def test(self) -> DecisionRule:
+        kind = DecisionRule.named(self.rule)
+        return kind(kind=self.rule, **{key: value for key, value in self if key in kind.model_fields})
 
     @property
     def lower_is_better(self) -> bool:
@@ -99,6 +115,8 @@ class Hypothesis(Rule):
     tests: Several[Label]
     baseline: Label | None = None
     """The arm that must reach `familiar_floor`; by default the one compared against."""
+    statistics: tuple[AnyKind[Statistic], ...] = ()
+    """Further figures to show beside each comparison. They decide nothing."""
     replicates: Label | None = None
     """The hypothesis whose lead this one retests. They may share no run."""
     exploratory: bool = False
@@ -118,7 +136,7 @@ class Hypothesis(Rule):
         for key in ("reaches", "min_effect"):
             if (getattr(self, key) or 0) > 1 and not self.lower_is_better:
                 raise Mistake(f"is above 1, and {self.score} is a share. Write it like 0.9 or 90%.", key)
-        if self.uses_familiar and self.score not in (*SHARES, *TEXT_METRICS):
+        if self.uses_familiar and self.score not in scores_of(Task):
             raise Mistake(f"{self.score} has no familiar set. Remove the familiar keys.", "score")
         self._no_idle_keys()
         return self
@@ -128,7 +146,7 @@ class Hypothesis(Rule):
         if self.reaches is not None:
             why, idle = "with 'reaches'", ["rule", "margin_sds", "alpha", "min_effect", "familiar_within"]
         else:
-            why, idle = f"under the {self.rule} rule", ["alpha" if self.rule == "margin" else "margin_sds"]
+            why, idle = f"under the {self.rule} rule", sorted({"alpha", "margin_sds"} - set(dict(self.test)))
         for key in idle:
             if getattr(self, key) != Rule.model_fields[key].default:
                 raise Mistake(f"has no effect {why}. Remove it.", key)

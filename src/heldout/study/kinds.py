@@ -19,7 +19,7 @@ from pydantic_core import CoreSchema, core_schema
 from heldout.errors import HeldoutError, suggest
 from heldout.study.settings import Mistake, Settings
 
-_BUILT_IN = ("heldout.study",)
+_BUILT_IN = ("heldout.study", "heldout.tasks", "heldout.statistics")
 
 
 class Kind(Settings):
@@ -117,8 +117,8 @@ class _Chosen:
     @staticmethod
     def __get_pydantic_json_schema__(schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         kinds = schema["metadata"]["of"].known()
-        lists = (TypeAdapter[Any](GenericAlias(list, kinds[name])) for name in sorted(kinds))  # an item is a reference
-        return {"anyOf": [handler(one.core_schema)["items"] for one in lists]}
+        lists: list[Any] = [GenericAlias(list, kinds[name]) for name in sorted(kinds)]  # whose item is a reference
+        return {"anyOf": [handler(TypeAdapter(one).core_schema)["items"] for one in lists]}
 
 
 K = TypeVar("K", bound=Kind)

@@ -9,13 +9,14 @@ from heldout.errors import HeldoutError, suggest
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.expansion import Expansion, round_order
 from heldout.study.runs import Run
-from heldout.study.schema import AnyData, StudySettings
+from heldout.study.schema import StudySettings
 from heldout.study.settings import Mistake, digest
 from heldout.study.sources import Surroundings, pins_of
-from heldout.study.text import Benchmark
 from heldout.study.text_file import typed_path
 from heldout.study.validation import validate
 from heldout.study.yaml_file import Document, read_yaml
+from heldout.tasks.base import AnyData
+from heldout.tasks.zero_shot import Benchmark
 
 STUDIES = Path("config/studies")
 

@@ -1,9 +1,7 @@
-"""Further scorings of a trained model, which retrain nothing."""
+"""Which measures a study asks for, and where each of a run's scores is found."""
 
-import re
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 
@@ -11,45 +9,24 @@ from heldout.errors import suggest
 from heldout.study.depths import Passes
 from heldout.study.design import Design
 from heldout.study.front_ends import Adjustments
-from heldout.study.settings import Items, Mistake, Positive, Settings, digest
+from heldout.study.kinds import AnyKind
+from heldout.study.measure_kinds import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring, scores_of
+from heldout.study.settings import Items, Mistake, Positive, Settings
 from heldout.study.sources import AnySource, Surroundings
-from heldout.study.text import TASK_METRICS, Benchmark, Task
+from heldout.tasks.base import Task
+from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 
 SHARES = ("held_out", "familiar")
-TEXT_METRICS = ("perplexity", "loss")
-STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
-SCORES = (*SHARES, *TEXT_METRICS, *STEP_METRICS, *(f"{t}.{m}" for t, names in TASK_METRICS.items() for m in names))
 
 
 def is_lower_better(score: str) -> bool:
-    return score.rpartition(".")[2] in (*TEXT_METRICS, *STEP_METRICS)
+    return (scores_of(Task) | scores_of(Measure))[score]
 
 
 def known_score(score: str) -> str:
-    if score not in SCORES:
-        raise Mistake(f"'{score[:40]}' is not a score. {suggest(score, SCORES)}")
+    if score not in (known := scores_of(Task) | scores_of(Measure)):
+        raise Mistake(f"'{score[:40]}' is not a score. {suggest(score, known)}")
     return score
-
-
-class Measure(Settings):
-    revision: ClassVar[int] = 1
-
-    refine: Adjustments | None = None
-    passes: Passes | None = None
-    exit_below: Positive | None = None  # with `passes` as the most
-    convergence: Passes | None = None
-    zero_shot: Benchmark | None = None
-
-    @cached_property
-    def label(self) -> str:
-        given = ((key, value) for key, value in self if key in Measure.model_fields and value is not None)
-        return ", ".join(value.task if isinstance(value, Benchmark) else f"{key} {value:g}" for key, value in given)
-
-    @cached_property
-    def id(self) -> str:
-        data = self.zero_shot.id if self.zero_shot else None
-        name = re.sub(r"\W+", "", self.label.replace(", ", "_"))
-        return f"{name}-{digest([self.revision, self.identity(), data])[:8]}"
 
 
 class Measures(Settings):
@@ -63,8 +40,10 @@ class Measures(Settings):
     """Also score with each token stopping once the KL between passes is under each of these."""
     convergence: bool = False
     """Follow the state from pass to pass, beside an untrained control."""
-    zero_shot: dict[Task, AnySource] = Field(default_factory=dict)
+    zero_shot: dict[BenchmarkName, AnySource] = Field(default_factory=dict)
     """Benchmarks and their files, for runs on text, at every r."""
+    others: tuple[AnyKind[Measure], ...] = ()
+    """Measures of any other kind."""
 
     @property
     def most_passes(self) -> int:
@@ -77,15 +56,16 @@ class Measures(Settings):
         }
 
     def of(self, design: Design, benchmarks: dict[str, Benchmark]) -> tuple[Measure, ...]:
-        refine = getattr(design.front_end, "refine", 0)
+        refine, most = design.front_end.adjustments(), self.most_passes
         passes: list[int | None] = [*sorted(set(self.passes) - {design.passes})] if design.passes else []
-        measures = [Measure(refine=other) for other in sorted(set(self.refine) - {refine}) if refine]
-        measures += [Measure(passes=other) for other in passes]
-        measures += [Measure(zero_shot=one, passes=other) for one in benchmarks.values() for other in (None, *passes)]
-        if design.passes:
-            measures += [Measure(passes=self.most_passes, exit_below=kl) for kl in sorted(set(self.adaptive_exit))]
-            measures += [Measure(convergence=max(self.most_passes, design.passes))] * self.convergence
-        return tuple(measures)
+        made: list[Measure] = [Rescoring(refine=other) for other in sorted(set(self.refine) - {refine}) if refine]
+        made += [Rescoring(passes=other) for other in passes]
+        made += [ZeroShot(zero_shot=one, passes=other) for one in benchmarks.values() for other in (None, *passes)]
+        asked: list[Measure] = [ExitBelow(passes=most, exit_below=kl) for kl in sorted(set(self.adaptive_exit))]
+        asked += [Convergence(convergence=max(most, design.passes))] * self.convergence
+        return tuple(
+            {one.id: one for one in (*made, *(m for m in (*asked, *self.others) if m.applies(design)))}.values()
+        )
 
 
 @dataclass(frozen=True)
@@ -99,15 +79,7 @@ class Reading:
 def reading(design: Design, measures: tuple[Measure, ...], score: str, **at: Any) -> Reading | None:
     """`at` may give `refine` and `passes`. None if that score is not made."""
     refine, passes = (None if at.get(key) == value else at.get(key) for key, value in design.as_trained().items())
-    if score in STEP_METRICS:
-        passes = passes or design.passes
-        followed = (one for one in measures if one.convergence and passes <= one.convergence and refine is None)
-        return next((Reading(one, f"{score}@{passes}") for one in followed), None)
-    task, _, metric = score.rpartition(".")
-    if (task, refine, passes) == ("", None, None):
-        return Reading(None, metric)
-    for one in measures:
-        made = one.refine, one.passes, one.zero_shot.task if one.zero_shot else "", one.exit_below
-        if made == (refine, passes, task, None):
-            return Reading(one, metric)
+    for one in (AS_TRAINED, *measures):
+        if metric := one.metric(score, refine, passes, design.passes):
+            return Reading(None if one is AS_TRAINED else one, metric)
     return None

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from heldout.study.design import Design
-from heldout.study.measures import Measure, reading
+from heldout.study.measure_kinds import Measure
+from heldout.study.measures import reading
 from heldout.study.model import Checkpoint, TrainSettings
-from heldout.study.schema import AnyData
 from heldout.study.settings import Mistake, digest
-from heldout.study.text import Text
+from heldout.tasks.base import AnyData
 
 
 class RunSettings(Design):
@@ -25,9 +25,10 @@ class RunSettings(Design):
 
     def check(self) -> None:
         super().check()
-        if isinstance(self.data, Text):
-            for key in (key for key in ("architecture", "command") if getattr(self, key)):
-                raise Mistake("needs inputs and targets, which a text test does not have.", key)
+        if self.data.window:
+            for slot in (slot for slot, part in self.parts().items() if part is self.learner):
+                if not self.learner.reads_streams:
+                    raise Mistake("needs inputs and targets, which a text test does not have.", slot)
             if self.train.validate_every or self.train.batch_tokens:
                 raise Mistake("on a text test, train may have neither validate_every nor batch_tokens.")
         if self.train.pieces > 1 and not self.learner.takes_pieces:
@@ -56,7 +57,7 @@ def works_of(run_id: str, measures: Iterable[Measure]) -> dict[str, Measure | No
 
 
 def data_ids_of(data_id: str, measures: Iterable[Measure]) -> set[str]:
-    return {data_id, *(measure.zero_shot.id for measure in measures if measure.zero_shot)}
+    return {data_id, *(measure.data.id for measure in measures if measure.data)}
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from heldout.study.design import Slots
-from heldout.study.grid import GridNames, GridPairs, GridRoles
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
 from heldout.study.model import Checkpoint, ModelSettings, Overrides, TrainSettings
-from heldout.study.own_data import Files
-from heldout.study.public_data import Cogs, Scan
 from heldout.study.settings import (
     Count,
     Items,
@@ -24,9 +21,7 @@ from heldout.study.settings import (
     Several,
     Whole,
 )
-from heldout.study.text import Text
-
-AnyData = Annotated[GridPairs | GridRoles | GridNames | Scan | Cogs | Text | Files, Field(discriminator="kind")]
+from heldout.tasks.base import AnyData
 
 _STORE_FOLDERS = ("data", "runs", "records", "format.json")
 

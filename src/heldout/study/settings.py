@@ -58,6 +58,12 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True, context="identity")
 
 
+class Fields(BaseModel):
+    """A value inside a record."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
 def digest(value: Any) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

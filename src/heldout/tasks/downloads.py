@@ -5,8 +5,8 @@ from pathlib import Path
 from heldout.errors import HeldoutError
 from heldout.store.files import file_sha256, sha256, write_bytes
 from heldout.store.layout import Store
-from heldout.study.data import DataSettings, RemoteFile
 from heldout.study.text_file import typed_path
+from heldout.tasks.base import DataSettings, RemoteFile
 
 _TIMEOUT_SECONDS = 15
 

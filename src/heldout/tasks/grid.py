@@ -1,32 +1,188 @@
-"""Programs of the grid world, for the pairs and roles tests."""
+"""The grid tests: their settings, and their choice of held-out combinations."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field
 
-from heldout.errors import HeldoutError
-from heldout.study.grid import GridSettings
-from heldout.study.grid_world import LANDINGS, OPERATION_OF, OPERATIONS, POINTS, STEPS, combination, count_programs
-from heldout.tasks.examples import SEEN, Examples, random_stream
+from heldout.errors import suggest
+from heldout.study.settings import Count, Mistake, Natural, Several, Whole, digest
+from heldout.study.sources import Surroundings
+from heldout.tasks.base import Size, Supply, Task
+from heldout.tasks.examples import Examples, random_stream
+from heldout.tasks.grid_programs import Programs, match_lengths, share_evenly
+from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, ROLES, SHIFTS, count_programs
 
-Indices = NDArray[np.int64]
 
-POINT_TEXT = [f"{x} {y}" for x, y in POINTS]
-LANDING = np.array([LANDINGS[step] for step in STEPS])  # [step, point]
-_OPERATION = np.array([OPERATIONS.index(OPERATION_OF[step]) for step in STEPS])
-# An operation is drawn uniformly, then its argument.
-STEP_CHANCE = 1 / len(OPERATIONS) / np.bincount(_OPERATION)[_OPERATION]
+class GridSettings(Task):
+    default_choice: ClassVar[tuple[str, ...]] = ()
 
-_LISTED_UP_TO = 3  # lengths with so few programs that they may run out are listed whole
-_MOST_DRAWS = 200_000_000
-_CHUNK = 100_000
+    programs: Annotated[int, Field(ge=1, le=5_000_000), Whole] = 20_000
+    """Distinct programs in train."""
+    familiar: Annotated[int, Field(ge=1, le=500_000), Whole] = 2000
+    """Programs in the familiar set, and in the held-out set."""
+    max_steps: Annotated[int, Field(ge=1, le=10), Whole] = 4
+    answer: Literal["steps", "final"] = "steps"
+    """The point after every step, or only the last."""
+    held_out: Several[str] | None = None
+    """The held-out combinations, as a list."""
+    choice_seed: Natural | None = None
+    """Draws the held-out combinations instead."""
+    choices: Count | None = None
+    """How many combinations to draw; by default as many as the standard choice has."""
+
+    def combinations(self) -> Sequence[str]:
+        """All that could be held out."""
+        raise NotImplementedError
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        """What holding out `chosen` would keep from ever being learned."""
+        raise NotImplementedError
+
+    def spelled(self, name: str) -> str:
+        return " ".join(name.lower().split())
+
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        return self.missing_from_train([*chosen, name]) is None
+
+    def resolved(self, around: Surroundings | None = None) -> Self:
+        chosen = self._listed() if self.held_out else self._drawn()
+        if missing := self.missing_from_train(chosen):
+            raise Mistake(f"this choice leaves {missing} out of train. Hold out fewer.", "held_out")
+        self.check_supply(chosen)
+        update = {"held_out": tuple(sorted(chosen)), "choice_seed": None, "choices": None}
+        return super().resolved().model_copy(update=update)
+
+    def check_supply(self, chosen: Sequence[str]) -> None:
+        plain, marked = (sum(count_programs(set(chosen), self.max_steps, found)) for found in (0, 1))
+        if not marked:
+            raise Mistake("no program this short holds a held-out combination. Raise it.", "max_steps")
+        if self.programs + self.familiar > plain:
+            raise Mistake(
+                f"train and familiar need {self.programs + self.familiar:,} programs, but only {plain:,} "
+                f"exist with max_steps {self.max_steps}. Lower programs or raise max_steps.",
+                "programs",
+            )
+        if self.familiar > marked:
+            raise Mistake(
+                f"the held-out set needs {self.familiar:,} programs, but only {marked:,} exist with "
+                f"max_steps {self.max_steps}. Lower familiar or raise max_steps.",
+                "familiar",
+            )
+
+    def _listed(self) -> list[str]:
+        if self.choice_seed is not None or self.choices is not None:
+            raise Mistake("give either a list, or choice_seed and choices, not both.", "held_out")
+        chosen: list[str] = []
+        for index, given in enumerate(self.held_out or ()):
+            name = self.spelled(given)
+            if name not in self.combinations():
+                hint = suggest(name, self.combinations())
+                raise Mistake(f"'{given}' cannot be held out in {self.kind}. {hint}", "held_out", index)
+            if name in chosen:
+                raise Mistake(f"'{given}' is '{name}' again. List it once.", "held_out", index)
+            chosen.append(name)
+        return chosen
+
+    def _drawn(self) -> list[str]:
+        if self.default_choice and self.choice_seed is None and self.choices is None:
+            return list(self.default_choice)
+        wanted = self.choices or len(self.default_choice) or len(self.combinations()) // 4
+        chosen: list[str] = []
+        # Ordering by hash gives the same draw under every release of Python and numpy.
+        for name in sorted(self.combinations(), key=lambda name: digest([self.choice_seed or 0, name])):
+            if len(chosen) < wanted and self.may_draw(name, chosen):
+                chosen.append(name)
+        if len(chosen) < wanted:
+            raise Mistake(
+                f"this draw can hold out {len(chosen)} and still leave every operation and argument "
+                f"in train, not {wanted}. Ask for fewer.",
+                "choices",
+            )
+        return chosen
+
+    def size(self) -> Size:
+        steps = (self.max_steps + 1) / 2 + 0.5  # short programs run out
+        answer = 1 + (2 * steps if self.answer == "steps" else 2)
+        return Size(2 + 1.7 * steps + answer, answer, 16, self.programs, 2 * self.familiar)
+
+    def sets(self, supply: Supply) -> dict[str, Examples]:
+        return generate(self)
+
+    def first_wrong_step(self, target: str, answer: str) -> str:
+        """The step whose point is the first wrong one; `end` if the answer only fails to stop."""
+        if self.answer != "steps":
+            return ""
+        pairs = zip_longest(tokens := target.split(), answer.split()[: len(tokens)])
+        return next((str(i // 2 + 1) for i, (a, b) in enumerate(pairs) if a != b), "end")
+
+
+def first_absent(wanted: Iterable[str], present: Iterable[str]) -> str | None:
+    seen = set(present)
+    return next((name for name in wanted if name not in seen), None)
+
+
+class GridPairs(GridSettings):
+    """Ordered pairs of adjacent operations are held out, written like `right-scale`."""
+
+    default_choice: ClassVar[tuple[str, ...]] = (
+        *("right-scale", "left-rotate", "up-flip", "down-right"),
+        *("scale-up", "rotate-down", "flip-left", "scale-rotate"),
+    )
+
+    kind: Literal["grid_pairs"]
+
+    def combinations(self) -> Sequence[str]:
+        return PAIRS
+
+    def spelled(self, name: str) -> str:
+        return "-".join(name.lower().replace("-", " ").split())
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = [pair.split("-") for pair in PAIRS if pair not in chosen]
+        for index, place in enumerate(("first", "second")):
+            if operation := first_absent(OPERATIONS, (pair[index] for pair in kept)):
+                return f"'{operation}' as the {place} of a pair"
+        return None
+
+
+class GridRoles(GridSettings):
+    """Pairs of an operation and its argument are held out, written like `right 3`."""
+
+    default_choice: ClassVar[tuple[str, ...]] = ("right 3", "right 5", "left 1", "up 4", "down 2", "down 6")
+
+    kind: Literal["grid_roles"]
+
+    def combinations(self) -> Sequence[str]:
+        return ROLES
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = (half for role in ROLES if role not in chosen for half in role.split())
+        half = first_absent((half for role in ROLES for half in role.split()), kept)
+        return half and f"the {'argument' if half.isdigit() else 'operation'} '{half}'"
+
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        keeps_synonym = name in SHIFTS and all(MAP_OF[name] != MAP_OF[other] for other in chosen)
+        return keeps_synonym and super().may_draw(name, chosen)
+
+    def notes(self) -> list[str]:
+        held_out = self.held_out or ()
+        kept = Counter(MAP_OF[role] for role in ROLES if role not in held_out)
+        if unseen := [role for role in held_out if not kept[MAP_OF[role]]]:
+            return [
+                f"no synonym of {', '.join(unseen)} stays in train. That is a different test: "
+                "the move itself is unseen, not just its spelling."
+            ]
+        return []
 
 
 def generate(settings: GridSettings) -> dict[str, Examples]:
     names = list(settings.held_out or ())
     random = random_stream(settings.data_seed)
-    source = _Programs(names, random)
+    source = Programs(names, random)
     supply = [count_programs(set(names), settings.max_steps, found) for found in (0, 1)]
 
     lengths = share_evenly(settings.programs + settings.familiar, supply[0])
@@ -42,91 +198,3 @@ def generate(settings: GridSettings) -> dict[str, Examples]:
         "familiar": Examples.of(pool[i] for i in familiar.tolist()),
         "held_out": Examples.of(marked[i] for i in random.permutation(len(marked)).tolist()),
     }
-
-
-def share_evenly(total: int, supply: Sequence[int]) -> list[int]:
-    """As many programs of each length; what a scarce length cannot give is shared among the rest."""
-    counts = [0] * len(supply)
-    for done, index in enumerate(sorted(range(len(supply)), key=supply.__getitem__)):
-        counts[index] = min(supply[index], (total - sum(counts)) // (len(supply) - done))
-    return counts
-
-
-def match_lengths(wanted: Sequence[int], supply: Sequence[int]) -> list[int]:
-    """The wanted counts where they exist, with any shortfall moved to the nearest lengths."""
-    counts = [min(pair) for pair in zip(wanted, supply, strict=True)]
-    for index, shortfall in enumerate(np.subtract(wanted, counts).tolist()):
-        for other in sorted(range(len(supply)), key=lambda other: (abs(other - index), -other)):
-            moved = min(shortfall, supply[other] - counts[other])
-            counts[other] += moved
-            shortfall -= moved
-    return counts
-
-
-def answers(starts: Indices, steps: Indices, form: str) -> list[str]:
-    """The target of each program. `starts` is [programs] and `steps` [programs, length]."""
-    points, landed = starts, []
-    for column in steps.T:
-        points = LANDING[column, points]
-        landed.append(points)
-    shown = np.stack(landed if form == "steps" else landed[-1:], axis=1)
-    return [" ".join([POINT_TEXT[point] for point in row]) for row in shown.tolist()]
-
-
-class _Programs:
-    """Draws distinct programs that hold a given number of held-out combinations."""
-
-    def __init__(self, names: list[str], random: np.random.RandomState) -> None:
-        self.categories, self.random = [SEEN, *names], random
-        made = [[combination(before, step, names) or SEEN for step in STEPS] for before in (*OPERATIONS, None)]
-        self.made = np.array([[self.categories.index(name) for name in row] for row in made])
-
-    def rows(self, length: int, count: int, found: int, form: str) -> Iterator[tuple[str, str, str]]:
-        if not count:
-            return
-        codes = (self._from_list if length <= _LISTED_UP_TO else self._from_draws)(length, count, found)
-        for begin in range(0, count, _CHUNK):
-            sequences, starts = np.divmod(codes[begin : begin + _CHUNK], len(POINTS))
-            steps = _decode(sequences, length)
-            inputs = (
-                " ".join([POINT_TEXT[start], *[STEPS[step] for step in row]])
-                for start, row in zip(starts.tolist(), steps.tolist(), strict=True)
-            )
-            categories = (self.categories[index] for index in self._marks(steps).max(axis=1).tolist())
-            yield from zip(inputs, answers(starts, steps, form), categories, strict=True)
-
-    def _marks(self, steps: Indices) -> Indices:
-        """[programs, length]: the category that each step makes, or 0."""
-        before = np.roll(_OPERATION[steps], 1, axis=1)
-        before[:, 0] = len(OPERATIONS)
-        marks: Indices = self.made[before, steps]
-        return marks
-
-    def _from_list(self, length: int, count: int, found: int) -> Indices:
-        steps = _decode(np.arange(len(STEPS) ** length), length)
-        sequences = np.flatnonzero(np.count_nonzero(self._marks(steps), axis=1) == found)
-        chances = STEP_CHANCE[steps[sequences]].prod(axis=1, keepdims=True)
-        # Taking the earliest of exponential waiting times is drawing without replacement.
-        waits = self.random.standard_exponential((len(sequences), len(POINTS))) / chances
-        rows, starts = np.divmod(np.argsort(waits, axis=None, kind="stable")[:count], len(POINTS))
-        codes: Indices = sequences[rows] * len(POINTS) + starts
-        return codes
-
-    def _from_draws(self, length: int, count: int, found: int) -> Indices:
-        codes: dict[int, None] = {}
-        size = min(_CHUNK, 1000 + 4 * count)
-        for _ in range(_MOST_DRAWS // size):
-            steps = self.random.choice(len(STEPS), (size, length), p=STEP_CHANCE)
-            steps = steps[np.count_nonzero(self._marks(steps), axis=1) == found]
-            starts = self.random.randint(len(POINTS), size=len(steps))
-            codes.update(dict.fromkeys((steps @ len(STEPS) ** np.arange(length) * len(POINTS) + starts).tolist()))
-            if len(codes) >= count:
-                return np.fromiter(codes, np.int64, count)
-        raise HeldoutError(
-            f"Programs of {length} steps that fit this choice are too rare to draw {count:,} of them. "
-            "Hold out fewer combinations, or lower max_steps."
-        )
-
-
-def _decode(sequences: Indices, length: int) -> Indices:
-    return sequences[:, None] // len(STEPS) ** np.arange(length) % len(STEPS)

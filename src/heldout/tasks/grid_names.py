@@ -1,19 +1,66 @@
 """The names test: a word is defined by three worked examples, then used in a program."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from heldout.study.grid import WORDS, GridNames
-from heldout.study.grid_world import MAPS, POINTS, STEPS
+from heldout.study.settings import Count, Mistake, Whole
+from heldout.tasks.base import Size, Supply
 from heldout.tasks.examples import SEEN, Examples, random_stream
-from heldout.tasks.grid import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers, share_evenly
+from heldout.tasks.grid import GridSettings, first_absent
+from heldout.tasks.grid_programs import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers, share_evenly
+from heldout.tasks.grid_world import MAP_OF, MAPS, POINTS, STEPS
+
+WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
 
 _MAP_STEPS = np.array([STEPS.index(name) for name in MAPS])
 _WORKED = [[f"{POINT_TEXT[p]} > {POINT_TEXT[to]}" for p, to in enumerate(row)] for row in LANDING]
 _CHUNK = 50_000
 
 Row = tuple[str, str, str]
+
+
+class GridNames(GridSettings):
+    """An invented word stands for a map that it never stood for in train, written like `dax right 3`."""
+
+    kind: Literal["grid_names"]
+    words: Annotated[int, Field(ge=2, le=len(WORDS)), Whole] = 8
+    """Invented words in all."""
+    defined: Count = 1
+    """Words defined in each example."""
+
+    def combinations(self) -> Sequence[str]:
+        return [f"{word} {name}" for word in WORDS[: self.words] for name in MAPS]
+
+    def spelled(self, name: str) -> str:
+        word, _, step = super().spelled(name).partition(" ")
+        return f"{word} {MAP_OF.get(step, step)}"
+
+    def missing_from_train(self, chosen: Sequence[str]) -> str | None:
+        kept = (half for name in set(self.combinations()).difference(chosen) for half in name.split(" ", 1))
+        half = first_absent((*WORDS[: self.words], *MAPS), kept)
+        return half and f"'{half}'"
+
+    def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
+        """Every map is held out for equally many words, so that each is as common in train and in the test."""
+        wanted = self.choices or len(self.combinations()) // 4
+        so_far = sum(other.partition(" ")[2] == name.partition(" ")[2] for other in chosen)
+        return so_far < wanted / len(MAPS) and super().may_draw(name, chosen)
+
+    def check_supply(self, chosen: Sequence[str]) -> None:
+        # With its worked examples, even one word and map make more inputs than may be asked for.
+        if self.defined > self.words:
+            raise Mistake(f"cannot define {self.defined} of {self.words} words. Raise words.", "defined")
+
+    def size(self) -> Size:
+        plain = super().size()
+        tokens = plain.tokens + 19 * self.defined - 1.5
+        return Size(tokens, plain.answer_tokens, 19 + self.words, plain.train, plain.scored)
+
+    def sets(self, supply: Supply) -> dict[str, Examples]:
+        return generate(self)
 
 
 def generate(settings: GridNames) -> dict[str, Examples]:

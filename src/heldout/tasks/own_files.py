@@ -7,10 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError, count, some
-from heldout.study.own_data import Files
+from heldout.study.settings import Mistake, Number
+from heldout.study.sources import AnySource, Surroundings
 from heldout.study.text_file import plain_title, read_text
+from heldout.tasks.base import Supply, Task, with_train_files
 from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside
 
 MAX_BYTES = 500_000_000
@@ -25,24 +30,62 @@ _SAMPLE_ROWS = 200
 Row = tuple[int, list[str]]
 
 
-def generate(settings: Files, paths: dict[str, Path]) -> dict[str, Examples]:
-    sets = {name: read_file(path, settings, "all" if name == "held_out" else SEEN) for name, path in paths.items()}
-    if "familiar" not in sets:
-        sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], settings.familiar_share, settings.data_seed)
-    return sets
+class Files(Task):
+    """TSV, CSV or JSONL files of inputs and targets, or files in SCAN's or COGS's format."""
 
+    is_read_first: ClassVar[bool] = True
 
-def notes(settings: Files, sets: dict[str, Examples]) -> list[str]:
-    too_few = "train has too few distinct inputs to set any aside, so there is no familiar score. Give a familiar file."
-    return _overlap(sets) + [too_few] * (settings.has_familiar and not sets["familiar"])
+    kind: Literal["files"]
+    examples: AnySource
+    """The file to train on. The key `train` may name it too."""
+    held_out: AnySource
+    familiar: AnySource | None = None
+    familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05
+    """Without a familiar file, this share of train is set aside."""
+    header: bool | None = None
+    """Whether the first row names the columns; by default, if it has names such as input and target."""
+    separator: Literal["tab", ",", ";", "|"] | None = None
+    """By default, the one that gives every row the same number of cells."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _train_file(cls, given: Any) -> Any:
+        return with_train_files(given, "examples")
 
-def _overlap(sets: dict[str, Examples]) -> list[str]:
-    train = set(sets["train"].inputs)
-    if not (both := [given for given in sets["held_out"].inputs if given in train]):
-        return []
-    shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
-    return [f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."]
+    @property
+    def has_familiar(self) -> bool:
+        return bool(self.familiar or self.familiar_share)
+
+    def resolved(self, around: Surroundings | None = None) -> Self:
+        assert around
+        given = {key: file for key in ("examples", "held_out", "familiar") if (file := getattr(self, key))}
+        for key in (key for key, file in given.items() if file.hub):
+            raise Mistake("must be a local file. Download it first.", key)
+        keys = {"examples": "train"}  # as most people write it
+        return super().resolved().model_copy(update={k: around.file(f, keys.get(k, k), k) for k, f in given.items()})
+
+    def sets(self, supply: Supply) -> dict[str, Examples]:
+        given = {"train": self.examples, "familiar": self.familiar, "held_out": self.held_out}
+        sets = {
+            name: read_file(supply.files(file)[0], self, "all" if name == "held_out" else SEEN)
+            for name, file in given.items()
+            if file
+        }
+        if "familiar" not in sets:
+            sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], self.familiar_share, self.data_seed)
+        return sets
+
+    def remarks(self, sets: dict[str, Examples]) -> list[str]:
+        train, found = set(sets["train"].inputs), []
+        if both := [given for given in sets["held_out"].inputs if given in train]:
+            shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
+            found = [
+                f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."
+            ]
+        too_few = (
+            "train has too few distinct inputs to set any aside, so there is no familiar score. Give a familiar file."
+        )
+        return found + [too_few] * (self.has_familiar and not sets["familiar"])
 
 
 def read_file(path: Path, settings: Files, category: str) -> Examples:

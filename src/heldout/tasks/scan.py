@@ -3,16 +3,105 @@
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from heldout.errors import HeldoutError
-from heldout.study.public_data import Scan
+from pydantic import Field
+
+from heldout.errors import HeldoutError, suggest
+from heldout.study.settings import Mistake, Number, Settings, Whole
+from heldout.study.sources import Surroundings
+from heldout.tasks.base import RemoteFile, Size, Supply, Task
 from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
+
+_SCAN = "https://raw.githubusercontent.com/brendenlake/SCAN/c4b756cbc010d75c912f16c42c8f15dc6b7e6c8f"
+SCAN_RULE_SPLITS = (
+    "length",
+    "addprim_jump",
+    "addprim_turn_left",
+    "template_around_right",
+    "template_opposite_right",
+    "template_right",
+    "template_jump_around_right",
+    "filler_num0",
+    "filler_num1",
+    "filler_num2",
+    "filler_num3",
+)
+_SCAN_SIMPLE = {
+    "train": (
+        "simple_split/tasks_train_simple.txt",
+        "941bb8a088c5f53ceff12fde902dc008933cf0c4203cc672c47b5f79d73262dd",
+    ),
+    "held_out": (
+        "simple_split/tasks_test_simple.txt",
+        "1fe1c8f5a19d0dc40e41bab94278f45f66f3dc415a978bd29855a23440610fc6",
+    ),
+}
 
 _VERBS = ("look", "walk", "run", "jump")  # in the order that the filler splits admit them
 
 
-class Command(NamedTuple):
+class UpstreamFile(Settings):
+    path: Annotated[str, Field(pattern=r"^(\w[\w-]*/)*\w[\w.-]*$")]
+    """Its path in SCAN's repository."""
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class UpstreamFiles(Settings):
+    train: UpstreamFile
+    held_out: UpstreamFile
+
+
+class Scan(Task):
+    """SCAN: commands such as `jump twice`, and their actions."""
+
+    kind: Literal["scan"]
+    split: str
+    """Upstream's name for the split."""
+    familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05
+    """The share of train set aside as the familiar set; 0 keeps the public train set whole."""
+    augment: Annotated[int, Field(ge=0, le=10), Whole] = 0
+    """Add this many copies of each primitive to train. It approximates SQ-Transformer's unpublished 2x data at 2."""
+    files: UpstreamFiles | None = None
+    """The two upstream files of a split that has no rule, other than `simple`."""
+
+    def resolved(self, around: Surroundings | None = None) -> Self:
+        known = (*SCAN_RULE_SPLITS, "simple")
+        if self.files is None and self.split not in known:
+            raise Mistake(
+                f"'{self.split}' is not a built-in split. {suggest(self.split, known)} "
+                "Any other upstream split needs 'files'.",
+                "split",
+            )
+        if self.files is not None and self.split in known:
+            raise Mistake(f"'{self.split}' is built in. Remove 'files', or name another split.", "files")
+        return super().resolved()
+
+    @property
+    def has_familiar(self) -> bool:
+        return self.familiar_share > 0
+
+    def remote_files(self) -> dict[str, RemoteFile]:
+        if self.split in SCAN_RULE_SPLITS:
+            return {}
+        files = {part: (file.path, file.sha256) for part, file in self.files} if self.files else _SCAN_SIMPLE
+        return {
+            part: RemoteFile(f"{_SCAN}/{path}", f"scan/{path.rpartition('/')[2]}", sha256)
+            for part, (path, sha256) in files.items()
+        }
+
+    def size(self) -> Size:
+        return Size(tokens=22, answer_tokens=15, vocabulary=21, train=15_000, scored=6000)
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.augment > 0
+
+    def sets(self, supply: Supply) -> dict[str, Examples]:
+        return generate(self, supply.public())
+
+
+class ScanCommand(NamedTuple):
     text: str
     actions: str
     phrases: tuple[str, ...]
@@ -30,17 +119,17 @@ def _phrases() -> Iterator[tuple[str, list[str]]]:
             yield f"{verb} around {side}", [turn, *act] * 4
 
 
-def commands() -> Iterator[Command]:
+def commands() -> Iterator[ScanCommand]:
     clauses = [
-        Command(phrase + suffix, " ".join(actions * times), (phrase,))
+        ScanCommand(phrase + suffix, " ".join(actions * times), (phrase,))
         for phrase, actions in _phrases()
         for times, suffix in enumerate(("", " twice", " thrice"), 1)
     ]
     yield from clauses
     for a in clauses:
         for b in clauses:
-            yield Command(f"{a.text} and {b.text}", f"{a.actions} {b.actions}", a.phrases + b.phrases)
-            yield Command(f"{a.text} after {b.text}", f"{b.actions} {a.actions}", a.phrases + b.phrases)
+            yield ScanCommand(f"{a.text} and {b.text}", f"{a.actions} {b.actions}", a.phrases + b.phrases)
+            yield ScanCommand(f"{a.text} after {b.text}", f"{b.actions} {a.actions}", a.phrases + b.phrases)
 
 
 class _Rule(NamedTuple):

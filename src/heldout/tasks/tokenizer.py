@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heldout.errors import HeldoutError
-from heldout.study.text import BYTE_VOCABULARY
 from heldout.tasks.extras import optional
+
+BYTE_VOCABULARY = 257  # the bytes, and one token between documents
 
 TOKENIZER = "tokenizer.json"
 

@@ -5,16 +5,37 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator
 
 from heldout.errors import HeldoutError
-from heldout.store.files import Fields
-from heldout.study.text import TASK_METRICS
+from heldout.study.design import Design
+from heldout.study.flops import Load
+from heldout.study.measure_kinds import Measure
+from heldout.study.settings import Fields, Mistake
+from heldout.study.sources import Source
+from heldout.tasks.base import Contents, DataSettings, Save, Size, Supply
 from heldout.tasks.documents import rows_of
 
 QUESTIONS = "questions.jsonl"
 
 Row = dict[str, Any]
+
+
+BenchmarkName = Annotated[
+    Literal["hellaswag", "lambada_openai", "arc_easy", "commonsense_qa", "commonsense_qa_cloze"],
+    BeforeValidator(lambda name: "lambada_openai" if name == "lambada" else name),
+]
+TASK_METRICS = {
+    "hellaswag": ("acc", "acc_norm"),
+    "lambada_openai": ("acc", "perplexity"),
+    "arc_easy": ("acc", "acc_norm"),
+    "commonsense_qa": ("acc",),
+    "commonsense_qa_cloze": ("acc", "acc_norm"),
+}
+# Rows in each whole benchmark, and tokens read for a row, for estimates.
+_TASK_SIZES = {"hellaswag": (10_042, 170), "lambada_openai": (5153, 80), "arc_easy": (2376, 50)}
 
 
 class Question(Fields):
@@ -32,6 +53,65 @@ class Likelihoods(Fields):
 
     loglikelihoods: list[float]
     is_greedy: list[bool]
+
+
+class Benchmark(DataSettings):
+    """The questions of one zero-shot task."""
+
+    kind: Literal["zero_shot"]
+    task: BenchmarkName
+    file: Source
+
+    def hub_files(self) -> list[tuple[Source, str]]:
+        return [(self.file, "dataset")] if self.file.hub else []
+
+    def size(self) -> Size:
+        rows, tokens = _TASK_SIZES.get(self.task, (1221, 50))
+        return Size(tokens, tokens / 2, 0, 0, rows)
+
+    def write(self, supply: Supply, save: Save) -> Contents:
+        lines = [one.model_dump_json() for file in supply.files(self.file) for one in read_questions(self.task, file)]
+        save(QUESTIONS, "\n".join(lines).encode())
+        return Contents(settings=self, full_sizes={"held_out": len(lines)})
+
+    def answers(self, read: Callable[[str], bytes]) -> list[Question]:
+        return [Question.model_validate_json(line) for line in read(QUESTIONS).split(b"\n")]
+
+    def checked(self, dataset: Contents, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
+        return {"metrics": metrics(self.task, answers, [Likelihoods(**row) for row in given["rows"]])}
+
+
+class ZeroShot(Measure):
+    """A benchmark's score."""
+
+    scores: ClassVar[dict[str, bool]] = {
+        f"{task}.{name}": name == "perplexity" for task, names in TASK_METRICS.items() for name in names
+    }
+
+    kind: Literal["zero_shot"] = "zero_shot"
+    zero_shot: Benchmark
+
+    @property
+    def data(self) -> Benchmark:
+        return self.zero_shot
+
+    def words(self) -> list[str]:
+        return [self.zero_shot.task]
+
+    def applies(self, design: Design) -> bool:
+        raise Mistake("a benchmark is listed under 'zero_shot', with its file.")
+
+    def cells(self) -> dict[str, Any]:
+        return {"benchmark": self.zero_shot.task}
+
+    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
+        task, _, name = score.partition(".")
+        return name if (task, refine, passes) == (self.zero_shot.task, None, self.passes) else None
+
+    def flops(self, design: Design, example: Load, examples: int) -> float:
+        size = self.zero_shot.size()
+        row = Load(example.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)
+        return super().flops(design, row, size.scored)
 
 
 def _hellaswag(row: Row) -> Question:

@@ -24,18 +24,18 @@ from heldout.store.results import (
     publish,
     read_result,
 )
-from heldout.study.measures import Measure
+from heldout.study.measure_kinds import Measure
 from heldout.study.runs import RunSettings
-from heldout.tasks.datasets import DataSet
+from heldout.tasks.datasets import DataSet, require_dataset
 from heldout.training.command import run_command
 from heldout.training.compiling import should_compile
 from heldout.training.loop import train
 from heldout.training.prediction import Diverged
 from heldout.training.provenance import provenance
 from heldout.training.runtime import prepare_run
-from heldout.training.scoring import Predicted, Scorer
+from heldout.training.scoring import Scorer
 from heldout.training.state import TrainState
-from heldout.training.stored import load_data, load_model, require_dataset
+from heldout.training.stored import load_data, load_model
 from heldout.training.team import lead
 
 _PROGRESS_SECONDS = 3
@@ -66,6 +66,7 @@ class Attempt:
             raise HeldoutError(f"{claim.folder} was removed while in use.")
         self.provenance = provenance(claim.number, holder, pack.code, device)
         self.dataset, self.sets = load_data(store.root, member.data_id)
+        self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._between)
         self.state: TrainState | None = None
         self.saved_step = 0
         self.saved_at = self.reported_at = time.monotonic()
@@ -92,7 +93,8 @@ class Attempt:
             with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as team:
                 train(state, self.run, self.sets, self.pack.record, self._between, team, compile_)
             began = time.monotonic()
-            scored, files = self._scorer().all_checkpoints(state), {WEIGHTS: state.weights()}
+            best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
+            scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history
@@ -120,7 +122,7 @@ class Attempt:
 
     def _command(self) -> tuple[Result, dict[str, bytes]]:
         began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
-        scored: Predicted = run_command(self.store, self.run, self.dataset, *folders, self._between), {}
+        scored = run_command(self.store, self.run, self.dataset, *folders, self._between)
         unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
         seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
         return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
@@ -131,8 +133,8 @@ class Attempt:
         scored, began = None, time.monotonic()
         if trained.outcome == "finished":
             with suppress(Diverged):
-                scored = self._scorer().measure(load_model(self.store, trained, self.dataset).to(self.device), measure)
-        dataset = require_dataset(self.store, measure.zero_shot.id) if measure.zero_shot else self.dataset
+                scored = self.scorer.measure(load_model(self.store, trained, self.dataset).to(self.device), measure)
+        dataset = require_dataset(self.store, measure.data.id) if measure.data else self.dataset
         own = {
             "measure": measure.model_dump(mode="json"),
             "measured_weights": trained.files.get(WEIGHTS),
@@ -141,10 +143,7 @@ class Attempt:
         }
         return trained.model_copy(update=self._common(scored, began, dataset) | own), _predictions(scored)
 
-    def _scorer(self) -> Scorer:
-        return Scorer(self.store, self.run, self.dataset, self.sets, self._between)
-
-    def _common(self, scored: Predicted | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
+    def _common(self, scored: dict[str, Any] | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
         return {
             "work": self.work,
             "outcome": "finished" if scored else "diverged",
@@ -153,7 +152,7 @@ class Attempt:
             "data_id": dataset.id,
             "data": dataset.checksums,
             "files": {},
-            "statistics": scored[1] if scored else {},
+            "statistics": self.scorer.statistics if scored else {},
             "score_seconds": time.monotonic() - began if began else 0.0,
         }
 
@@ -200,5 +199,5 @@ class Attempt:
         self.saved_at = time.monotonic()
 
 
-def _predictions(scored: Predicted | None) -> dict[str, bytes]:
-    return {PREDICTIONS: json.dumps(scored[0], indent=0).encode()} if scored else {}
+def _predictions(scored: dict[str, Any] | None) -> dict[str, bytes]:
+    return {PREDICTIONS: json.dumps(scored, indent=0).encode()} if scored else {}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from heldout.models.attention import Layout
+from heldout.store.layout import Store
+from heldout.tasks.datasets import DataSet, read_examples
 from heldout.tasks.examples import END, SEPARATOR, Examples
 
 Indices = NDArray[np.int64]
@@ -102,6 +104,19 @@ class Encoded:
         groups = np.cumsum(self.lengths[ordered]) // _SCORING_TOKENS
         yield from np.split(ordered, np.flatnonzero(np.diff(groups)) + 1) if len(ordered) else ()
 
+    def judge(self, logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
+        """Greedy decoding is right if and only if every choice is right given the true prefix.
+
+        So one pass over the true answers gives each greedy answer up to and including its first wrong token.
+        """
+        choices, ends = logits.argmax(-1), np.cumsum(lengths)
+        wrong = np.append(np.flatnonzero((choices != labels).cpu().numpy()), ends[-1])
+        first_wrong = wrong[np.searchsorted(wrong, ends - lengths)]
+        flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
+        return [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)], int(
+            (first_wrong >= ends).sum()
+        )
+
 
 def send(array: Indices, device: torch.device) -> Tensor:
     """From pinned memory, a copy to a GPU does not hold up the host."""
@@ -141,3 +156,7 @@ def pack(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
         with_room[room - length].append(offsets[index] + length)
         rooms |= 1 << (room - length)
     return offsets, rows
+
+
+def load(store: Store, dataset: DataSet, name: str) -> Encoded:
+    return Encoded(read_examples(store, dataset, name), dataset.vocabulary)

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 
 from heldout.errors import HeldoutError
+from heldout.models.depths.loop import loop_of
 from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.store.layout import Store
 from heldout.store.results import Result
-from heldout.study.text import Text
 from heldout.tasks import zero_shot
-from heldout.tasks.text import tokenizer_of
+from heldout.tasks.text import Text
 from heldout.tasks.tokenizer import TOKENIZER, Tokenizer
 from heldout.training.likelihood import likelihoods
-from heldout.training.passes import loop_of
 from heldout.training.prediction import Diverged
 from heldout.training.stored import load_run
 
@@ -32,7 +31,7 @@ def from_run(store: Store, result: Result, passes: int | None, mirror: str | Non
         raise HeldoutError(f"{result.work} does not loop. Leave out --passes.")
     if passes:
         loop_of(model).passes = passes
-    return model, tokenizer_of(store, run.data)
+    return model, run.data.tokenizer_in(store.data(run.data.id))
 
 
 def benchmark(

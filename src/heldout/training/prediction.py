@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from heldout.models.attention import Cache, Layout
 from heldout.models.outputs import FirstVectors
@@ -41,7 +39,7 @@ def predict(
 ) -> Predictions:
     """`between` is called before each batch, and may raise to stop."""
     model.eval()
-    device, judge = device_of(model), _text_losses if isinstance(examples, Windows) else _greedy_prefixes
+    device = device_of(model)
     answers: dict[int, list[Any]] = {}
     totals: dict[str, Any] = {}
     right = 0.0
@@ -52,32 +50,13 @@ def predict(
             logits, extras = model(batch.tokens, batch.layout(), batch.answers)
         if not logits.isfinite().all():
             raise Diverged
-        given, marks = judge(logits, batch.labels, examples.answer_lengths[chunk])
+        given, marks = examples.judge(logits, batch.labels, examples.answer_lengths[chunk])
         answers.update(zip(chunk.tolist(), given, strict=True))
         right += marks
         totals = {name: totals.get(name, 0) + value.cpu().double().numpy() for name, value in extras.statistics.items()}
     score = right / len(chosen) if len(chosen) else None
     statistics = {k: v for part in run.parts().values() if totals for k, v in part.summary(totals).items()}
     return Predictions([answers[index] for index in chosen.tolist()], score, statistics)
-
-
-def _greedy_prefixes(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
-    """Greedy decoding is right if and only if every choice is right given the true prefix.
-
-    So one pass over the true answers gives each greedy answer up to and including its first wrong token.
-    """
-    choices, ends = logits.argmax(-1), np.cumsum(lengths)
-    wrong = np.append(np.flatnonzero((choices != labels).cpu().numpy()), ends[-1])
-    first_wrong = wrong[np.searchsorted(wrong, ends - lengths)]
-    flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
-    return [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)], int((first_wrong >= ends).sum())
-
-
-def _text_losses(logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
-    """For each window, its summed loss and the number of its tokens that were the top choice."""
-    losses = F.cross_entropy(logits, labels, reduction="none").view(len(lengths), -1).double().sum(1).tolist()
-    tops = (logits.argmax(-1) == labels).view(len(lengths), -1).sum(1).tolist()
-    return [list(pair) for pair in zip(losses, tops, strict=True)], sum(tops) / int(lengths[0])
 
 
 @torch.no_grad()

@@ -8,9 +8,10 @@ from safetensors import safe_open
 from torch import Tensor
 
 from heldout.models.building import build_model
-from heldout.store.files import Fields, file_sha256, sha256, write_bytes
+from heldout.store.files import file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
+from heldout.study.settings import Fields
 from heldout.tasks.datasets import DataSet
 from heldout.training.optimizers import Optimizer
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from heldout.models.depths.loop import loop_of
 from heldout.study.flops import Load
 from heldout.study.runs import RunSettings
 from heldout.training.batches import Encoded, Indices, Shape
@@ -13,7 +14,6 @@ from heldout.training.compiling import CompiledLosses, should_compile
 from heldout.training.counting import FlopCount
 from heldout.training.objective import Objective
 from heldout.training.orders import order_of
-from heldout.training.passes import loop_of
 from heldout.training.prediction import precision
 from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-from heldout.study.text import Text
+from heldout.store.layout import Store
 from heldout.tasks.datasets import DataSet
 from heldout.tasks.examples import random_stream
-from heldout.tasks.text import token_type
+from heldout.tasks.text import Text
 from heldout.training.batches import Batch, Indices, Shape, send
 
 _SCORING_TOKENS = 4096
@@ -22,7 +25,7 @@ class Windows:
         assert isinstance(settings, Text)
         self.context = settings.context
         self.shards = [
-            np.memmap(folder / f, token_type(settings), "r") for f in sorted(dataset.checksums) if f.startswith(stem)
+            np.memmap(folder / f, settings.token_type, "r") for f in sorted(dataset.checksums) if f.startswith(stem)
         ]
         self.firsts = np.cumsum([0, *((len(shard) - 1) // self.context for shard in self.shards)])
         self.numbers = np.arange(self.firsts[-1])
@@ -54,3 +57,13 @@ class Windows:
     def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
         size = max(1, _SCORING_TOKENS // self.context)
         return (chosen[begin : begin + size] for begin in range(0, len(chosen), size))
+
+    def judge(self, logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
+        """For each window, its summed loss and the number of its tokens that were the top choice."""
+        losses = F.cross_entropy(logits, labels, reduction="none").view(len(lengths), -1).double().sum(1).tolist()
+        tops = (logits.argmax(-1) == labels).view(len(lengths), -1).sum(1).tolist()
+        return [list(pair) for pair in zip(losses, tops, strict=True)], sum(tops) / int(lengths[0])
+
+
+def load(store: Store, dataset: DataSet, name: str) -> Windows:
+    return Windows(store.data(dataset.id), dataset, name)

@@ -35,3 +35,8 @@ class Loop(nn.Module):
 
     def forward(self, stack: Stack, x: Tensor, layout: Layout, only: Tensor) -> Tensor:
         return self.finish(stack, deque(self.states(stack, x, layout), maxlen=1)[0], layout, only)
+
+
+def loop_of(model: nn.Module) -> Loop:
+    assert isinstance(model.depth, Loop)
+    return model.depth

@@ -1,0 +1,23 @@
+"""The probability of improvement."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from heldout.statistics.base import Statistic, Values
+
+
+class Improvement(Statistic):
+    """The chance that a seed of the arm beats one of the other side."""
+
+    fewest_seeds: ClassVar[int] = 1
+
+    kind: Literal["improvement"]
+
+    def figures(self, a: Values, b: Values) -> dict[str, Any]:
+        return {"probability_of_improvement": probability_of_improvement(a, b)}
+
+
+def probability_of_improvement(a: Values, b: Values) -> float:
+    """The share of pairs of seeds in which the first arm is ahead; a tie counts half."""
+    return float((np.sign(np.subtract.outer(a, b).round(12)).mean() + 1) / 2)

@@ -1,0 +1,30 @@
+"""Estimates of a run's size and work, before any data is made."""
+
+from heldout.study.flops import Load, plain_parameters, training_flops
+from heldout.study.measure_kinds import AS_TRAINED, Measure
+from heldout.study.runs import RunSettings
+
+
+def estimated_parameters(run: RunSettings) -> int:
+    size = run.data.size()
+    return plain_parameters(run.model, size.vocabulary, int(size.tokens)) + run.front_end.products(run.model.width)
+
+
+def estimated_training_flops(run: RunSettings) -> float:
+    example, train = _example(run), run.train
+    examples = train.batch_tokens / example.answers if train.batch_tokens else train.batch_size
+    return run.learner.work() * train.steps * examples * training_flops(run, example)
+
+
+def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) -> float:
+    return (measure or AS_TRAINED).flops(run, _example(run), scored_examples(run))
+
+
+def scored_examples(run: RunSettings) -> int:
+    scored = run.data.size().scored
+    return min(scored, 2 * (run.data.max_scored or scored))
+
+
+def _example(run: RunSettings) -> Load:
+    size = run.data.size()
+    return Load(size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)

@@ -1,0 +1,212 @@
+"""What every kind of test answers for itself: its examples, their files, and how answers are checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from pydantic import Field
+
+from heldout.errors import HeldoutError, suggest
+from heldout.study.kinds import AnyKind, Kind
+from heldout.study.model import Overrides
+from heldout.study.settings import Count, Fields, Label, Natural, digest
+from heldout.study.sources import Source, Surroundings
+from heldout.tasks.checking import check
+from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream
+
+
+@dataclass(frozen=True)
+class Size:
+    """Rough figures for estimates, known before any data is made."""
+
+    tokens: float  # in an average example
+    answer_tokens: float
+    vocabulary: int
+    train: int  # examples
+    scored: int
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    url: str
+    name: str  # its place in a mirror
+    sha256: str
+
+
+class Supply(Protocol):
+    """The files that a task asked for, fetched and checked."""
+
+    def public(self) -> dict[str, Path]: ...
+
+    def files(self, source: Source, kind: str = "dataset") -> list[Path]: ...
+
+
+Save = Callable[[str, bytes], Path]  # a file of the data set, by its name
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    end: int
+    longest: int  # tokens to read before giving up
+    spell: Callable[[list[int]], list[str]]
+
+
+class DataSettings(Overrides, Kind):
+    """Whatever is stored as a data set."""
+
+    keeps_answers: ClassVar[bool] = True  # if not, predictions can be checked without its files
+
+    data_seed: Natural = 0
+    """Seeds the examples and their split. All arms and training seeds share them."""
+    max_scored: Count | None = None
+    """Score a random sample of at most this many examples per set. Such scores are marked as capped."""
+    withhold_until: Label | None = None
+    """A hypothesis. This test's scores are shown only once it is supported."""
+
+    def resolved(self, around: Surroundings | None = None) -> Self:
+        """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
+        return self.model_copy(update={"model": None, "train": None, "withhold_until": None})
+
+    def remote_files(self) -> dict[str, RemoteFile]:
+        """The public files needed, by the set that each becomes."""
+        return {}
+
+    def hub_files(self) -> list[tuple[Source, str]]:
+        """The hub's files needed, each with its kind of repository."""
+        return []
+
+    def notes(self) -> list[str]:
+        """What is allowed but easily unintended, given resolved settings."""
+        return []
+
+    def size(self) -> Size:
+        return Size(tokens=40, answer_tokens=25, vocabulary=1000, train=20_000, scored=4000)  # a guess
+
+    def write(self, supply: Supply, save: Save) -> "Contents":
+        raise NotImplementedError
+
+    def answers(self, read: Callable[[str], bytes]) -> Any:
+        """What `checked` needs of its files."""
+
+    def checked(self, dataset: "Contents", answers: Any, given: dict[str, Any]) -> dict[str, Any]:
+        """The fields of an Evaluation, from the content of predictions.json."""
+        raise NotImplementedError
+
+    def group_of(self, category: str) -> str:
+        """A coarser category, if it has any."""
+        return ""
+
+    def first_wrong_step(self, target: str, answer: str) -> str:
+        """Where a wrong answer went astray, if its answers have steps."""
+        return ""
+
+    def identity(self) -> dict[str, Any]:
+        remote = {name: file.sha256 for name, file in self.remote_files().items()}
+        return {"settings": super().identity(), "revision": self.revision, "remote": remote}
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}-{digest(self.identity())[:12]}"
+
+
+class Contents(Fields):
+    """What a data set turned out to hold."""
+
+    settings: AnyKind[DataSettings]
+    full_sizes: dict[str, int]  # examples in each set, before any cap
+    vocabulary: list[str] = Field(default_factory=list)  # of all sets, so a token that train lacks has an id
+    input_ids: list[int] = Field(default_factory=list)
+    target_ids: list[int] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    longest: int = 0  # input, separator and target
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.vocabulary) or self.settings.size().vocabulary
+
+
+class Task(DataSettings):
+    """A kind of test. One with inputs and targets needs only `sets`."""
+
+    model_defaults: ClassVar[dict[str, Any]] = {}
+    scores: ClassVar[dict[str, bool]] = {"held_out": False, "familiar": False}  # each with whether lower is better
+    main_score: ClassVar[str] = "held_out"
+    batched_by: ClassVar[str] = "heldout.training.batches"  # a module with `load(store, dataset, name)`
+    is_read_first: ClassVar[bool] = False  # before any job, since a user may have made a mistake in it
+
+    def sets(self, supply: Supply) -> dict[str, Examples]:
+        """The sets train, familiar and held_out. All that is random must follow from `data_seed`."""
+        raise NotImplementedError
+
+    def remarks(self, sets: dict[str, Examples]) -> list[str]:
+        """What a reader of its scores must know of these examples."""
+        return []
+
+    @property
+    def has_familiar(self) -> bool:
+        return True
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it stands in for data that was never published."""
+        return False
+
+    @property
+    def window(self) -> int | None:
+        """The tokens in each example, if it is a stream of text."""
+        return None
+
+    def capped(self, sets: dict[str, Examples]) -> dict[str, Examples]:
+        random = random_stream(self.data_seed, 1)
+        samples = {name: random.permutation(len(sets[name]))[: self.max_scored] for name in SCORED_SETS}
+        return sets | {name: sets[name].pick(sorted(sample.tolist())) for name, sample in samples.items()}
+
+    def write(self, supply: Supply, save: Save) -> Contents:
+        full = self.sets(supply)
+        inputs, targets, longest = set(), set(), 0
+        for examples in full.values():
+            for given, target, _ in examples.rows():
+                inputs.update(given.split(" "))
+                targets.update(target.split(" "))
+                longest = max(longest, given.count(" ") + target.count(" ") + 3)
+        for name, examples in self.capped(full).items():
+            save(f"{name}.tsv", examples.encode())
+        vocabulary = [SEPARATOR, END, *sorted(inputs | targets)]
+        return Contents(
+            settings=self,
+            full_sizes={name: len(examples) for name, examples in full.items()},
+            vocabulary=vocabulary,
+            input_ids=[index for index, token in enumerate(vocabulary) if token in inputs],
+            target_ids=[index for index, token in enumerate(vocabulary) if token in targets],
+            longest=longest,
+            notes=self.remarks(full),
+        )
+
+    def answers(self, read: Callable[[str], bytes]) -> Any:
+        return {name: Examples.decode(read(f"{name}.tsv")) for name in SCORED_SETS}
+
+    def checked(self, dataset: Contents, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: check(dataset, name, answers[name], given[name]) for name in SCORED_SETS}
+
+    def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
+        """For one question that a user types. `folder` holds the data set."""
+        vocabulary, words = dataset.vocabulary, text.split()
+        if not 0 < len(words) < dataset.longest:
+            raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {dataset.longest - 1}.")
+        known = [token for token in vocabulary if token not in (SEPARATOR, END)]
+        for word in (word for word in words if word not in known):
+            raise HeldoutError(f"'{word}' is not a token of this test. {suggest(word, known)}")
+        tokens = [vocabulary.index(word) for word in (*words, SEPARATOR)]
+        return Prompt(tokens, vocabulary.index(END), dataset.longest, lambda ids: [vocabulary[i] for i in ids])
+
+
+AnyData = AnyKind[Task]
+
+
+def with_train_files(given: Any, key: str) -> Any:
+    """Under a test, `train` holds training settings. If it names files instead, they are moved to `key`."""
+    train = given.get("train") if isinstance(given, dict) and key not in given else None
+    if isinstance(train, str | list) or (isinstance(train, dict) and "path" in train):
+        return {key if name == "train" else name: value for name, value in given.items()}
+    return given

@@ -1,0 +1,1 @@
+"""Measures of a trained model. The module named for a kind has its `measure`."""

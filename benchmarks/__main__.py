@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from benchmarks import training, workflow
-from heldout.training.provenance import hardware
-from heldout.training.runtime import prepare_process
+from heldout.worker.provenance import hardware
+from heldout.worker.runtime import prepare_process
 
 PARTS = {
     "training": training.training_rows,

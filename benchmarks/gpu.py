@@ -16,8 +16,8 @@ from heldout.errors import HeldoutError, explained
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run
 from heldout.study.sizes import estimated_scoring_flops, estimated_training_flops
-from heldout.training.provenance import hardware
-from heldout.training.runtime import prepare_process, prepare_run
+from heldout.worker.provenance import hardware
+from heldout.worker.runtime import prepare_process, prepare_run
 
 _TURNS, _STEPS_A_TURN, _GPUS_A_NODE = 5, 30, 4
 

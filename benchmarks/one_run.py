@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
+from heldout.batches.sets import load_data
+from heldout.scoring.scorer import Scorer
 from heldout.store.layout import Store
 from heldout.study.loading import load_study
 from heldout.training.loop import train
-from heldout.training.runtime import prepare_run
-from heldout.training.scoring import Scorer
 from heldout.training.state import TrainState
-from heldout.training.stored import load_data
+from heldout.worker.runtime import prepare_run
 
 
 def main(study_file: str, results: str, index: str, folder: str) -> None:

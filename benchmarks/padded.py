@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from heldout.batches.packed import NO_LABEL, Encoded, Indices
+from heldout.batches.shuffling import order_of
 from heldout.models.transformer import Transformer
+from heldout.scoring.prediction import precision
 from heldout.study.runs import RunSettings
-from heldout.training.batches import NO_LABEL, Encoded, Indices
-from heldout.training.orders import order_of
-from heldout.training.prediction import precision
 from heldout.training.schedule import learning_rate
 
 END = 1

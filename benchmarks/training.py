@@ -11,14 +11,14 @@ import torch
 
 from benchmarks.padded import Padded, PaddedLoop, greedy_score
 from benchmarks.timing import Row, Turn, against, alternate, ratio
+from heldout.batches.sets import load_data
+from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError
+from heldout.scoring.prediction import predict
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
-from heldout.tasks.datasets import ensure_dataset
-from heldout.training.prediction import predict
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.stored import load_data
 from heldout.training.team import Team
 
 FULL, SMALL = {"layers": 6, "width": 384, "heads": 6}, {"layers": 2, "width": 64, "heads": 4}

@@ -14,9 +14,9 @@ from support import Project, line, slurm_variables
 from benchmarks.timing import ROOT, Row, against, alternate, ratio, run
 from benchmarks.training import DEMO, SMALL, Bench
 from heldout.control.aggregate import survey_of
+from heldout.data.datasets import ensure_dataset
 from heldout.store.layout import Store
 from heldout.store.packs import pack_folders
-from heldout.tasks.datasets import ensure_dataset
 
 SNAKEMAKE, HELDOUT = (sys.executable, "-m", "snakemake"), (sys.executable, "-m", "heldout")
 CORES = len(os.sched_getaffinity(0))
@@ -98,7 +98,7 @@ def dry_run_rows(bench: Bench) -> Iterator[Row]:
 
 def data_rows(bench: Bench) -> Iterator[Row]:
     project, peaks = Project(bench.folder / "programs"), []
-    code = "import sys; from heldout.tasks.datasets import *; from heldout.study.loading import load_study; "
+    code = "import sys; from heldout.data.datasets import *; from heldout.study.loading import load_study; "
     code += "ensure_dataset(Store('results'), load_study('study.yaml').tests['roles'])"
 
     def make(programs: int) -> None:

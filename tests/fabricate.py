@@ -5,11 +5,11 @@ import os
 from functools import cache
 
 from heldout.analysis.registration import register
+from heldout.data.datasets import ensure_dataset, read_examples
+from heldout.specs.front_ends import KitSettings
 from heldout.store.claims import Holder, take
 from heldout.store.results import PREDICTIONS, Code, CurvePoint, KitHealth, Provenance, Result, publish, read_result
-from heldout.study.front_ends import KitSettings
 from heldout.study.runs import work_id
-from heldout.tasks.datasets import ensure_dataset, read_examples
 
 
 def register_all(project):

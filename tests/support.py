@@ -16,13 +16,13 @@ import yaml
 
 from heldout.control.launch import Launch
 from heldout.control.options import Options
+from heldout.data.datasets import ensure_dataset
+from heldout.settings.yaml_file import parse_yaml
 from heldout.store.claims import last_claim
 from heldout.store.layout import Store
 from heldout.store.packs import PackFolder
 from heldout.store.results import checkpoints, read_result
 from heldout.study.loading import load_study, study_from
-from heldout.study.yaml_file import parse_yaml
-from heldout.tasks.datasets import ensure_dataset
 
 ROOT = Path(__file__).parents[1]
 MIRROR = Path(os.environ.get("HELDOUT_TEST_MIRROR", ROOT.parent / "shared" / "data"))

@@ -11,7 +11,7 @@ from trainer import Trainer
 
 from benchmarks.padded import Padded, greedy_score
 from benchmarks.training import padded_like
-from heldout.training.prediction import predict
+from heldout.scoring.prediction import predict
 
 TABLE = {"rounds__first__runs": [line()], "hypotheses": None, "model__layers": 2}
 

@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 from support import Project, line
 from trainer import Trainer, every_front_end
 
+from heldout.scoring.prediction import predict
 from heldout.store.results import WEIGHTS, read_result
-from heldout.training.prediction import predict
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SIZES = {"model__width": 64, "model__layers": 2, "train__batch_size": 64, "train__learning_rate": 1e-3}

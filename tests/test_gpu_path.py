@@ -12,15 +12,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from trainer import Trainer, every_front_end
 
+from heldout.batches.packed import Shape
 from heldout.cluster import packing
 from heldout.cluster.agenda import Agenda
 from heldout.store.claims import Holder, take
 from heldout.store.packs import Journal
 from heldout.store.results import read_result
 from heldout.training import compiling
-from heldout.training.batches import Shape
 from heldout.training.objective import Objective
-from heldout.training.runtime import prepare_run
+from heldout.worker.runtime import prepare_run
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 COMPILE = torch.compile

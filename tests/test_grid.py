@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from heldout.study.settings import Mistake
+from heldout.settings.base import Mistake
 from heldout.tasks import grid, grid_names
 from heldout.tasks.grid import GridPairs, GridRoles
 from heldout.tasks.grid_names import GridNames

@@ -7,15 +7,15 @@ from test_models import CPU, ENCODED, LLAMA, all_logits, build, run_of
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import parameter_count
-from heldout.study.depths import draw_passes
-from heldout.study.flops import plain_parameters
+from heldout.scoring.measures.convergence import convergence
+from heldout.scoring.measures.exit_below import AdaptiveExit
+from heldout.scoring.prediction import decode, precision
+from heldout.specs.depths import draw_passes
+from heldout.specs.flops import plain_parameters
+from heldout.specs.model import TrainSettings
 from heldout.study.loading import load_study
-from heldout.study.model import TrainSettings
 from heldout.study.sizes import estimated_training_flops
-from heldout.training.measures.convergence import convergence
-from heldout.training.measures.exit_below import AdaptiveExit
 from heldout.training.objective import Objective
-from heldout.training.prediction import decode, precision
 
 BATCH = ENCODED.batch(np.arange(8), CPU)
 

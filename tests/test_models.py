@@ -13,17 +13,17 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 from trainer import FRONT_ENDS, every_front_end
 
+from heldout.batches.packed import Batch, Encoded, pack
+from heldout.batches.shuffling import BatchOrder
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.study.depths import AbbieD
-from heldout.study.flops import Load, forward_flops, plain_parameters
+from heldout.specs.depths import AbbieD
+from heldout.specs.flops import Load, forward_flops, plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
 from heldout.tasks import grid
 from heldout.tasks.grid import GridRoles
-from heldout.training.batches import Batch, Encoded, pack
 from heldout.training.objective import Objective
-from heldout.training.orders import BatchOrder
 
 CPU = torch.device("cpu")
 DATA = GridRoles(kind="grid_roles", programs=40, familiar=1, max_steps=5).resolved()

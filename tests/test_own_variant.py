@@ -15,13 +15,13 @@ import heldout as api
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer
+from heldout.scoring.conformance import examine
+from heldout.scoring.likelihood import likelihoods
 from heldout.store.claims import last_claim
 from heldout.study.loading import load_study
 from heldout.tasks.own_files import Files, read_file
 from heldout.tasks.tokenizer import Tokenizer
 from heldout.tasks.zero_shot import Question
-from heldout.training.conformance import examine
-from heldout.training.likelihood import likelihoods
 
 PAGE = (ROOT / "docs/own-variant.md").read_text()
 

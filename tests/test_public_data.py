@@ -7,13 +7,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support import MIRROR, line, needs_mirror
 
+from heldout.data.datasets import ensure_dataset, generate, read_examples
+from heldout.data.downloads import fetch
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
 from heldout.tasks import scan
 from heldout.tasks.checking import check
 from heldout.tasks.cogs import Cogs
-from heldout.tasks.datasets import ensure_dataset, generate, read_examples
-from heldout.tasks.downloads import fetch
 from heldout.tasks.scan import SCAN_RULE_SPLITS, Scan
 
 

@@ -13,9 +13,9 @@ from support import ROOT, line, shell
 
 from heldout.control.aggregate import findings_of
 from heldout.report import figures
+from heldout.settings.yaml_file import read_yaml
 from heldout.store.claims import Holder, take
 from heldout.store.results import Progress, progress_file
-from heldout.study.yaml_file import read_yaml
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 AWKWARD = ["<script>alert(1)</script>", "=SUM(A1)", "$x^$ 50% _a_ #1 & {b}", "_[c] \\d |e| ~f"]

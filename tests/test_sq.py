@@ -9,22 +9,22 @@ from fabricate import fabricate, register_all, sparse_wins
 from support import ROOT, line
 from test_training import Trainer
 
+from heldout.batches.packed import Encoded
+from heldout.batches.sets import load_data
+from heldout.batches.shuffling import LengthOrder
+from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.models.building import build_model
 from heldout.models.sq.model import PAD, Streams
 from heldout.models.transformer import parameter_count
+from heldout.scoring.prediction import decode, predict
+from heldout.specs.model import TrainSettings
 from heldout.store.layout import Store
 from heldout.store.results import read_predictions, read_result
 from heldout.study.loading import load_study
-from heldout.study.model import TrainSettings
 from heldout.tasks import scan
-from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import validation_split
-from heldout.training.batches import Encoded
 from heldout.training.objective import Objective
-from heldout.training.orders import LengthOrder
-from heldout.training.prediction import decode, predict
 from heldout.training.schedule import learning_rate
-from heldout.training.stored import load_data
 
 CPU = torch.device("cpu")
 STUDY = load_study(ROOT / "config/studies/sq-baseline.yaml")

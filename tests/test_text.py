@@ -21,19 +21,19 @@ from tokenizers import Tokenizer as Library
 from tokenizers import models, pre_tokenizers, trainers
 
 from heldout.analysis.evaluation import Score
+from heldout.batches.sets import load_data
+from heldout.data.datasets import ensure_dataset
+from heldout.data.hub import download_model
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.report.tables import cell_text
+from heldout.scoring.benchmarking import from_checkpoint
+from heldout.scoring.likelihood import likelihoods
+from heldout.specs.design import Design
 from heldout.store.results import read_result
-from heldout.study.design import Design
 from heldout.tasks import text, zero_shot
-from heldout.tasks.datasets import ensure_dataset
-from heldout.tasks.hub import download_model
 from heldout.tasks.tokenizer import Tokenizer
-from heldout.training.benchmarking import from_checkpoint
-from heldout.training.likelihood import likelihoods
-from heldout.training.stored import load_data, load_model
 
 BENCHMARKS = MIRROR / "zero-shot"
 WORDS = ["the", "café", "cat", "sat", "on", "a", "mat"]

@@ -7,20 +7,20 @@ from safetensors.torch import load_file
 from support import MIRROR, ROOT, line, needs_mirror
 from trainer import Trainer
 
+from heldout.batches.sets import load_data
+from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.models.attention import Layout
+from heldout.scoring.prediction import decode, predict
+from heldout.specs.front_ends import Sparse
+from heldout.specs.model import TrainSettings
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, KitHealth, WithStatistics, read_result
-from heldout.study.front_ends import Sparse
 from heldout.study.loading import load_study
-from heldout.study.model import TrainSettings
 from heldout.tasks.checking import check
-from heldout.tasks.datasets import ensure_dataset, read_examples
 from heldout.tasks.examples import Examples
 from heldout.training.optimizers.adamw import AdamW
-from heldout.training.prediction import decode, predict
 from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
-from heldout.training.stored import load_data
 
 
 @torch.no_grad()

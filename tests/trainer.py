@@ -4,13 +4,13 @@ import pytest
 import torch
 from support import study_of
 
+from heldout.batches.sets import load_data
+from heldout.data.datasets import ensure_dataset
+from heldout.specs.front_ends import FrontEndSettings
 from heldout.store.layout import Store
-from heldout.study.front_ends import FrontEndSettings
-from heldout.tasks.datasets import ensure_dataset
 from heldout.training.loop import train
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.stored import load_data
 from heldout.training.team import Team
 
 KINDS = {

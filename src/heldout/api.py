@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+    from heldout.data.datasets import DataSet
     from heldout.store.layout import Store
     from heldout.study.runs import RunSettings
-    from heldout.tasks.datasets import DataSet
 
 
 def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.DataFrame":
@@ -38,15 +38,15 @@ class TrainedModel:
 
     def answer(self, text: str) -> str:
         """The greedy answer to one input."""
-        from heldout.training.trying import ask
+        from heldout.scoring.asking import ask
 
         return " ".join(ask(self._store, self.module, self.settings, self._dataset, text).tokens)
 
 
 def load_model(run: str | Path, results: str | Path | None = None) -> TrainedModel:
     """`run` is a run's id, a unique start of it, or its folder."""
+    from heldout.models.building import load_run
     from heldout.store.results import find_run
-    from heldout.training.stored import load_run
 
     store, result = find_run(str(run), _results(results))
     model, settings, dataset = load_run(store, result, None)

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from heldout.analysis import seed_groups
 from heldout.analysis.evaluation import Score
+from heldout.settings.base import Fields
 from heldout.statistics.base import TOLERANCE, Statistic
 from heldout.statistics.improvement import Improvement
 from heldout.statistics.permutation import Permutation
 from heldout.statistics.welch import Welch
 from heldout.study.comparisons import Cell, Comparison, Sample
 from heldout.study.hypotheses import Rule
-from heldout.study.settings import Fields
 
 Lookup = Callable[[Cell], Score | None]
 

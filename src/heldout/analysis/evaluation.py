@@ -7,15 +7,15 @@ from functools import cached_property, lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
+from heldout.settings.base import digest
+from heldout.specs.measures import Measure
 from heldout.store.layout import Store
 from heldout.store.results import Chosen, Evaluation, Result, read_predictions, read_result
-from heldout.study.measure_kinds import Measure
-from heldout.study.settings import digest
 from heldout.tasks import checking
 from heldout.tasks.base import Task
 from heldout.tasks.checking import SetScores
-from heldout.tasks.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.tasks.examples import SCORED_SETS, validation_split
 
 

@@ -6,8 +6,8 @@ from dataclasses import astuple, fields
 from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
+from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.results import KIT_STATISTICS
-from heldout.study.measure_kinds import STEP_METRICS, Convergence
 from heldout.study.measures import SHARES
 from heldout.study.runs import Run
 from heldout.tasks.text import TEXT_METRICS

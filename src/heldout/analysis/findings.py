@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from heldout.analysis.cost import CLOCK, PROVISIONAL, CostLine, cost_lines, damaged_packs
 from heldout.analysis.evaluation import Evaluated, Evaluator, Score
+from heldout.data.datasets import DataSet
 from heldout.errors import count, some
+from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.store.packs import LOCAL
 from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.measure_kinds import AS_TRAINED, Measure
 from heldout.study.runs import Run
-from heldout.tasks.datasets import DataSet
 
 if TYPE_CHECKING:
     from heldout.analysis.judgements import Judgement

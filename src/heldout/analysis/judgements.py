@@ -6,9 +6,9 @@ from typing import Any
 from heldout.analysis.contrasts import Lookup
 from heldout.analysis.registration import StandingKind, standings
 from heldout.analysis.verdicts import Verdict, judge
+from heldout.settings.base import Fields
 from heldout.store.registrations import Registration
 from heldout.study.loading import Study
-from heldout.study.settings import Fields
 
 
 class Registered(Fields):

@@ -12,9 +12,9 @@ from pathlib import Path
 from heldout.analysis.evaluation import Score
 from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
+from heldout.settings.text_file import plain_title, read_text
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.text_file import plain_title, read_text
 from heldout.tasks.text import TEXT_METRICS
 
 MAX_BYTES = 50_000_000

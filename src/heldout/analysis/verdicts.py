@@ -4,11 +4,11 @@ from typing import Literal
 
 from heldout.analysis.contrasts import Contrast, Lookup, contrast
 from heldout.errors import count, some
+from heldout.settings.base import Fields
 from heldout.statistics.base import TOLERANCE
 from heldout.statistics.permutation import holm
 from heldout.study.comparisons import Plan
 from heldout.study.hypotheses import Rule
-from heldout.study.settings import Fields
 
 Outcome = Literal["supported", "failed", "inconclusive", "incomplete"]
 

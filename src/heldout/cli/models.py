@@ -23,8 +23,8 @@ def try_(
 
     given = options(results=results, mirror=mirror)
     store, result = find_run(run, given.results)
-    from heldout.training.stored import load_run
-    from heldout.training.trying import ask
+    from heldout.models.building import load_run
+    from heldout.scoring.asking import ask
 
     answer = ask(store, *load_run(store, result, given.mirror), text)
     print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut short)"))
@@ -46,16 +46,16 @@ def zero_shot(
     as_json: Json = False,
 ) -> None:
     """Score a model on a zero-shot benchmark, as lm-evaluation-harness would."""
+    from heldout.data.hub import download_model
+    from heldout.settings.text_file import typed_path
     from heldout.store.results import find_run
-    from heldout.study.text_file import typed_path
-    from heldout.tasks.hub import download_model
     from heldout.tasks.zero_shot import TASK_METRICS, read_questions
 
     given, task = options(results=results, mirror=mirror), "lambada_openai" if task == "lambada" else task
     if task not in TASK_METRICS:
         raise HeldoutError(f"--task: '{task}' is not known. {suggest(task, TASK_METRICS)}")
     questions = read_questions(task, data)
-    from heldout.training import benchmarking
+    from heldout.scoring import benchmarking
 
     folder = typed_path(model)
     if not (folder / "config.json").exists() and (folder.exists() or "/" not in model):

@@ -56,7 +56,7 @@ def check(
 
 def _tested_modules(study: "Study") -> Iterator[str]:
     for arm, design in {run.arm: run.settings for run in study.runs if run.settings.modules()}.items():
-        from heldout.training.conformance import examine
+        from heldout.scoring.conformance import examine
 
         problems, parameters = examine(design)
         if problems:
@@ -77,8 +77,9 @@ def plan(
 ) -> None:
     """Show the runs, node-hours and disk to come, and what the design can and cannot detect."""
     from heldout.control.aggregate import survey_of
-    from heldout.control.planning import describe, plan_study
+    from heldout.control.planning import plan_study
     from heldout.control.schedule import Placement
+    from heldout.report.planned import describe
     from heldout.study.site import load_site
 
     loaded, store, _ = opened(study, results, mirror)
@@ -96,8 +97,8 @@ def data(
     mirror: Mirror = None,
 ) -> None:
     """Write a test's examples as train.tsv, familiar.tsv and held_out.tsv."""
+    from heldout.data.datasets import generate
     from heldout.store.files import write_bytes
-    from heldout.tasks.datasets import generate
 
     loaded, store, mirror = opened(study, results, mirror)
     if test not in loaded.tests:

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from heldout.specs.measures import Measure
 from heldout.store.results import Result
-from heldout.study.measure_kinds import Measure
 from heldout.study.runs import RunSettings
 from heldout.study.site import Device
 from heldout.study.sizes import estimated_scoring_flops, estimated_training_flops

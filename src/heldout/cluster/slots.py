@@ -20,7 +20,7 @@ _EXIT_SECONDS = 10
 class WorkerProcess:
     def __init__(self, folder: PackFolder, pack: Pack, gpu: str | None) -> None:
         ours, theirs = socket.socketpair()
-        command = [sys.executable, "-u", "-m", "heldout.training.worker", str(folder.path), str(theirs.fileno())]
+        command = [sys.executable, "-u", "-m", "heldout.worker.serving", str(folder.path), str(theirs.fileno())]
         if pack.setup:
             # A login shell, since that is where `module` is defined. exec keeps the process id.
             command = ["bash", "-lc", "\n".join(["set -e", *pack.setup, f"exec {shlex.join(command)}"])]

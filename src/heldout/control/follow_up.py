@@ -10,12 +10,12 @@ import yaml
 
 from heldout.analysis.findings import Findings
 from heldout.errors import HeldoutError
+from heldout.settings.text_file import encoding_of
+from heldout.settings.yaml_file import parse_yaml
 from heldout.store.files import write_bytes
 from heldout.study.comparisons import Comparison
 from heldout.study.hypotheses import Side
 from heldout.study.loading import Study, study_from
-from heldout.study.text_file import encoding_of
-from heldout.study.yaml_file import parse_yaml
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from heldout.analysis.cost import cluster_node_hours, cost_lines
 from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import save_accounting
-from heldout.control import wording
 from heldout.control.code_version import code_version
 from heldout.control.options import Options
 from heldout.control.schedule import Placement, Schedule
-from heldout.control.wording import say
+from heldout.data.datasets import StoredData, fetch_all, inspect, stored_dataset
 from heldout.errors import HeldoutError, count, some, suggest
+from heldout.report import progress
+from heldout.report.progress import say
 from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
 from heldout.store.files import write_bytes
 from heldout.store.layout import Store
@@ -26,7 +27,6 @@ from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run, kept_files
 from heldout.study.site import load_site
-from heldout.tasks.datasets import StoredData, fetch_all, inspect, stored_dataset
 
 _ASK_FIRST_SECONDS = 2 * 3600
 _POLL_SECONDS = 5, 30  # at first, and at most
@@ -156,7 +156,7 @@ class Launch:
             def node_of(run: Run, study: Study = study) -> str:
                 return self.placement.machine(study, run.round).name
 
-            lines = wording.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
+            lines = progress.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
             say("\n".join([*self.notes[study.name], *lines]))
             current = {run.id for run in study.runs}
             for job, pack in self.jobs.items():
@@ -215,7 +215,7 @@ class Launch:
         seconds = sum(pack.seconds for pack in self.schedule.packs if pack.device == "cpu")
         if seconds > _ASK_FIRST_SECONDS and not self.options.go_ahead:
             raise HeldoutError(
-                f"With no GPU this would take about {wording.duration(seconds)} ({self.schedule.basis()}), so "
+                f"With no GPU this would take about {progress.duration(seconds)} ({self.schedule.basis()}), so "
                 "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
                 "`--config study=demo`, or insist with `--config go_ahead=true`."
             )
@@ -231,7 +231,7 @@ class Launch:
             if self.options.cluster:
                 work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
             else:
-                work = f"{wording.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
+                work = f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
             say(f"{count(len(packs), 'pack')}, about {work} ({self.schedule.basis()})")
         for reason in self.reasons_held_back():
             say(reason)

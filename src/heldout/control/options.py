@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from heldout.errors import HeldoutError
-from heldout.study.settings import Items, Settings, Several
+from heldout.settings.base import Items, Settings, Several
+from heldout.settings.validation import explain, validate
+from heldout.settings.yaml_file import read_yaml
 from heldout.study.site import Device
-from heldout.study.validation import explain, validate
-from heldout.study.yaml_file import read_yaml
 
 CONFIG = Path("config/config.yaml")
 

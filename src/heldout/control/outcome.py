@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from heldout.control import wording
 from heldout.control.launch import Launch
+from heldout.report import progress
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.states import Survey
 
@@ -17,7 +17,7 @@ def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
     unfinished = {run.id for survey in surveys for run in survey.unfinished()}
     if not unfinished:
         return []
-    lines = [line for survey in surveys for line in ("", *wording.remaining(survey))]
+    lines = [line for survey in surveys for line in ("", *progress.remaining(survey))]
     lines += [_tail(log) for log in step_logs if log.parent.name == "data" and log.stat().st_size]
     for pack in launch.schedule.packs:
         if any(member.run_id in unfinished for member in pack.members):

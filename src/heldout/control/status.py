@@ -7,7 +7,7 @@ from heldout.analysis.cost import node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
-from heldout.control import wording
+from heldout.report import progress
 from heldout.report.run_rows import RunRow, is_live, run_rows
 from heldout.report.status_page import write_status_page
 from heldout.store.layout import Store
@@ -50,19 +50,19 @@ class StatusView:
 
     def as_text(self, every: bool) -> str:
         rows, survey = run_rows(self.findings), self.survey
-        lines = wording.remaining(survey, every=every)
+        lines = progress.remaining(survey, every=every)
         if running := [row for row in rows if row.state == "running"]:
             lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
         if every:
             lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged"))]
-        states = wording.tally(survey.statuses[run.id].state for run in survey.distinct())
+        states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
         lines.append(f"{states}. {node_hours(self.findings.cost):.3f} node-hours so far.")
         return "\n".join([*lines, *self.findings.caveats()])
 
 
 def _line(row: RunRow) -> str:
     bars = "".join(_BARS[round((point.familiar or 0) * (len(_BARS) - 1))] for point in row.curve[-40:])
-    left = "" if row.seconds_left is None else f", {wording.duration(row.seconds_left)} left"
+    left = "" if row.seconds_left is None else f", {progress.duration(row.seconds_left)} left"
     state = (
         f"step {row.step} of {row.steps}{left}"
         if row.held_out is None

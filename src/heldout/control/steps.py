@@ -4,12 +4,12 @@ import sys
 from pathlib import Path
 
 from heldout.control.aggregate import aggregate, findings_of
+from heldout.data.datasets import StoredData, ensure_dataset
 from heldout.errors import HeldoutError, explained
 from heldout.report.terminal import summary
 from heldout.store.files import Record, write_bytes
 from heldout.store.layout import Store
 from heldout.study.loading import load_study
-from heldout.tasks.datasets import StoredData, ensure_dataset
 
 _SACCT_PATIENCE_SECONDS = 20
 

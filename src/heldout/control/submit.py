@@ -5,12 +5,12 @@ import time
 from heldout.cluster.submission import submit
 from heldout.control.aggregate import aggregate, findings_of
 from heldout.control.launch import Launch
-from heldout.control.wording import say
+from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError, count
+from heldout.report.progress import say
 from heldout.report.status_page import write_status_page
 from heldout.report.terminal import summary
 from heldout.store.packs import Pack, PackFolder
-from heldout.tasks.datasets import ensure_dataset
 
 _REPORT_MINUTES, _REPORT_MEMORY_MB = 20, 4000
 

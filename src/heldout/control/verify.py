@@ -6,13 +6,13 @@ from itertools import zip_longest
 from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
+from heldout.data.datasets import DataSet
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
 from heldout.store.packs import Accounting, Pack, pack_folders
 from heldout.store.results import WEIGHTS, Evaluation, Result
 from heldout.store.states import Survey
 from heldout.study.loading import Study
-from heldout.tasks.datasets import DataSet
 
 _LINES_SHOWN = 5
 

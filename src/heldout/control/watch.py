@@ -11,10 +11,10 @@ import psutil
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.findings import Findings
 from heldout.cluster import slurm
-from heldout.control import wording
 from heldout.control.launch import Launch
-from heldout.control.wording import say
 from heldout.errors import HeldoutError
+from heldout.report import progress
+from heldout.report.progress import say
 from heldout.report.status_page import write_status_page
 from heldout.store.claims import HEARTBEAT_SECONDS
 from heldout.store.states import Survey
@@ -54,7 +54,7 @@ class Watch(threading.Thread):
         for study, survey in zip(self.launch.studies, self.surveys, strict=True):
             survey.refresh(self.queued)
             write_status_page(Findings(study, survey, self.evaluator), started=True)
-            line = wording.progress(survey)
+            line = progress.progress(survey)
             if speak and self.said.get(study.name) != line:
                 self.said[study.name] = line
                 say(f"{time.strftime('%T')} {line}")

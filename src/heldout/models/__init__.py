@@ -1,1 +1,1 @@
-"""One transformer, and the front ends that plug into it."""
+"""One transformer, the parts that plug into it, and other architectures beside it."""

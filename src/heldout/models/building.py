@@ -1,9 +1,13 @@
-"""The model that a run's settings ask for."""
+"""The model that a run's settings ask for, new or from the store."""
 
+from heldout.data.datasets import DataSet, ensure_dataset
+from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
 from heldout.models.transformer import Transformer
-from heldout.study.design import Design
-from heldout.tasks.datasets import DataSet
+from heldout.specs.design import Design
+from heldout.store.layout import Store
+from heldout.store.results import WEIGHTS, Result
+from heldout.study.runs import RunSettings
 
 
 def build_model(design: Design, dataset: DataSet) -> Model:
@@ -11,3 +15,18 @@ def build_model(design: Design, dataset: DataSet) -> Model:
         model: Model = design.architecture.module().build(design, dataset)
         return model
     return Transformer(design, dataset.vocabulary_size, dataset.longest)
+
+
+def load_model(store: Store, result: Result, dataset: DataSet) -> Model:
+    model = build_model(result.run, dataset)
+    model.load_state_dict(safetensors.torch.load(read_file(store, result, WEIGHTS)))
+    return model.eval()
+
+
+def load_run(store: Store, result: Result, mirror: str | None) -> tuple[Model, RunSettings, DataSet]:
+    run = result.run
+    if not run.learner.has_model or result.outcome == "diverged":
+        why = "diverged" if run.learner.has_model else f"is a {run.learner.kind}"
+        raise HeldoutError(f"{result.work} {why}, so heldout has no model of it.")
+    dataset = DataSet.read(store.dataset(result.data_id)) or ensure_dataset(store, run.data, mirror)
+    return load_model(store, result, dataset), run, dataset

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from heldout.errors import HeldoutError, some
 from heldout.models.transformer import Transformer
-from heldout.study.design import Design
-from heldout.study.model import ModelSettings
+from heldout.specs.design import Design
+from heldout.specs.model import ModelSettings
 
 # Our weights, each from one or more of theirs joined by rows.
 _BLOCK = {

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Attention, Layout, select
 from heldout.models.weights import linear
-from heldout.study.design import Design
-from heldout.study.model import ModelSettings
+from heldout.specs.design import Design
+from heldout.specs.model import ModelSettings
 
 
 class Norm(nn.Module):

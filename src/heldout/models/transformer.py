@@ -7,7 +7,7 @@ from heldout.models.attention import Layout
 from heldout.models.outputs import Extras, FirstVectors, Model
 from heldout.models.stack import Stack
 from heldout.models.weights import linear, rows, seeded
-from heldout.study.design import Design
+from heldout.specs.design import Design
 
 
 class Transformer(Model):

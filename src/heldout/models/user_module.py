@@ -11,9 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from heldout.errors import HeldoutError, suggest
-from heldout.study.plugins import UserModule
-from heldout.study.settings import digest
-from heldout.study.validation import explain
+from heldout.settings.base import digest
+from heldout.settings.validation import explain
+from heldout.specs.user_module import UserModule
 
 
 @cache

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from heldout.study.settings import digest
+from heldout.settings.base import digest
 
 
 def rows(count: int, width: int, learns: bool = True) -> nn.Parameter:

@@ -10,8 +10,8 @@ from heldout.analysis.findings import Findings
 from heldout.analysis.table import Table, Value
 from heldout.report.sentences import number
 from heldout.report.tables import Place, by_place, cell_text, main_score
-from heldout.study.measure_kinds import ExitBelow
-from heldout.study.model import Checkpoint
+from heldout.specs.measures import ExitBelow
+from heldout.specs.model import Checkpoint
 from heldout.study.runs import Run
 from heldout.tasks.zero_shot import TASK_METRICS, ZeroShot
 

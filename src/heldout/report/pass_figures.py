@@ -13,7 +13,7 @@ from heldout.analysis.evaluation import marks_of
 from heldout.analysis.findings import Findings
 from heldout.report.figures import Drawing, add_legend, colour_of, drawn, short
 from heldout.report.tables import by_place, main_score
-from heldout.study.measure_kinds import Convergence
+from heldout.specs.measures import Convergence
 from heldout.study.runs import Run
 
 _STEPS = {"direction_step": "direction step", "relative_step": "relative step", "kl": "KL between outputs"}

@@ -11,8 +11,8 @@ from heldout.analysis.table import Table, Value
 from heldout.analysis.verdicts import Verdict
 from heldout.report import sentences
 from heldout.report.sentences import number
+from heldout.settings.base import digest
 from heldout.study.runs import Run
-from heldout.study.settings import digest
 
 Place = tuple[str, str, str]
 _PLACE = ("round", "test", "arm")

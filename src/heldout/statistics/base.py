@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from heldout.study.kinds import Kind
+from heldout.settings.kinds import Kind
 
 Values = Sequence[float]
 

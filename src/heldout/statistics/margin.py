@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from heldout.settings.base import NonNegative
 from heldout.statistics.base import POWER, TOLERANCE, DecisionRule, Values
-from heldout.study.settings import NonNegative
 
 # Seeds that land high or low, shaped after the front-end study's roles test.
 _MODES, _MODE_SD = (0.20, 0.58), 0.05

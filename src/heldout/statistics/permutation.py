@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from heldout.settings.base import Number
 from heldout.statistics.base import POWER, TOLERANCE, DecisionRule, Values
 from heldout.statistics.margin import margin_pass_rate
-from heldout.study.settings import Number
 
 _EXACT_UP_TO = 200_000  # relabellings; ten seeds against ten make 184,756
 _RESAMPLES = 99_999

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from heldout.errors import HeldoutError
-from heldout.study.settings import Fields, digest
+from heldout.settings.base import Fields, digest
 
 FORMAT = 1
 

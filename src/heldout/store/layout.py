@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from heldout.errors import HeldoutError
+from heldout.settings.text_file import typed_path
 from heldout.store.files import FORMAT, refuse_newer, write_bytes
-from heldout.study.text_file import typed_path
 
 
 class Store:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError
+from heldout.settings.base import Fields
+from heldout.settings.kinds import AnyKind
+from heldout.specs.measures import Measure
 from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
-from heldout.study.kinds import AnyKind
-from heldout.study.measure_kinds import Measure
 from heldout.study.runs import data_ids_of, works_of
 from heldout.study.schema import Recording
-from heldout.study.settings import Fields
 from heldout.study.site import Device
 
 PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"

@@ -1,11 +1,11 @@
 """What a study said it would run and judge, recorded before its jobs."""
 
 from heldout.errors import HeldoutError
+from heldout.settings.base import Fields
 from heldout.store.files import Record, names_in, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.comparisons import Plan
-from heldout.study.settings import Fields
 
 
 class RegisteredRun(Fields):

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import Field, computed_field, model_validator
 
 from heldout.errors import HeldoutError, count, suggest
+from heldout.settings.base import Fields
 from heldout.store.claims import Claim, claims_in
 from heldout.store.files import Record, file_sha256, names_in, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings, run_id_of
-from heldout.study.settings import Fields
 from heldout.tasks.checking import SetScores
 
 PREDICTIONS = "predictions.json"

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from heldout.specs.measures import Measure
 from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import Progress, Result, progress_file, read_result
 from heldout.store.stamps import save_stamps, unchanged
-from heldout.study.measure_kinds import Measure
 from heldout.study.runs import Run, run_id_of, work_id
 
 State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]

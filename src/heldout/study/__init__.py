@@ -1,1 +1,1 @@
-"""Typed settings, their expansion into runs, and run identity."""
+"""The study file, its expansion into runs, their ids, and its hypotheses."""

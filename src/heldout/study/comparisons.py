@@ -6,15 +6,15 @@ from functools import cache
 
 from pydantic import Field
 
+from heldout.settings.base import Mistake, Settings, digest, located
+from heldout.settings.kinds import AnyKind
+from heldout.specs.measures import scores_of
+from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
-from heldout.study.kinds import AnyKind
-from heldout.study.measure_kinds import scores_of
-from heldout.study.model import Checkpoint
 from heldout.study.runs import Run, run_id_of
 from heldout.study.schema import StudySettings
-from heldout.study.settings import Mistake, Settings, digest, located
 from heldout.tasks.base import Task
 
 

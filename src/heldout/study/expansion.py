@@ -6,12 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from heldout.errors import suggest
-from heldout.study.flops import plain_parameters
-from heldout.study.model import ModelSettings, TrainSettings
+from heldout.settings.base import Mistake, located
+from heldout.settings.sources import Surroundings
+from heldout.specs.flops import plain_parameters
+from heldout.specs.model import ModelSettings, TrainSettings
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import RunsLine, StudySettings
-from heldout.study.settings import Mistake, located
-from heldout.study.sources import Surroundings
 from heldout.tasks.base import AnyData
 
 MAX_RUNS = 50_000

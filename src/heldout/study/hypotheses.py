@@ -4,15 +4,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from heldout.settings.base import Count, Label, Mistake, NonNegative, Settings, Several, Share
+from heldout.settings.kinds import AnyKind
+from heldout.specs.depths import Passes
+from heldout.specs.front_ends import Adjustments
+from heldout.specs.measures import scores_of
+from heldout.specs.model import Checkpoint
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
-from heldout.study.depths import Passes
-from heldout.study.front_ends import Adjustments
-from heldout.study.kinds import AnyKind
-from heldout.study.measure_kinds import scores_of
 from heldout.study.measures import is_lower_better, known_score
-from heldout.study.model import Checkpoint
-from heldout.study.settings import Count, Label, Mistake, NonNegative, Settings, Several, Share
 from heldout.tasks.base import Task
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError, suggest
+from heldout.settings.base import Mistake, digest
+from heldout.settings.sources import Surroundings, pins_of
+from heldout.settings.text_file import typed_path
+from heldout.settings.validation import validate
+from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.expansion import Expansion, round_order
 from heldout.study.runs import Run
 from heldout.study.schema import StudySettings
-from heldout.study.settings import Mistake, digest
-from heldout.study.sources import Surroundings, pins_of
-from heldout.study.text_file import typed_path
-from heldout.study.validation import validate
-from heldout.study.yaml_file import Document, read_yaml
 from heldout.tasks.base import AnyData
 from heldout.tasks.zero_shot import Benchmark
 

@@ -6,13 +6,13 @@ from typing import Any
 from pydantic import Field
 
 from heldout.errors import suggest
-from heldout.study.depths import Passes
-from heldout.study.design import Design
-from heldout.study.front_ends import Adjustments
-from heldout.study.kinds import AnyKind
-from heldout.study.measure_kinds import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring, scores_of
-from heldout.study.settings import Items, Mistake, Positive, Settings
-from heldout.study.sources import AnySource, Surroundings
+from heldout.settings.base import Items, Mistake, Positive, Settings
+from heldout.settings.kinds import AnyKind
+from heldout.settings.sources import AnySource, Surroundings
+from heldout.specs.depths import Passes
+from heldout.specs.design import Design
+from heldout.specs.front_ends import Adjustments
+from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring, scores_of
 from heldout.tasks.base import Task
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 

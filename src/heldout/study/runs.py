@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from heldout.study.design import Design
-from heldout.study.measure_kinds import Measure
+from heldout.settings.base import Mistake, digest
+from heldout.specs.design import Design
+from heldout.specs.measures import Measure
+from heldout.specs.model import Checkpoint, TrainSettings
 from heldout.study.measures import reading
-from heldout.study.model import Checkpoint, TrainSettings
-from heldout.study.settings import Mistake, digest
 from heldout.tasks.base import AnyData
 
 

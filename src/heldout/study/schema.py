@@ -5,11 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from heldout.study.design import Slots
-from heldout.study.hypotheses import Hypothesis
-from heldout.study.measures import Measures
-from heldout.study.model import Checkpoint, ModelSettings, Overrides, TrainSettings
-from heldout.study.settings import (
+from heldout.settings.base import (
     Count,
     Items,
     Label,
@@ -21,6 +17,10 @@ from heldout.study.settings import (
     Several,
     Whole,
 )
+from heldout.specs.design import Slots
+from heldout.specs.model import Checkpoint, ModelSettings, Overrides, TrainSettings
+from heldout.study.hypotheses import Hypothesis
+from heldout.study.measures import Measures
 from heldout.tasks.base import AnyData
 
 _STORE_FOLDERS = ("data", "runs", "records", "format.json")

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from heldout.study.settings import Count, Items, Label, Positive, Settings, Whole
-from heldout.study.validation import validate
-from heldout.study.yaml_file import read_yaml
+from heldout.settings.base import Count, Items, Label, Positive, Settings, Whole
+from heldout.settings.validation import validate
+from heldout.settings.yaml_file import read_yaml
 
 Device = Literal["cuda", "cpu"]
 # These reach sbatch through a shell, so they are held to the characters that Slurm's names have.

@@ -1,7 +1,7 @@
 """Estimates of a run's size and work, before any data is made."""
 
-from heldout.study.flops import Load, plain_parameters, training_flops
-from heldout.study.measure_kinds import AS_TRAINED, Measure
+from heldout.specs.flops import Load, plain_parameters, training_flops
+from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.study.runs import RunSettings
 
 

@@ -1,1 +1,1 @@
-"""The examples of each test, and the checking of answers."""
+"""One module for each kind of test: its settings, its examples, and the checking of answers."""

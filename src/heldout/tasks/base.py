@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from pydantic import Field
 
 from heldout.errors import HeldoutError, suggest
-from heldout.study.kinds import AnyKind, Kind
-from heldout.study.model import Overrides
-from heldout.study.settings import Count, Fields, Label, Natural, digest
-from heldout.study.sources import Source, Surroundings
+from heldout.settings.base import Count, Fields, Label, Natural, digest
+from heldout.settings.kinds import AnyKind, Kind
+from heldout.settings.sources import Source, Surroundings
+from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream
 
@@ -132,7 +132,7 @@ class Task(DataSettings):
     model_defaults: ClassVar[dict[str, Any]] = {}
     scores: ClassVar[dict[str, bool]] = {"held_out": False, "familiar": False}  # each with whether lower is better
     main_score: ClassVar[str] = "held_out"
-    batched_by: ClassVar[str] = "heldout.training.batches"  # a module with `load(store, dataset, name)`
+    batched_by: ClassVar[str] = "heldout.batches.packed"  # a module with `load(store, dataset, name)`
     is_read_first: ClassVar[bool] = False  # before any job, since a user may have made a mistake in it
 
     def sets(self, supply: Supply) -> dict[str, Examples]:

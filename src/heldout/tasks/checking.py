@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from heldout.study.settings import Fields
+from heldout.settings.base import Fields
 from heldout.tasks.examples import END, Examples
 
 if TYPE_CHECKING:

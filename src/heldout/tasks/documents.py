@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError, suggest
-from heldout.study.text_file import encoding_of
+from heldout.settings.text_file import encoding_of
 from heldout.tasks.extras import optional
 
 _PIECE = 1 << 16  # characters

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from heldout.study.settings import Count, Mistake, Whole
+from heldout.settings.base import Count, Mistake, Whole
 from heldout.tasks.base import Size, Supply
 from heldout.tasks.examples import SEEN, Examples, random_stream
 from heldout.tasks.grid import GridSettings, first_absent

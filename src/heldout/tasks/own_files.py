@@ -12,9 +12,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError, count, some
-from heldout.study.settings import Mistake, Number
-from heldout.study.sources import AnySource, Surroundings
-from heldout.study.text_file import plain_title, read_text
+from heldout.settings.base import Mistake, Number
+from heldout.settings.sources import AnySource, Surroundings
+from heldout.settings.text_file import plain_title, read_text
 from heldout.tasks.base import Supply, Task, with_train_files
 from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside
 

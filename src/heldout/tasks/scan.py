@@ -8,8 +8,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field
 
 from heldout.errors import HeldoutError, suggest
-from heldout.study.settings import Mistake, Number, Settings, Whole
-from heldout.study.sources import Surroundings
+from heldout.settings.base import Mistake, Number, Settings, Whole
+from heldout.settings.sources import Surroundings
 from heldout.tasks.base import RemoteFile, Size, Supply, Task
 from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError
-from heldout.study.settings import Mistake, Whole
-from heldout.study.sources import AnySource, Source, Sources, Surroundings
+from heldout.settings.base import Mistake, Whole
+from heldout.settings.sources import AnySource, Source, Sources, Surroundings
 from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task, with_train_files
 from heldout.tasks.checking import SetScores
 from heldout.tasks.documents import pieces_of
@@ -34,7 +34,7 @@ class Text(Task):
 
     scores: ClassVar[dict[str, bool]] = Task.scores | dict.fromkeys(TEXT_METRICS, True)
     main_score: ClassVar[str] = "perplexity"
-    batched_by: ClassVar[str] = "heldout.training.windows"
+    batched_by: ClassVar[str] = "heldout.batches.windows"
     keeps_answers: ClassVar[bool] = False
 
     kind: Literal["text"]

@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from heldout.errors import HeldoutError
-from heldout.study.design import Design
-from heldout.study.flops import Load
-from heldout.study.measure_kinds import Measure
-from heldout.study.settings import Fields, Mistake
-from heldout.study.sources import Source
+from heldout.settings.base import Fields, Mistake
+from heldout.settings.sources import Source
+from heldout.specs.design import Design
+from heldout.specs.flops import Load
+from heldout.specs.measures import Measure
 from heldout.tasks.base import Contents, DataSettings, Save, Size, Supply
 from heldout.tasks.documents import rows_of
 

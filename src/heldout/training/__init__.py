@@ -1,1 +1,1 @@
-"""The one training loop, with its batches, checkpoints and predictions."""
+"""The one training loop, with its objective, optimizers and checkpoints."""

@@ -8,11 +8,11 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
+from heldout.batches.packed import Batch, Shape
 from heldout.models.transformer import device_of
+from heldout.scoring.prediction import precision
 from heldout.study.runs import RunSettings
-from heldout.training.batches import Batch, Shape
 from heldout.training.objective import Losses, Objective, losses
-from heldout.training.prediction import precision
 
 _FEWEST_STEPS = 2000  # a shorter run would hardly earn back the time spent compiling
 _TRIALS = 3  # CUDA graphs are warmed up, then recorded, then replayed

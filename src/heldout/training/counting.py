@@ -5,13 +5,13 @@ import copy
 import torch
 from torch import nn
 
+from heldout.batches.packed import Encoded, Shape
+from heldout.batches.windows import Windows
 from heldout.models.transformer import device_of
-from heldout.study.flops import Load, training_flops
+from heldout.specs.flops import Load, training_flops
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import random_stream
-from heldout.training.batches import Encoded, Shape
 from heldout.training.objective import losses
-from heldout.training.windows import Windows
 
 
 class FlopCount:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from heldout.batches.sets import Sets
+from heldout.scoring.prediction import Diverged, predict
 from heldout.store.results import CurvePoint
 from heldout.study.runs import RunSettings
 from heldout.study.schema import Recording
 from heldout.tasks.examples import SCORED_SETS, random_stream
-from heldout.training.prediction import Diverged, Sets, predict
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.training.team import Team

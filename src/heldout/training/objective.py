@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from heldout.training.batches import NO_LABEL, Batch
+from heldout.batches.packed import NO_LABEL, Batch
 
 Losses = tuple[Tensor, Tensor | None]  # on the answers, and the sum of the model's own
 

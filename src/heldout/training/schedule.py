@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from heldout.study.model import TrainSettings
+from heldout.specs.model import TrainSettings
 
 _DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda t: 1 - t,

@@ -7,12 +7,12 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from heldout.data.datasets import DataSet
 from heldout.models.building import build_model
+from heldout.settings.base import Fields
 from heldout.store.files import file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
-from heldout.study.settings import Fields
-from heldout.tasks.datasets import DataSet
 from heldout.training.optimizers import Optimizer
 
 

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from heldout.batches.packed import Encoded, Indices, Shape
+from heldout.batches.shuffling import order_of
+from heldout.batches.windows import Windows
 from heldout.models.depths.loop import loop_of
-from heldout.study.flops import Load
+from heldout.scoring.prediction import precision
+from heldout.specs.flops import Load
 from heldout.study.runs import RunSettings
-from heldout.training.batches import Encoded, Indices, Shape
 from heldout.training.compiling import CompiledLosses, should_compile
 from heldout.training.counting import FlopCount
 from heldout.training.objective import Objective
-from heldout.training.orders import order_of
-from heldout.training.prediction import precision
 from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
 from heldout.training.team import Team
-from heldout.training.windows import Windows
 
 _SHAPE_SAMPLE = 400  # batches
 

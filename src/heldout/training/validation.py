@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from heldout.batches.sets import Sets
+from heldout.scoring.prediction import predict
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import validation_split
-from heldout.training.prediction import Sets, predict
 from heldout.training.state import TrainState
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from heldout.models.attention import Layout
 from heldout.models.depths.loop import Loop, State
 from heldout.models.stack import Norm, Stack
-from heldout.study import depths
-from heldout.study.design import Design
+from heldout.specs import depths
+from heldout.specs.design import Design
 
 _DOUBLING = ("literal", "skip_between_passes", "norm_before_tail")
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from heldout.models.attention import Layout
 from heldout.models.stack import Stack
-from heldout.study.depths import Looped
-from heldout.study.design import Design
+from heldout.specs.depths import Looped
+from heldout.specs.design import Design
 
 
 class State(NamedTuple):

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from heldout.models.attention import Layout, select
 from heldout.models.stack import Stack
 from heldout.models.user_module import build_user_module
-from heldout.study.design import Design
-from heldout.study.plugins import UserModule
+from heldout.specs.design import Design
+from heldout.specs.user_module import UserModule
 
 
 class OwnDepth(nn.Module):

@@ -10,8 +10,8 @@ from heldout.models.attention import Layout
 from heldout.models.depths.loop import Loop, State
 from heldout.models.stack import Stack
 from heldout.models.weights import linear
-from heldout.study import depths
-from heldout.study.design import Design
+from heldout.specs import depths
+from heldout.specs.design import Design
 
 _STATE_SD = math.sqrt(2 / 5)
 

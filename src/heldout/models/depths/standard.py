@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from heldout.models.attention import Layout
 from heldout.models.stack import Stack
-from heldout.study.design import Design
+from heldout.specs.design import Design
 
 
 class Standard(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from heldout.models.attention import Layout
 from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
-from heldout.study.front_ends import ClassSnap
+from heldout.specs.front_ends import ClassSnap
 
 
 class ClassSnapFrontEnd(nn.Module):

@@ -6,7 +6,7 @@ from heldout.models.attention import Layout
 from heldout.models.front_ends.reader import ReaderFrontEnd
 from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
-from heldout.study.front_ends import Dense
+from heldout.specs.front_ends import Dense
 
 
 class DenseMixer(nn.Module):

@@ -4,7 +4,7 @@ from torch import nn
 
 from heldout.models.front_ends.kit import Kit
 from heldout.models.front_ends.reader import ReaderFrontEnd
-from heldout.study.front_ends import Frozen
+from heldout.specs.front_ends import Frozen
 
 
 def build(settings: Frozen, vocabulary: int, width: int) -> nn.Module:

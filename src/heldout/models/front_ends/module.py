@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from heldout.models.attention import Layout
 from heldout.models.user_module import build_user_module
-from heldout.study.plugins import UserModule
+from heldout.specs.user_module import UserModule
 
 
 class OwnFrontEnd(nn.Module):

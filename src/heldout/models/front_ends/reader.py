@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from heldout.models.attention import Attention, Layout
 from heldout.models.outputs import FirstVectors
 from heldout.models.weights import linear
-from heldout.study.front_ends import READER_HEADS, READER_WIDTH, REFINER_WIDTH, ReaderSettings
+from heldout.specs.front_ends import READER_HEADS, READER_WIDTH, REFINER_WIDTH, ReaderSettings
 
 
 class ReaderFrontEnd(nn.Module):

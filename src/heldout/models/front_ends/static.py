@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from heldout.models.attention import Layout
 from heldout.models.front_ends.kit import Kit
 from heldout.models.outputs import FirstVectors
-from heldout.study.front_ends import Static
+from heldout.specs.front_ends import Static
 
 
 class StaticFrontEnd(nn.Module):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from heldout.study.model import ModelSettings
-from heldout.study.sq import SqTransformer
+from heldout.specs.model import ModelSettings
+from heldout.specs.sq import SqTransformer
 
 _FARTHEST = 20
 

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from heldout.data.datasets import DataSet
 from heldout.models.attention import Layout
 from heldout.models.outputs import Extras, FirstVectors, Model
 from heldout.models.sq.codebook import Codebook
 from heldout.models.sq.layers import Layer
 from heldout.models.weights import seeded
-from heldout.study.design import Design
-from heldout.study.sq import SqTransformer
-from heldout.tasks.datasets import DataSet
+from heldout.specs.design import Design
+from heldout.specs.sq import SqTransformer
 
 BOS, PAD, EOS, UNK = range(4)
 _SEPARATOR, _END = 0, 1  # in a data set's vocabulary

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from heldout.study.model import TrainSettings
+from heldout.specs.model import TrainSettings
 
 
 class Optimizer:

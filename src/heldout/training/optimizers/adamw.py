@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from heldout.study.model import TrainSettings
+from heldout.specs.model import TrainSettings
 from heldout.training.optimizers import Optimizer
 
 _KINDS = ("mean", "square", "steps")

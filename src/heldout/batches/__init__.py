@@ -1,0 +1,1 @@
+"""Examples as tensors, and the order that they are drawn in."""

@@ -1,0 +1,162 @@
+"""Examples as token ids, and their packing into rows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from heldout.data.datasets import DataSet, read_examples
+from heldout.models.attention import Layout
+from heldout.store.layout import Store
+from heldout.tasks.examples import END, SEPARATOR, Examples
+
+Indices = NDArray[np.int64]
+
+NO_LABEL = -100
+
+_SHORTEST_ROW = 32  # shorter rows pack badly; longer ones only make attention dearer
+_SCORING_TOKENS = 8192
+_SHARE_THAT_FITS = 0.995
+
+
+class Shape(NamedTuple):
+    rows: int
+    length: int
+    answers: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor  # [rows, length]
+    positions: Tensor
+    real: Tensor
+    answers: Tensor  # flat indices of the tokens with a loss, example by example
+    labels: Tensor  # the next token at each of those; NO_LABEL where they are only padding
+    whole_rows: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.tokens.shape[0], self.tokens.shape[1], len(self.answers))
+
+    def layout(self) -> Layout:
+        return Layout(self.positions, self.real, whole_rows=self.whole_rows)
+
+
+class Encoded:
+    """Each example is input, separator, target, end. The model reads all but the end."""
+
+    def __init__(self, examples: Examples, vocabulary: Sequence[str]) -> None:
+        ids = {token: index for index, token in enumerate(vocabulary)}
+        texts = (f"{given} {SEPARATOR} {target} {END}" for given, target, _ in examples.rows())
+        padding = 0, NO_LABEL
+        self.tokens = np.fromiter(chain((ids[t] for text in texts for t in text.split(" ")), padding), np.int32)
+        self._resident: dict[torch.device, Tensor] = {}
+        self.answer_lengths = np.array([target.count(" ") + 2 for target in examples.targets], np.int64)
+        self.lengths = np.array([text.count(" ") + 1 for text in examples.inputs], np.int64) + self.answer_lengths
+        self.starts = np.cumsum(self.lengths + 1) - (self.lengths + 1)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def batch(self, chosen: Indices, device: torch.device, shape: Shape | None = None) -> Batch:
+        """Padded to `shape` if the examples fit in it, and otherwise as small as can be."""
+        lengths, answer_lengths = self.lengths[chosen], self.answer_lengths[chosen]
+        offsets, shape = _placed(lengths, int(answer_lengths.sum()), shape)
+        positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        source = np.repeat(self.starts[chosen], lengths) + positions
+        places = np.repeat(offsets, lengths) + positions
+        answers = np.flatnonzero(positions >= np.repeat(lengths - answer_lengths, lengths))
+
+        # The tokens stay on the device, and one array says where each goes.
+        size, padding = shape.rows * shape.length, len(self.tokens) - 2
+        plan = np.zeros((2, size + shape.answers), np.int64)
+        plan[0, :size], plan[0, size:] = padding, padding + 1
+        plan[0, places], plan[1, places] = source, positions
+        plan[:, size : size + len(answers)] = source[answers] + 1, places[answers]
+        sources, at = send(plan, device)
+        if device not in self._resident:
+            self._resident[device] = torch.from_numpy(self.tokens).to(device)
+        ids, grid = self._resident[device].index_select(0, sources).long(), (shape.rows, shape.length)
+        real = sources[:size] != padding
+        return Batch(ids[:size].view(grid), at[:size].view(grid), real.view(grid), at[size:], ids[size:])
+
+    def shape_for(self, sample: Sequence[Indices]) -> Shape:
+        """One shape that holds nearly all batches like these. Compiling a second would cost more than it saved."""
+
+        def enough(sizes: list[int], multiple: int = 1) -> int:
+            return multiple * math.ceil(np.quantile(sizes, _SHARE_THAT_FITS, method="higher") / multiple)
+
+        batches = [self.lengths[chosen].tolist() for chosen in sample]
+        length = enough([_row_length(lengths) for lengths in batches], 8)  # attention kernels want aligned masks
+        rows = enough([pack(lengths, length)[1] for lengths in batches if max(lengths) <= length])
+        return Shape(rows, length, enough([self.answer_lengths[chosen].sum() for chosen in sample], 8))
+
+    def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
+        """`chosen` in groups of like length, each small enough to score at once."""
+        ordered = chosen[np.argsort(self.lengths[chosen], kind="stable")]
+        groups = np.cumsum(self.lengths[ordered]) // _SCORING_TOKENS
+        yield from np.split(ordered, np.flatnonzero(np.diff(groups)) + 1) if len(ordered) else ()
+
+    def judge(self, logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
+        """Greedy decoding is right if and only if every choice is right given the true prefix.
+
+        So one pass over the true answers gives each greedy answer up to and including its first wrong token.
+        """
+        choices, ends = logits.argmax(-1), np.cumsum(lengths)
+        wrong = np.append(np.flatnonzero((choices != labels).cpu().numpy()), ends[-1])
+        first_wrong = wrong[np.searchsorted(wrong, ends - lengths)]
+        flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
+        return [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)], int(
+            (first_wrong >= ends).sum()
+        )
+
+
+def send(array: Indices, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not hold up the host."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _row_length(lengths: Sequence[int]) -> int:
+    return max(*lengths, min(_SHORTEST_ROW, sum(lengths)))
+
+
+def _placed(lengths: Indices, answers: int, wanted: Shape | None) -> tuple[list[int], Shape]:
+    listed = lengths.tolist()
+    if wanted and max(listed) <= wanted.length and answers <= wanted.answers:
+        offsets, rows = pack(listed, wanted.length)
+        if rows <= wanted.rows:
+            return offsets, wanted
+    offsets, rows = pack(listed, length := _row_length(listed))
+    return offsets, Shape(rows, length, answers)
+
+
+def pack(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
+    """Each example's flat offset, and the number of rows: longest first, into the fullest row that fits."""
+    offsets, rows = [0] * len(lengths), 0
+    with_room: dict[int, list[int]] = defaultdict(list)  # by room left: the next free offset of each row
+    rooms = 0  # bit n is set while some row has exactly n places left
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        length = lengths[index]
+        if fitting := rooms >> length:
+            room = length + (fitting & -fitting).bit_length() - 1
+            offsets[index] = with_room[room].pop()
+            if not with_room[room]:
+                rooms ^= 1 << room
+        else:
+            room, offsets[index] = row_length, rows * row_length
+            rows += 1
+        with_room[room - length].append(offsets[index] + length)
+        rooms |= 1 << (room - length)
+    return offsets, rows
+
+
+def load(store: Store, dataset: DataSet, name: str) -> Encoded:
+    return Encoded(read_examples(store, dataset, name), dataset.vocabulary)

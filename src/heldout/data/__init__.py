@@ -1,0 +1,1 @@
+"""Downloads, mirrors, and the data sets in the store."""

@@ -1,0 +1,75 @@
+"""Files of a Hugging Face repository, fetched once on the login node or taken from a mirror."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from heldout.errors import HeldoutError
+from heldout.settings.base import digest
+from heldout.settings.sources import Source, content_hash
+from heldout.settings.text_file import typed_path
+from heldout.store.files import Record
+from heldout.store.layout import Store
+from heldout.tasks.extras import optional
+
+
+class Listing(Record):
+    """Written once all the files that a pattern matches have arrived."""
+
+    names: list[str]
+
+
+def local_files(store: Store, source: Source, kind: str, mirror: str | None) -> list[Path]:
+    """`kind` is the hub's: dataset or model."""
+    if source.hub is None:
+        path = Path(source.path)
+        if not path.is_file() or content_hash(path) != source.sha256:
+            raise HeldoutError(f"{path} has changed or gone since the study was read. Start the study again.")
+        return [path]
+    folder = store.downloads / "hub" / source.hub / str(source.revision)
+    listed = folder / f"listing-{digest(source.path)[:12]}.json"
+    if (listing := Listing.read(listed)) and all((folder / name).exists() for name in listing.names):
+        return [folder / name for name in listing.names]
+    if mirror and not mirror.startswith(("http://", "https://")):
+        if files := sorted((typed_path(mirror) / "hub" / source.hub).glob(source.path)):
+            return files
+        raise _unavailable(source, kind, f"it is not in {mirror}")
+    names = _download(source, kind, folder, mirror)
+    Listing(names=names).write(listed)
+    return [folder / name for name in names]
+
+
+def _download(source: Source, kind: str, folder: Path, endpoint: str | None) -> list[str]:
+    hub, where = optional("huggingface_hub").HfApi(endpoint=endpoint), {"repo_type": kind, "revision": source.revision}
+    try:
+        is_pattern = "*" in source.path
+        names = (
+            sorted(n for n in hub.list_repo_files(source.hub, **where) if fnmatchcase(n, source.path))
+            if is_pattern
+            else [source.path]
+        )
+        for name in names:
+            hub.hf_hub_download(source.hub, name, local_dir=folder, **where)
+    except Exception as error:  # the hub's client raises those of several libraries
+        raise _unavailable(source, kind, f"the download failed ({type(error).__name__})") from None
+    if not names:
+        raise _unavailable(source, kind, "no file there matches")
+    return names
+
+
+def _unavailable(source: Source, kind: str, why: str) -> HeldoutError:
+    return HeldoutError(
+        f"{source.path} of {source.hub} is needed, but {why}. On any machine, run this, then pass mirror=DIR:\n"
+        f"  hf download {source.hub} --repo-type {kind} --revision {source.revision} --include '{source.path}' "
+        f"--local-dir DIR/hub/{source.hub}"
+    )
+
+
+def download_model(name: str) -> Path:
+    """Into the hub's own cache."""
+    hub = optional("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "*.safetensors"]))
+    except Exception as error:
+        raise HeldoutError(
+            f"'{name}' is no run or folder, and the hub did not give it ({type(error).__name__})."
+        ) from None

@@ -1,0 +1,1 @@
+"""Predictions, likelihoods, measures and checks of a model."""

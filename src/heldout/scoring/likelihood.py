@@ -1,0 +1,91 @@
+"""The log-likelihood of each choice of a question, with lm-evaluation-harness's token boundaries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from heldout.models.attention import Layout
+from heldout.models.transformer import Transformer, device_of
+from heldout.scoring.prediction import Diverged
+from heldout.tasks.tokenizer import Tokenizer
+from heldout.tasks.zero_shot import Likelihoods, Question
+
+_TOKENS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class _Tree:
+    """A context that is read once, and continuations that each see it but not one another."""
+
+    question: int
+    context: list[int]
+    branches: dict[int, list[int]]  # by choice
+
+    def __len__(self) -> int:
+        return len(self.context) + sum(len(branch) - 1 for branch in self.branches.values())
+
+
+def _trees(number: int, question: Question, tokenizer: Tokenizer, window: int, shares: bool) -> Iterator[_Tree]:
+    """A continuation's tokens are those of the joint text, past as many as the context has alone."""
+    context, *joint = tokenizer.encode(
+        [question.context.rstrip(), *(question.context + c for c in question.continuations)]
+    )
+    branches = {choice: tokens[len(context) :] for choice, tokens in enumerate(joint)}
+    if fitting := {choice: b for choice, b in branches.items() if shares and b and len(context) + len(b) <= window + 1}:
+        yield _Tree(number, context, fitting)
+    for choice, branch in branches.items():
+        if branch and choice not in fitting:
+            kept = (context + branch)[-window - 1 :]
+            cut = max(1, len(kept) - len(branch))
+            yield _Tree(number, kept[:cut], {choice: kept[cut:]})
+
+
+@torch.no_grad()
+def likelihoods(
+    model: Transformer, tokenizer: Tokenizer, questions: Sequence[Question], between: Callable[[], None]
+) -> list[Likelihoods]:
+    """A text too long for the model loses its start.
+
+    Choices share their context only in a built-in model. A user's may mix neighbouring tokens without the mask.
+    """
+    model.eval()
+    rows = [
+        Likelihoods(loglikelihoods=[0.0] * len(one.choices), is_greedy=[True] * len(one.choices)) for one in questions
+    ]
+    trees = sorted(
+        (t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.can_cache)),
+        key=len,
+    )
+    while trees:
+        between()
+        _score(model, [trees.pop() for _ in range(min(len(trees), max(1, _TOKENS_AT_ONCE // len(trees[-1]))))], rows)
+    return rows
+
+
+def _score(model: Transformer, trees: list[_Tree], rows: list[Likelihoods]) -> None:
+    """One tree a row, the longest first."""
+    length, grids, answers, labels = len(trees[0]), [], [], []
+    for row, tree in enumerate(trees):
+        places = [(token, position, 0) for position, token in enumerate(tree.context)]
+        for choice, branch in tree.branches.items():
+            own = range(len(places), len(places) + len(branch) - 1)
+            answers += [row * length + place for place in (len(tree.context) - 1, *own)]
+            labels += branch
+            places += [(token, position, choice + 1) for position, token in enumerate(branch[:-1], len(tree.context))]
+        grids.append(places + [(0, 0, -1)] * (length - len(places)))
+    device = device_of(model)
+    tokens, positions, branch_of = torch.tensor(grids, device=device).unbind(-1)
+    layout = Layout(positions, branch_of >= 0)
+    shared = (branch_of[:, None] == 0) | (branch_of[:, None] == branch_of[..., None])
+    layout.visible = shared.tril()[:, None]
+    logits, _ = model(tokens, layout, torch.tensor(answers, device=device))
+    if not logits.isfinite().all():
+        raise Diverged
+    wanted = torch.tensor(labels, device=device)
+    chances = iter(logits.log_softmax(-1).gather(1, wanted[:, None])[:, 0].tolist())
+    tops = iter((logits.argmax(-1) == wanted).tolist())
+    for tree in trees:
+        for choice, branch in tree.branches.items():
+            rows[tree.question].loglikelihoods[choice] = sum(next(chances) for _ in branch)
+            rows[tree.question].is_greedy[choice] = sum(next(tops) for _ in branch) == len(branch)

@@ -1,0 +1,80 @@
+"""A model's answers: all of a set in one pass each, or one whole answer by free decoding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from heldout.batches.packed import Encoded, Indices
+from heldout.batches.windows import Windows
+from heldout.models.attention import Cache, Layout
+from heldout.models.outputs import FirstVectors
+from heldout.models.transformer import device_of
+from heldout.study.runs import RunSettings
+
+
+class Diverged(Exception):
+    """The loss or the logits are no longer finite."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    answers: list[list[Any]]
+    score: float | None
+    statistics: dict[str, float]
+
+
+def precision(run: RunSettings, device: torch.device) -> torch.autocast:
+    caches = run.depth.always_has_gradient
+    return torch.autocast(device.type, torch.bfloat16, run.train.precision == "bfloat16", cache_enabled=caches)
+
+
+@torch.no_grad()
+def predict(
+    model: nn.Module, run: RunSettings, examples: Encoded | Windows, chosen: Indices, between: Callable[[], None]
+) -> Predictions:
+    """`between` is called before each batch, and may raise to stop."""
+    model.eval()
+    device = device_of(model)
+    answers: dict[int, list[Any]] = {}
+    totals: dict[str, Any] = {}
+    right = 0.0
+    for chunk in examples.in_chunks(chosen):
+        between()
+        batch = examples.batch(chunk, device)
+        with precision(run, device):
+            logits, extras = model(batch.tokens, batch.layout(), batch.answers)
+        if not logits.isfinite().all():
+            raise Diverged
+        given, marks = examples.judge(logits, batch.labels, examples.answer_lengths[chunk])
+        answers.update(zip(chunk.tolist(), given, strict=True))
+        right += marks
+        totals = {name: totals.get(name, 0) + value.cpu().double().numpy() for name, value in extras.statistics.items()}
+    score = right / len(chosen) if len(chosen) else None
+    statistics = {k: v for part in run.parts().values() if totals for k, v in part.summary(totals).items()}
+    return Predictions([answers[index] for index in chosen.tolist()], score, statistics)
+
+
+@torch.no_grad()
+def decode(
+    model: nn.Module, run: RunSettings, prompt: Sequence[int], end: int, longest: int
+) -> tuple[list[int], list[FirstVectors]]:
+    """The greedy answer, and the front end's output for the tokens read. It stops at `end` or `longest` tokens read.
+
+    A model that cannot use a cache reads the whole text again for each token.
+    """
+    model.eval()
+    device, tokens, read, firsts = device_of(model), list(prompt), 0, list[FirstVectors]()
+    cache: Cache | None = {} if run.can_cache else None
+    while len(tokens) <= longest and (len(tokens) == len(prompt) or tokens[-1] != end):
+        positions = torch.arange(read, len(tokens), device=device)[None]
+        answers = positions[0, max(0, len(prompt) - 1 - read) :] - read
+        with precision(run, device):
+            logits, (first, *_) = model(
+                torch.tensor([tokens[read:]], device=device), Layout(positions, positions >= 0, cache), answers
+            )
+        read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])
+        tokens.append(int(logits[-1].argmax()))
+    return tokens[len(prompt) :], firsts

@@ -1,0 +1,52 @@
+"""Score a trained model, as it is or as a measure asks. The result is the content of predictions.json."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from heldout.batches.sets import Sets
+from heldout.data.datasets import DataSet
+from heldout.models.depths.loop import loop_of
+from heldout.scoring.prediction import predict
+from heldout.specs.measures import Measure
+from heldout.store.layout import Store
+from heldout.study.runs import RunSettings
+from heldout.tasks.examples import SCORED_SETS
+
+
+@dataclass
+class Scorer:
+    store: Store
+    run: RunSettings
+    dataset: DataSet
+    sets: Sets
+    between: Callable[[], None]
+    statistics: dict[str, float] = field(default_factory=dict)  # of the first set that gave any
+
+    def answers(self, model: nn.Module, name: str) -> list[Any]:
+        made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self.between)
+        self.statistics, words = self.statistics or made.statistics, self.dataset.vocabulary
+        return [" ".join([words[i] for i in answer]) for answer in made.answers] if words else made.answers
+
+    def whole_sets(self, model: nn.Module) -> dict[str, Any]:
+        return {name: self.answers(model, name) for name in SCORED_SETS}
+
+    def all_checkpoints(self, last: nn.Module, best: dict[str, tuple[int, dict[str, Tensor]]]) -> dict[str, Any]:
+        """`best` has the step and the weights of each other choice."""
+        content, chosen = self.whole_sets(last), {}
+        for choice, (step, weights) in best.items():
+            (model := copy.deepcopy(last)).load_state_dict(weights)
+            chosen[choice] = self.whole_sets(model) | {"step": step}
+        return content | ({"chosen": chosen} if chosen else {})
+
+    def measure(self, model: Any, measure: Measure) -> dict[str, Any]:
+        if measure.refine is not None:
+            model.front_end.refine = measure.refine
+        if measure.passes:
+            loop_of(model).passes = measure.passes
+        content: dict[str, Any] = measure.module().measure(measure, model, self)
+        return content

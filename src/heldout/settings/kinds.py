@@ -1,0 +1,125 @@
+"""Kinds: the settings classes that a study file chooses among with the key `kind`.
+
+A subclass that declares `kind: Literal["name"]` is found by itself, in heldout or in any installed package that
+names its module under the entry point `heldout.kinds`.
+"""
+
+import inspect
+import pkgutil
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from types import GenericAlias, ModuleType
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
+from pydantic_core import CoreSchema, core_schema
+
+from heldout.errors import HeldoutError, suggest
+from heldout.settings.base import Mistake, Settings
+
+_BUILT_IN = ("heldout.specs", "heldout.tasks", "heldout.statistics")
+
+
+class Kind(Settings):
+    revision: ClassVar[int] = 1  # raise it when a fix changes results, and the runs get new ids
+    home: ClassVar[str] = ""  # the package in which each built-in kind has a module of its name
+    built_by: ClassVar[str] = ""  # the module of a kind from elsewhere; by default that of its class
+
+    kind: str
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _known.cache_clear()
+
+    @classmethod
+    def known(cls) -> dict[str, type[Self]]:
+        """The built-in kinds and those imported so far. Looking through installed packages would slow a dry run."""
+        return _known(cls)
+
+    @classmethod
+    def kinds(cls) -> dict[str, type[Self]]:
+        _import_outside()
+        return cls.known()
+
+    @classmethod
+    def named(cls, name: str, *at: str) -> type[Self]:
+        if found := cls.known().get(name) or cls.kinds().get(name):
+            return found
+        raise Mistake(f"'{name[:40]}' is not known. {suggest(name, cls.kinds())}", *at)
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """The settings of whichever kind `given` names."""
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, dict):
+            return cls.model_validate(given)  # raises the usual error
+        if not isinstance(name := given.get("kind", cls.model_fields["kind"].default), str):
+            raise Mistake("needs a 'kind'. Write it like {kind: NAME}.")
+        return cls.named(name, "kind").model_validate(given)
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("heldout.")
+
+    def module(self) -> ModuleType:
+        """Where its code that needs torch is."""
+        own = f"{self.home}.{self.kind}" if self.is_built_in() else type(self).__module__
+        return import_module(self.built_by or own)
+
+
+@cache
+def _known(family: type[Kind]) -> dict[str, Any]:
+    _import_built_in()
+    found: dict[str, Any] = {}
+    for one in _descendants(family):
+        if "kind" in inspect.get_annotations(one):
+            for name in get_args(one.model_fields["kind"].annotation):
+                if (first := found.setdefault(name, one)) is not one:
+                    raise HeldoutError(f"{first.__module__} and {one.__module__} both define '{name}'. Rename one.")
+    return found
+
+
+def _descendants(base: type[Kind]) -> Iterator[type[Kind]]:
+    yield base
+    for child in base.__subclasses__():
+        yield from _descendants(child)
+
+
+@cache
+def _import_built_in() -> None:
+    for package in map(import_module, _BUILT_IN):
+        for module in pkgutil.iter_modules(package.__path__):
+            import_module(f"{package.__name__}.{module.name}")
+
+
+@cache
+def _import_outside() -> None:
+    for entry in entry_points(group="heldout.kinds"):
+        try:
+            entry.load()
+        except Exception as error:
+            raise HeldoutError(
+                f"The kinds in {entry.value} cannot be imported: {error!r}. Fix or uninstall it."
+            ) from None
+
+
+class _Chosen:
+    """Tells pydantic to read a field as the kind that it names, and to write all of that kind's keys."""
+
+    @staticmethod
+    def __get_pydantic_core_schema__(family: type[Kind], _: GetCoreSchemaHandler) -> CoreSchema:
+        whole = core_schema.simple_ser_schema("any")
+        return core_schema.no_info_plain_validator_function(family.of, serialization=whole, metadata={"of": family})
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        kinds = schema["metadata"]["of"].known()
+        lists: list[Any] = [GenericAlias(list, kinds[name]) for name in sorted(kinds)]  # whose item is a reference
+        return {"anyOf": [handler(TypeAdapter(one).core_schema)["items"] for one in lists]}
+
+
+K = TypeVar("K", bound=Kind)
+AnyKind = Annotated[K, _Chosen]

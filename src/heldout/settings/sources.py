@@ -1,0 +1,139 @@
+"""Files that a study names: the user's own, known by their content, or a hub's, known by its revision."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, SerializationInfo, model_serializer, model_validator
+
+from heldout.errors import HeldoutError
+from heldout.settings.base import Mistake, Settings, digest
+from heldout.settings.text_file import typed_path
+
+_HASHED_EVERY_TIME = 20_000_000  # bytes
+
+
+class Source(Settings):
+    """A file. A path alone may stand for it."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """Relative to the study file, or inside the hub repository. It may hold * where several files are allowed."""
+    hub: Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)?$")] | None = None
+    """A Hugging Face repository, fetched on the login node."""
+    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{7,40}$")] | None = None
+    """The repository's commit. A branch could move under a study, so it is not accepted."""
+    sha256: str | None = None
+    """Filled in by heldout. If given, the local file must match."""
+
+    @model_validator(mode="after")
+    def _pinned(self) -> Self:
+        if (self.hub is None) != (self.revision is None):
+            raise Mistake("'hub' and 'revision' go together. Give both, or neither.")
+        if self.hub and (".." in self.path or self.path.startswith("/")):
+            raise Mistake("must lie inside the repository.", "path")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_place(self, dump: Callable[["Source"], Any], info: SerializationInfo) -> Any:
+        """Where a local file lies is no part of an id. Its ending is, since that says how it is read."""
+        content = dump(self)
+        return content | {"path": Path(self.path).suffix.lower()} if info.context and not self.hub else content
+
+
+AnySource = Annotated[
+    Source,
+    BeforeValidator(
+        lambda given: {"path": given} if isinstance(given, str) else given, json_schema_input_type=Source | str
+    ),
+]
+Sources = Annotated[
+    tuple[AnySource, ...],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str | dict) else given,
+        json_schema_input_type=list[Source | str] | Source | str,
+    ),
+]
+
+
+class Surroundings:
+    """What a study learns from the files around it.
+
+    A frozen copy of the study keeps these findings beside it, and so means the same wherever it is read.
+    """
+
+    def __init__(self, study_file: Path) -> None:
+        self.folder, pinned = study_file.absolute().parent, pins_of(study_file)
+        try:
+            self.found: dict[str, Any] = dict(json.loads(pinned.read_text())) if pinned.exists() else {}
+        except (ValueError, TypeError):
+            raise HeldoutError(f"{pinned} is damaged. Restore it, or use the original study file.") from None
+
+    def recall(self, key: str, find: Callable[[], Any]) -> Any:
+        if key not in self.found:
+            self.found[key] = find()
+        return self.found[key]
+
+    def files(self, sources: Iterable[Source], *at: str | int) -> tuple[Source, ...]:
+        return tuple(file for source in sources for file in self._matches(source, at))
+
+    def file(self, source: Source, *at: str | int) -> Source:
+        first, *others = self._matches(source, at)
+        if others:
+            raise Mistake(f"matches {1 + len(others)} files. Name one.", *at)
+        return first
+
+    def _matches(self, source: Source, at: tuple[str | int, ...]) -> list[Source]:
+        if source.hub:
+            return [source]
+        try:
+            found = self.recall(f"file {source.path}", lambda: self._hashed(source.path))
+        except OSError as error:
+            raise Mistake(f"{error.filename} cannot be read: {error.strerror}.", *at) from None
+        except (ValueError, RuntimeError) as error:
+            raise Mistake(f"is not a usable path or pattern: {error}", *at) from None
+        if not found:
+            raise Mistake(f"there is no file {self.folder / source.path}. Paths start from the study file.", *at)
+        if source.sha256 and any(sha256 != source.sha256 for _, sha256 in found):
+            raise Mistake(f"{source.path} does not match its sha256. Restore the file, or remove that key.", *at)
+        return [Source(path=path, sha256=sha256) for path, sha256 in found]
+
+    def _hashed(self, given: str) -> list[list[str]]:
+        named = self.folder / typed_path(given.replace("\\", "/"))
+        pattern = Path(glob.escape(str(self.folder)), typed_path(given)).relative_to("/")
+        matches = [named] if named.exists() else sorted(Path("/").glob(str(pattern)))
+        return [[str(path), content_hash(path)] for path in matches if path.is_file()]
+
+
+def pins_of(study_file: Path) -> Path:
+    return study_file.with_name(f"{study_file.name}.pins.json")
+
+
+def content_hash(path: Path) -> str:
+    """A large file is hashed again only when its size or times change."""
+
+    def hashed() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    stat = path.stat()
+    if stat.st_size < _HASHED_EVERY_TIME:
+        return hashed()
+    return str(cached([str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns], hashed))
+
+
+def cached(key: Any, compute: Callable[[], Any]) -> Any:
+    """A JSON value, kept in the user's cache folder if that can be written."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "heldout", digest(key))
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_text())[0]
+    value = compute()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps([value]))  # in a list, so that a cut file does not parse
+    return value

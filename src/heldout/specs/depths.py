@@ -1,0 +1,140 @@
+"""Settings of the depth schemes. Each kind is built by the module of its name in `models.depths`."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from heldout.settings.base import Count, Listed, Mistake, Natural, NonNegative
+from heldout.settings.kinds import AnyKind
+from heldout.specs.parts import Part, PlainPart
+from heldout.specs.user_module import UserModule
+
+if TYPE_CHECKING:
+    from heldout.specs.design import Design
+
+_LOG_RATE_SD = 0.5
+
+Passes = Annotated[int, Field(ge=1, le=1000), Listed]
+
+
+class DepthSettings(Part):
+    """Its module's `build(design, longest)` maps (stack, x, layout, answers) to the normed state of the answers."""
+
+    home: ClassVar[str] = "heldout.models.depths"
+    sandwich_norms: ClassVar[bool] = False  # a norm on each residual sum, which keeps a recurrent state bounded
+    # If not, autocast must not reuse in a pass with gradient a weight that it cast in one without.
+    always_has_gradient: ClassVar[bool] = False
+
+    def trained_passes(self) -> int:
+        """0 if it does not loop."""
+        return 0
+
+    def passes_at(self, seed: int, step: int) -> int:
+        return self.trained_passes()
+
+    def detached(self, passes: int) -> int:
+        """The passes that gradients do not go through."""
+        return 0
+
+    def body_layers(self, layers: int) -> int:
+        return 0
+
+    def ends_in_a_block(self) -> bool:
+        """One that runs once, and so is computed for the answers alone."""
+        return True
+
+
+class ModuleDepth(UserModule, DepthSettings):
+    """A depth scheme in your own Python file."""
+
+    kind: Literal["module"]
+
+
+class Standard(PlainPart, DepthSettings):
+    """Each layer once."""
+
+    always_has_gradient: ClassVar[bool] = True
+
+    kind: Literal["standard"]
+
+
+class Looped(PlainPart, DepthSettings):
+    always_has_gradient: ClassVar[bool] = True
+
+    head: Natural = 1
+    """Layers run once, first."""
+    tail: Natural = 1
+    """Layers run once, last. The model's other layers are the Body."""
+    passes: Passes = 2
+    """Times that the Body runs in training: r."""
+
+    def trained_passes(self) -> int:
+        return self.passes
+
+    def body_layers(self, layers: int) -> int:
+        return layers - self.head - self.tail
+
+    def ends_in_a_block(self) -> bool:
+        return self.tail > 0
+
+    def check(self, design: "Design") -> None:
+        if design.body_layers < 1:
+            raise Mistake(f"head and tail leave none of the {design.model.layers} layers for the Body.")
+
+
+class AbbieC(Looped):
+    """AbbIE-C: the next state is B(h), where B is the Body."""
+
+    kind: Literal["abbie_c"]
+
+
+class AbbieD(Looped):
+    """AbbIE-D: the next state is B(h) + h."""
+
+    kind: Literal["abbie_d"]
+    reading: Literal["literal", "skip_between_passes", "norm_before_tail", "ends_in_norm", "averaged", "anchored"] = (
+        "literal"
+    )
+    """How the paper's formula is read; [Models](models.md) gives each."""
+
+
+class Recurrent(Looped):
+    """Recurrent depth (Geiping et al. 2025): a random first state, the input fed to every pass, sandwich norms."""
+
+    can_compile: ClassVar[bool | None] = False  # compiled code would draw other random numbers
+    sandwich_norms: ClassVar[bool] = True
+    always_has_gradient: ClassVar[bool] = False
+
+    kind: Literal["recurrent"]
+    sampled: bool = False
+    """Draw r for each step, with `passes` as its mean."""
+    backprop_passes: Count = 8
+    """Gradients go through only this many of the last passes."""
+    state_scale: NonNegative = 1.0
+    """Multiplies the first state; 0 makes it zero."""
+
+    @model_validator(mode="after")
+    def _can_vary(self) -> Self:
+        if self.sampled and self.passes < 2:
+            raise Mistake("a sampled r is at least 1, so its mean must be 2 or more.", "passes")
+        return self
+
+    def passes_at(self, seed: int, step: int) -> int:
+        return draw_passes(self.passes, np.random.RandomState([seed, step, 1])) if self.sampled else self.passes
+
+    def detached(self, passes: int) -> int:
+        return max(0, passes - self.backprop_passes)
+
+    def products(self, width: int) -> int:
+        """In each pass."""
+        return 2 * width**2
+
+
+def draw_passes(mean: int, random: np.random.RandomState) -> int:
+    """One plus a Poisson count with a log-normal rate. The paper's r-bar is `mean` - 1."""
+    return 1 + int(random.poisson(random.lognormal(math.log(mean - 1) - _LOG_RATE_SD**2 / 2, _LOG_RATE_SD)))
+
+
+AnyDepth = AnyKind[DepthSettings]

@@ -1,0 +1,131 @@
+"""Settings of the front ends. Each kind is built by the module of its name in `models.front_ends`."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from heldout.settings.base import Listed, Mistake, NonNegative, Whole
+from heldout.settings.kinds import AnyKind
+from heldout.specs.parts import Part, PlainPart
+from heldout.specs.user_module import UserModule
+
+if TYPE_CHECKING:
+    from heldout.specs.design import Design
+
+READER_WIDTH = 32
+READER_HEADS = 2
+REFINER_WIDTH = 64
+
+Parts = Annotated[int, Field(ge=1, le=2**16), Whole]
+Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
+
+
+class FrontEndSettings(Part):
+    """Its module's `build(settings, vocabulary, width)` maps (tokens, layout) to first vectors."""
+
+    home: ClassVar[str] = "heldout.models.front_ends"
+    has_table: ClassVar[bool] = False  # `rows`, one for each token
+
+    def adjustments(self) -> int | None:
+        """As trained; None if it cannot adjust its scores."""
+        return None
+
+    def check(self, design: "Design") -> None:
+        if design.model.tied and not self.has_table:
+            raise Mistake("has no table to tie the output layer to. Set tied to false for this arm.")
+
+
+class ModuleFrontEnd(UserModule, FrontEndSettings):
+    """A front end in your own Python file."""
+
+    kind: Literal["module"]
+
+
+class Table(PlainPart, FrontEndSettings):
+    """One learned row per token."""
+
+    has_table: ClassVar[bool] = True
+
+    kind: Literal["table"]
+
+
+class KitSettings(PlainPart, FrontEndSettings):
+    parts: Parts = 128
+    """Rows in the kit."""
+    active: Parts = 4
+    """Parts mixed for one token."""
+    balance: NonNegative = 0.01
+    """Weight of the load-balancing loss; 0 turns it off."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.active > self.parts:
+            raise Mistake(f"cannot pick {self.active} of {self.parts} parts. Lower active or raise parts.")
+        return self
+
+    def summary(self, totals: dict[str, Any]) -> dict[str, float]:
+        shares = [float(picks / totals["kit_picks"].sum()) for picks in totals["kit_picks"] if picks]
+        perplexity = math.exp(-sum(share * math.log(share) for share in shares))
+        return {"kit_parts": self.parts, "parts_used": len(shares), "kit_perplexity": perplexity}
+
+
+class ReaderSettings(PlainPart, FrontEndSettings):
+    parts: Parts = 128
+    """Scores that the reader gives, and rows in the matrix that they weigh."""
+    refine: Adjustments = 0
+    """Times that one small shared network adjusts the scores."""
+
+    @property
+    def state_width(self) -> int:
+        # Any narrower than `parts`, and dense vectors could not reach the rank of sparse ones.
+        return max(128, self.parts)
+
+    def adjustments(self) -> int:
+        return self.refine
+
+    def products(self, width: int) -> int:
+        reader = 4 * READER_WIDTH**2 + self.state_width * (READER_WIDTH + self.parts)
+        refiner = REFINER_WIDTH * (width + self.state_width + self.parts)
+        return reader + self.refine * refiner + (self.refine + 1) * self.parts * width
+
+
+class Sparse(ReaderSettings, KitSettings):
+    """A reader scores the parts from context, and the best few are mixed."""
+
+    kind: Literal["sparse"]
+
+
+class Frozen(ReaderSettings, KitSettings):
+    """Sparse, with a random kit that never learns."""
+
+    kind: Literal["frozen"]
+
+
+class Dense(ReaderSettings):
+    """The same reader; all of its scores weigh a matrix of the kit's shape."""
+
+    kind: Literal["dense"]
+
+
+class Static(KitSettings):
+    """Learned scores for each token, with no context; the best few parts are mixed."""
+
+    kind: Literal["static"]
+
+    def products(self, width: int) -> int:
+        return self.parts * width
+
+
+class ClassSnap(PlainPart, FrontEndSettings):
+    """The table's row plus its nearest class entry."""
+
+    has_table: ClassVar[bool] = True
+
+    kind: Literal["class_snap"]
+    classes: Parts = 8
+    commitment: NonNegative = 0.25
+    """Weight of the loss that pulls a row toward its class."""
+
+
+AnyFrontEnd = AnyKind[FrontEndSettings]

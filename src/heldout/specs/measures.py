@@ -1,0 +1,121 @@
+"""Further scorings of a trained model, which retrain nothing."""
+
+import re
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+from heldout.settings.base import Positive, digest
+from heldout.settings.kinds import Kind
+from heldout.specs.depths import Passes
+from heldout.specs.design import Design
+from heldout.specs.flops import Load, forward_flops
+from heldout.specs.front_ends import Adjustments
+
+STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
+CONVERGENCE_TOKENS = 4096
+
+
+class Measure(Kind):
+    """Its module's `measure(settings, model, scorer)` gives what to store, such as {"metrics": {NAME: VALUE}}."""
+
+    home: ClassVar[str] = "heldout.scoring.measures"
+    scores: ClassVar[dict[str, bool]] = {}  # that a hypothesis may name, each with whether lower is better
+
+    kind: str = "scores"
+    refine: Adjustments | None = None
+    passes: Passes | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        if isinstance(given, dict) and "kind" not in given:  # format 1 tells the kind by the key that has a value
+            given = {key: value for key, value in given.items() if value is not None}
+            given["kind"] = next((key for key in given if key in cls.known()), "scores")
+        return super().of(given)
+
+    @property
+    def data(self) -> Any:
+        """The settings of a data set of its own, if it has one."""
+
+    def words(self) -> list[str]:
+        return [] if self.kind == "scores" else [self.kind]
+
+    @cached_property
+    def label(self) -> str:
+        at = (f"{key} {value}" for key in ("refine", "passes") if (value := getattr(self, key)) is not None)
+        return ", ".join([*at, *self.words()])
+
+    @cached_property
+    def id(self) -> str:
+        name = re.sub(r"\W+", "", self.label.replace(", ", "_"))
+        return f"{name}-{digest([self.revision, self.identity(), self.data and self.data.id])[:8]}"
+
+    def applies(self, design: Design) -> bool:
+        fits = (self.refine is None or design.front_end.adjustments()) and (not self.passes or design.passes)
+        return bool(fits and design.learner.has_blocks and design.learner.has_model)
+
+    def cells(self) -> dict[str, Any] | None:
+        """What tells its row of measures.csv from others; None if it has no row there."""
+        return {} if self.kind == "scores" else {"measure": self.id}
+
+    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
+        """Its name for that score at those numbers, if it makes it. None among them means as trained."""
+        makes = score not in scores_of(Measure) if self.kind == "scores" else score in self.scores
+        return score if makes and (refine, passes) == (self.refine, self.passes) else None
+
+    def flops(self, design: Design, example: Load, examples: int) -> float:
+        return examples * forward_flops(design, example, self.passes)
+
+
+class Rescoring(Measure):
+    """Both sets again, at another number of adjustments or passes."""
+
+    kind: Literal["scores"] = "scores"
+
+
+class ExitBelow(Measure):
+    """Each token stops at the first pass that changes it little, with `passes` as the most."""
+
+    kind: Literal["exit_below"] = "exit_below"
+    exit_below: Positive
+
+    def words(self) -> list[str]:
+        return [f"exit_below {self.exit_below:g}"]
+
+    def applies(self, design: Design) -> bool:
+        return design.passes > 0
+
+    def cells(self) -> dict[str, Any]:
+        return {"exit_below": self.exit_below}
+
+
+class Convergence(Measure):
+    """The state from pass to pass, beside an untrained control."""
+
+    scores: ClassVar[dict[str, bool]] = dict.fromkeys(STEP_METRICS, True)
+
+    kind: Literal["convergence"] = "convergence"
+    convergence: Passes
+
+    def words(self) -> list[str]:
+        return [f"convergence {self.convergence}"]
+
+    def applies(self, design: Design) -> bool:
+        return 0 < design.passes <= self.convergence
+
+    def cells(self) -> None:
+        return None
+
+    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
+        passes = passes or trained_passes
+        return f"{score}@{passes}" if score in self.scores and refine is None and passes <= self.convergence else None
+
+    def flops(self, design: Design, example: Load, examples: int) -> float:
+        return 4 * CONVERGENCE_TOKENS / example.answers * forward_flops(design, example, self.convergence)
+
+
+AS_TRAINED = Measure.model_construct()
+
+
+def scores_of(family: Any) -> dict[str, bool]:
+    """All that a family of kinds can give, each with whether lower is better."""
+    return {name: lower for kind in family.known().values() for name, lower in kind.scores.items()}

@@ -1,0 +1,124 @@
+"""Settings of the transformer's body and of its training."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from heldout.settings.base import Count, Mistake, Natural, NonNegative, Number, Positive, Settings, Share, Whole
+from heldout.settings.kinds import AnyKind
+from heldout.specs.optimizers import AdamWSettings, OptimizerSettings
+
+Beta = Annotated[float, Field(ge=0, lt=1), Number]
+Checkpoint = Literal["last", "best_familiar", "best_held_out"]
+_PRECISIONS = {"bf16": "bfloat16", "fp32": "float32"}
+
+
+class ModelSettings(Settings):
+    revision: ClassVar[int] = 1
+
+    layers: Annotated[int, Field(ge=1, le=1000), Whole] = 6
+    width: Annotated[int, Field(ge=2, le=2**20), Whole] = 384
+    heads: Count = 6
+    kv_heads: Count | None = None
+    """Heads of keys and values, for grouped-query attention; by default `heads`."""
+    hidden: Count | None = None
+    """The feed-forward layer's width; by default 4 times `width`."""
+    activation: Literal["gelu", "swiglu"] = "gelu"
+    norm: Literal["layer", "rms"] = "layer"
+    norm_eps: Positive = 1e-5
+    positions: Literal["learned", "rotary"] = "learned"
+    """A COGS test takes rotary unless this is given."""
+    rotary_base: Positive = 10_000.0
+    tied: bool = False
+    """The output layer is the embedding table."""
+
+    @property
+    def hidden_width(self) -> int:
+        return self.hidden or 4 * self.width
+
+    @property
+    def kv_width(self) -> int:
+        return self.width // self.heads * (self.kv_heads or self.heads)
+
+    def check(self) -> None:
+        """Checks across keys, which hold only once all overrides are merged."""
+        if self.width % self.heads:
+            fitting = [str(heads) for heads in range(1, 17) if self.width % heads == 0]
+            raise Mistake(
+                f"a width of {self.width} cannot be split among {self.heads} heads. "
+                f"Set heads to one of {', '.join(fitting)}."
+            )
+        if self.heads % (self.kv_heads or 1):
+            raise Mistake(f"{self.heads} heads cannot share {self.kv_heads} kv_heads evenly. Change one of them.")
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise Mistake("rotary positions need width / heads to be even. Change width or heads.")
+
+
+class TrainSettings(Settings):
+    revision: ClassVar[int] = 1
+
+    steps: Count = 2000
+    tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None
+    """On text, a budget that sets `steps`."""
+    tokens_per_parameter: Positive | None = None
+    """On text, a budget counted on the plain model before an arm's own overrides, so all arms get the same."""
+    batch_size: Annotated[int, Field(ge=1, le=10**6), Whole] = 64
+    """Examples in a step, over all GPUs."""
+    batch_tokens: Count | None = None
+    """In place of `batch_size`: fixed batches of like length, each with examples x longest side at most this."""
+    micro_batches: Count = 1
+    """Gradient accumulation: each GPU takes its part of a batch in this many pieces."""
+    gpus: Annotated[int, Field(ge=1, le=4096), Whole] = 1
+    """GPUs of one run. More than a node has must be a whole number of nodes."""
+    optimizer: AnyKind[OptimizerSettings] = AdamWSettings(kind="adamw")
+    learning_rate: Positive = 1e-3
+    warmup_steps: Natural = 100
+    schedule: Literal["wsd", "inverse_sqrt"] = "wsd"
+    """After warm-up: stable then decaying, or falling with the square root of the step."""
+    decay_share: Share = 0.3
+    """The last share of the steps, over which the rate falls toward zero."""
+    decay_shape: Literal["linear", "sqrt", "cosine", "square"] = "linear"
+    """With t going from 0 to 1: 1 - t, 1 - sqrt(t), half a cosine wave, or 1 - t^2."""
+    weight_decay: NonNegative = 0.1
+    decay_on: Literal["matrices", "all"] = "matrices"
+    decay_as: Literal["decoupled", "l2"] = "decoupled"
+    """AdamW's weight decay, or Adam's term in the gradient."""
+    beta1: Beta = 0.9
+    beta2: Beta = 0.98
+    clip: NonNegative = 1.0
+    """The largest gradient norm; 0 turns clipping off."""
+    precision: Annotated[
+        Literal["float32", "bfloat16"], BeforeValidator(lambda given: _PRECISIONS.get(str(given), given))
+    ] = "float32"
+    """bfloat16 (or bf16) is autocast: weights, top-k choices and the loss stay float32."""
+    validate_every: Count | None = None
+    """Steps between validations. With it, a run also yields its best checkpoints on familiar and held-out data."""
+    validation_share: Annotated[float, Field(gt=0, lt=1), Number] = 0.2
+    """The share of the held-out set that chooses `best_held_out`, and is left out of its score."""
+    threads: Annotated[int, Field(ge=1, le=1024), Whole] = 1
+    """CPU threads of one run. Sums come out differently with another count, so it is part of the run."""
+    deterministic: bool = False
+    """On a GPU, take only kernels that repeat bit for bit, and do not compile. A CPU run repeats without it."""
+
+    @property
+    def pieces(self) -> int:
+        return self.micro_batches * self.gpus
+
+    def identity(self) -> dict[str, Any]:
+        revision = self.optimizer.revision
+        return super().identity() | ({"optimizer revision": revision} if revision > 1 else {})
+
+    def check(self) -> None:
+        if self.batch_tokens and self.pieces > 1:
+            raise Mistake("batches by tokens cannot be cut among gpus or micro_batches. Use batch_size.")
+        if self.pieces > self.batch_size:
+            raise Mistake(
+                f"a batch of {self.batch_size} cannot be cut into gpus x micro_batches = {self.pieces} pieces."
+            )
+
+
+class Overrides(Settings):
+    """What an arm, a test or a line of runs may change. Only the keys that it names apply."""
+
+    model: ModelSettings | None = None
+    train: TrainSettings | None = None

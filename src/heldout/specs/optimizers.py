@@ -1,0 +1,17 @@
+"""Settings of the optimizers. Each kind is built by the module of its name in `training.optimizers`."""
+
+from typing import ClassVar, Literal
+
+from heldout.settings.kinds import Kind
+
+
+class OptimizerSettings(Kind):
+    """Its module's `build(model, train)` gives a `training.optimizers.Optimizer`."""
+
+    home: ClassVar[str] = "heldout.training.optimizers"
+
+
+class AdamWSettings(OptimizerSettings):
+    """With the betas and the weight decay under `train`."""
+
+    kind: Literal["adamw"]

@@ -1,0 +1,59 @@
+"""Settings of SQ-Transformer (Jiang, Zhou and Bansal, ACL 2024). The defaults are its SCAN configuration."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from heldout.settings.base import NonNegative, Number, Settings, Share, Whole
+from heldout.specs.parts import Architecture
+
+Classes = Annotated[int, Field(ge=2, le=4096), Whole]
+
+
+class SqWeights(Settings):
+    """Weights of the losses beside the tokens' cross-entropy."""
+
+    source_context: NonNegative = 0.1
+    source_balance: NonNegative = 0.1
+    source_commit: NonNegative = 0.1
+    source_next_class: NonNegative = 0.5
+    encoder_commit: NonNegative = 0.1
+    target_context: NonNegative = 0.1
+    target_balance: NonNegative = 0.1
+    target_commit: NonNegative = 0.1
+    target_next_class: NonNegative = 0.5
+    decoder_commit: NonNegative = 0.1
+    stream_gap: NonNegative = 0.001
+    """Between the word and class streams, after each SRL layer."""
+
+
+class SqTransformer(Architecture):
+    """An encoder-decoder. Of `model`, it uses `layers` (on each side), `width`, `heads` and `hidden`."""
+
+    built_by: ClassVar[str] = "heldout.models.sq.model"
+    model_keys: ClassVar[tuple[str, ...]] = ("layers", "width", "heads", "hidden")
+    takes_pieces: ClassVar[bool] = False
+
+    kind: Literal["sq_transformer"]
+    layer: Literal["sal", "srl", "plain"] = "sal"
+    """plain is the backbone alone, with no classes: the fair baseline."""
+    source_classes: Classes = 6
+    target_classes: Classes = 4
+    straight_through: bool = True
+    moving_average: Share = 0.999
+    """The share of a codebook that each step keeps; 1 turns the average off."""
+    source_predictor: Literal["masked", "causal"] = "masked"
+    dropout: Annotated[float, Field(ge=0, lt=1), Number] = 0.3
+    weights: SqWeights = SqWeights()
+    gate: bool = True
+    """If false, the feed-forward layer has a plain residual."""
+    relative_positions: bool = True
+    quantize_before_dropout: bool = False
+    detach_classes: bool = False
+    """Stop the context losses' gradient into the class probabilities."""
+    cross_keys: Literal["words", "classes"] = "words"
+    """The encoder's stream that gives SAL's cross-attention its keys."""
+
+    def work(self) -> float:
+        """A gated feed-forward and cross-attention, then a second stream and the predictors."""
+        return 2 if self.layer == "plain" else 5

@@ -1,0 +1,1 @@
+"""What a slot does with a run that it has claimed."""

@@ -1,0 +1,203 @@
+"""One attempt at one piece of work: resume, train or measure, score, and publish."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from heldout.batches.sets import load_data
+from heldout.data.datasets import DataSet, require_dataset
+from heldout.errors import HeldoutError
+from heldout.models.transformer import parameter_count
+from heldout.scoring.prediction import Diverged
+from heldout.scoring.scorer import Scorer
+from heldout.specs.measures import Measure
+from heldout.store.claims import Claim, Outcome
+from heldout.store.layout import Store
+from heldout.store.packs import Pack
+from heldout.store.results import (
+    PREDICTIONS,
+    WEIGHTS,
+    Progress,
+    Result,
+    checkpoint_step,
+    checkpoints,
+    progress_file,
+    publish,
+    read_result,
+)
+from heldout.study.runs import RunSettings
+from heldout.training.compiling import should_compile
+from heldout.training.loop import train
+from heldout.training.state import TrainState
+from heldout.worker.command import run_command
+from heldout.worker.provenance import provenance
+from heldout.worker.runtime import prepare_run
+from heldout.worker.several_gpus import lead
+
+_PROGRESS_SECONDS = 3
+
+
+class Stopped(Exception):
+    """Asked to stop, or superseded by a later attempt."""
+
+
+class Attempt:
+    def __init__(
+        self,
+        store: Store,
+        pack: Pack,
+        index: int,
+        work: str,
+        claim: Claim,
+        device: torch.device,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self.store, self.pack, self.index, self.work, self.claim = store, pack, index, work, claim
+        member = self.member = pack.members[index]
+        self.device, self.should_stop = device, should_stop
+        self.run = RunSettings(**member.settings)
+        if self.run.id() != member.run_id:
+            raise HeldoutError("heldout changed what this run computes after it was submitted. Submit it again.")
+        if (holder := claim.holder()) is None:
+            raise HeldoutError(f"{claim.folder} was removed while in use.")
+        self.provenance = provenance(claim.number, holder, pack.code, device)
+        self.dataset, self.sets = load_data(store.root, member.data_id)
+        self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._between)
+        self.state: TrainState | None = None
+        self.saved_step = 0
+        self.saved_at = self.reported_at = time.monotonic()
+
+    def make(self) -> Outcome:
+        prepare_run(self.run.train)
+        measure = self.member.works()[self.work]
+        try:
+            result, files = (
+                self._measure(measure) if measure else self._train() if self.run.learner.has_model else self._command()
+            )
+            if self.claim.is_superseded():
+                raise Stopped
+        except Stopped:
+            return "stopped"
+        publish(self.store, self.claim, result, files)
+        return result.outcome
+
+    def _train(self) -> tuple[Result, dict[str, bytes]]:
+        state = self.state = self._resumed()
+        scored, files, began = None, {}, None
+        place, compile_ = (self.store.pack(self.pack.id), self.index), self._compiles(state)
+        try:
+            with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as team:
+                train(state, self.run, self.sets, self.pack.record, self._between, team, compile_)
+            began = time.monotonic()
+            best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
+            scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
+        except Diverged:
+            print(f"Diverged by step {state.history.step}.")
+        history = state.history
+        result = Result(
+            **self._common(scored, began, self.dataset),
+            **{
+                key: getattr(history, key)
+                for key in ("tokens", "flops", "curve", "provenance", "compiled_steps", "warnings")
+            },
+            steps=history.step,
+            parameters=parameter_count(state.model),
+            train_seconds=history.seconds,
+        )
+        return result, files | _predictions(scored)
+
+    def _compiles(self, state: TrainState) -> bool:
+        """A compiler can also crash its process, or leave the GPU unusable. Then the next attempt does without."""
+        if not should_compile(self.run, self.device, self.pack.compile):
+            return False
+        before = Claim(self.claim.folder.with_name(str(self.claim.number - 1)))
+        if (ending := before.ending()) and ending.outcome == "failed" and not progress_file(before).exists():
+            state.warn("an attempt failed before its first step, so the next ran eagerly, which is slower")
+            return False
+        return True
+
+    def _command(self) -> tuple[Result, dict[str, bytes]]:
+        began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
+        scored = run_command(self.store, self.run, self.dataset, *folders, self._between)
+        unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
+        seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
+        return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
+
+    def _measure(self, measure: Measure) -> tuple[Result, dict[str, bytes]]:
+        if (trained := read_result(self.store, self.member.run_id)) is None:
+            raise HeldoutError("The run that this measures is no longer finished. Start the study again.")
+        scored, began = None, time.monotonic()
+        if trained.outcome == "finished":
+            with suppress(Diverged):
+                scored = self.scorer.measure(load_model(self.store, trained, self.dataset).to(self.device), measure)
+        dataset = require_dataset(self.store, measure.data.id) if measure.data else self.dataset
+        own = {
+            "measure": measure.model_dump(mode="json"),
+            "measured_weights": trained.files.get(WEIGHTS),
+            "curve": [],
+            "provenance": [*trained.provenance, self.provenance],
+        }
+        return trained.model_copy(update=self._common(scored, began, dataset) | own), _predictions(scored)
+
+    def _common(self, scored: dict[str, Any] | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
+        return {
+            "work": self.work,
+            "outcome": "finished" if scored else "diverged",
+            "attempt": self.claim.number,
+            "settings": self.member.settings,
+            "data_id": dataset.id,
+            "data": dataset.checksums,
+            "files": {},
+            "statistics": self.scorer.statistics if scored else {},
+            "score_seconds": time.monotonic() - began if began else 0.0,
+        }
+
+    def _resumed(self) -> TrainState:
+        state = TrainState(self.run, self.dataset, self.device)
+        for path in checkpoints(self.store, self.work):
+            if state.load(path):
+                self.saved_step = state.history.step
+                print(f"Resumed at step {self.saved_step}.")
+                break
+            print(f"{path} is damaged, and is set aside.")
+            path.rename(path.with_suffix(".damaged"))
+        state.history.provenance.append(self.provenance)
+        return state
+
+    def _between(self) -> None:
+        now, stopping = time.monotonic(), self.should_stop()
+        saving = stopping or now - self.saved_at >= self.pack.record.checkpoint_seconds
+        if saving or now - self.reported_at >= _PROGRESS_SECONDS:
+            if self.claim.is_superseded():
+                raise Stopped
+            if self.state:
+                self._report(self.state)
+                if saving:
+                    self._checkpoint(self.state)
+            self.reported_at = time.monotonic()
+        if stopping:
+            raise Stopped
+
+    def _report(self, state: TrainState) -> None:
+        history = state.history
+        progress = Progress(step=history.step, steps=self.run.train.steps, seconds=history.seconds, curve=history.curve)
+        progress.write(progress_file(self.claim))
+
+    def _checkpoint(self, state: TrainState) -> None:
+        """Keep the one before as well, in case the newest is damaged later."""
+        if state.history.step > self.saved_step:
+            state.save(self.claim.folder)
+            for path in checkpoints(self.store, self.work):
+                if checkpoint_step(path) < self.saved_step:
+                    path.unlink(missing_ok=True)
+            self.saved_step = state.history.step
+            print(f"Checkpoint at step {self.saved_step}.")
+        self.saved_at = time.monotonic()
+
+
+def _predictions(scored: dict[str, Any] | None) -> dict[str, bytes]:
+    return {PREDICTIONS: json.dumps(scored, indent=0).encode()} if scored else {}

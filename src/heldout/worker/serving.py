@@ -1,0 +1,117 @@
+"""A long-lived worker: `python -m heldout.worker.serving PACK_FOLDER SOCKET_FD`.
+
+It says that it is ready, then makes one attempt for each order from its pool and replies with the outcome.
+After a failure it exits, since its device or its memory may be in any state, and the pool replaces it.
+"""
+
+import errno
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from heldout.errors import HeldoutError
+from heldout.store.claims import Claim
+from heldout.store.packs import PackFolder
+from heldout.worker.attempt import Attempt
+from heldout.worker.provenance import hardware, source_hash
+from heldout.worker.runtime import prepare_process
+
+_POLL_SECONDS = 0.2
+
+
+class Worker:
+    def __init__(self, folder: PackFolder, pool: Connection) -> None:
+        self.pack, self.store, self.pool = folder.read(), folder.store(), pool
+        self.device = torch.device(self.pack.device)
+        self.signalled, self.polled_at = False, 0.0
+        # Slurm signals every process of a job. Only the pool acts on the warning, and passes it on.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "signalled", True))
+
+    def serve(self) -> None:
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            self.reply(fatal=_no_gpu())
+            return
+        source_hash()
+        self.reply(ready=f"torch {torch.__version__} on {hardware(self.device)}")
+        while not self.signalled:
+            order = json.loads(self.pool.recv_bytes())
+            if "work" in order and not self.obey(order["member"], order["work"], order["attempt"]):
+                return
+
+    def obey(self, member: int, work: str, attempt: int) -> bool:
+        claim = Claim(self.store.attempts(work) / str(attempt))
+        try:
+            with _output_to(claim.log):
+                made = Attempt(self.store, self.pack, member, work, claim, self.device, self.should_stop)
+                outcome = made.make()
+        except Exception as error:
+            self.reply(outcome="failed", **_explain(error))
+            return False
+        self.reply(outcome=outcome, signalled=self.signalled)
+        return True
+
+    def should_stop(self) -> bool:
+        """Any word from the pool during an attempt means stop, and so does its death."""
+        if time.monotonic() - self.polled_at < _POLL_SECONDS:
+            return self.signalled
+        self.polled_at = time.monotonic()
+        return self.signalled or self.pool.poll()
+
+    def reply(self, **message: str | bool) -> None:
+        self.pool.send_bytes(json.dumps(message).encode())
+
+
+def _no_gpu() -> str:
+    why = "this build of torch has no CUDA" if torch.version.cuda is None else "CUDA finds no device"
+    return (
+        f"The job was given a GPU, but cannot see it: {why} (torch {torch.__version__}, "
+        f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', '')}). Install a CUDA build of torch "
+        "and check the site file's setup lines; to train on CPUs, pass device=cpu."
+    )
+
+
+def _explain(error: Exception) -> dict[str, str]:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        full = f"The disk or its quota is full ({error.filename or 'a log'}). Free some space."
+        return {"cause": full, "fatal": full}
+    if isinstance(error, HeldoutError):
+        return {"cause": str(error)}
+    text = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
+        return {"cause": f"out of memory: {text}"}
+    return {"cause": text}
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Send all output there, a C library's too."""
+    saved = [os.dup(1), os.dup(2)]
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+        raise
+    finally:
+        for target, descriptor in enumerate(saved, 1):
+            os.dup2(descriptor, target)
+            os.close(descriptor)
+
+
+if __name__ == "__main__":
+    prepare_process()
+    with suppress(EOFError, ConnectionError):  # the pool has no more to give
+        Worker(PackFolder(Path(sys.argv[1])), Connection(int(sys.argv[2]))).serve()
+    os._exit(0)  # unloading torch takes a second of the allocation

@@ -13,7 +13,7 @@ from heldout.batches.shuffling import order_of
 from heldout.models.transformer import Transformer
 from heldout.scoring.prediction import precision
 from heldout.study.runs import RunSettings
-from heldout.training.schedule import learning_rate
+from heldout.training.learning_rate import learning_rate
 
 END = 1
 Past = list[tuple[Tensor, Tensor]]

@@ -17,9 +17,9 @@ from heldout.errors import HeldoutError
 from heldout.scoring.prediction import predict
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
+from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.team import Team
 
 FULL, SMALL = {"layers": 6, "width": 384, "heads": 6}, {"layers": 2, "width": 64, "heads": 4}
 TESTS = {
@@ -43,7 +43,7 @@ class Bench:
 
     def stepper_of(self, run: RunSettings, compile: bool | None) -> Stepper:
         dataset, sets = load_data(self.folder, ensure_dataset(Store(self.folder), run.data, self.mirror).id)
-        return Stepper(TrainState(run, dataset, self.device), run, sets["train"], Team(), compile)
+        return Stepper(TrainState(run, dataset, self.device), run, sets["train"], OneRank(), compile)
 
 
 def steps(loop: Stepper | PaddedLoop, each: int, device: torch.device) -> Turn:

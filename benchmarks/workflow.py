@@ -59,7 +59,7 @@ def slot_rows(bench: Bench) -> Iterator[Row]:
     project.write_site(nodes__a100__gpus=min(4, CORES))
     project.on_slurm().ends()
     (folder,) = pack_folders(project.store)
-    busy = sum(span.end - span.start for sitting in folder.sittings() for span in sitting.spans)
+    busy = sum(span.end - span.start for start in folder.starts() for span in start.spans)
     seconds, slots = int(folder.accounting().rows[0]["ElapsedRaw"]), folder.read().slots
     detail = f"{slots} slots for {seconds} s, by sacct"
     yield Row("Slots busy in a pack of 40 such runs", busy / slots / seconds, 0.9, detail=detail, form="{:.0%}")

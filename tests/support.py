@@ -172,7 +172,7 @@ class Project:
         for settings in launch.data_needed().values():
             ensure_dataset(launch.store, settings, launch.options.mirror)
         launch.release()
-        return [PackFolder(self.store.pack(pack.id)) for pack in launch.schedule.packs]
+        return [PackFolder(self.store.pack(pack.id)) for pack in launch.pack_plan.packs]
 
     def pool(self, pack):
         return self.start("heldout.cluster.pool", pack.path)

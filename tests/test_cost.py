@@ -6,7 +6,7 @@ from support import line
 
 from heldout.analysis.cost import cost_lines, node_hours
 from heldout.analysis.exports import cost_by
-from heldout.control.aggregate import findings_of
+from heldout.control.aggregate import analyse
 from heldout.control.launch import Launch
 from heldout.control.options import Options
 from heldout.store.packs import Accounting, PackFolder
@@ -25,11 +25,11 @@ def planned(project):
 
 
 def charged(project, rows=ROWS):
-    """One pack of the tiny study, with a journal of two sittings."""
+    """One pack of the tiny study, with a journal of two starts."""
     (pack,) = planned(project)
     (folder := PackFolder(project.store.pack(pack.id))).freeze(pack)
     a, b, c, _ = (run.id for run in project.study.runs)
-    sittings = [
+    starts = [
         [("start", 0), ("begin", 10, a), ("begin", 10, b), ("end", 46, a, "failed"), ("beat", 64)],
         [
             ("start", 100),
@@ -40,7 +40,7 @@ def charged(project, rows=ROWS):
         ],
     ]
     (folder.path / "events").mkdir()
-    for number, events in enumerate(sittings):
+    for number, events in enumerate(starts):
         entries = (dict(zip(("event", "time", "work", "outcome"), event, strict=False), job="18") for event in events)
         (folder.path / f"events/18-{number}.jsonl").write_text("\n".join(map(json.dumps, entries)) + '\n{"event": "be')
     if rows:
@@ -51,20 +51,20 @@ def charged(project, rows=ROWS):
 
 def test_every_attempt_counts_and_the_parts_add_up(project):
     charged(project)
-    findings = findings_of(project.store, project.study)
-    table = cost_by(findings, "round")
+    analysis = analyse(project.store, project.study)
+    table = cost_by(analysis, "round")
     (row,) = (dict(zip(table.columns, values, strict=True)) for values in table.rows)
     assert [row[f"{unit}_hours"] for unit in ("node", "gpu", "core")] == pytest.approx([0.1, 0.4, 3.2])
     uses = [row[f"{use}_node_hours"] for use in ("training", "failed", "unfinished", "idle")]
     assert uses == pytest.approx([0.02, 0.0025, 0.00375, 0.07375])
     for key in ("node", "arm", "test", "run_id"):
-        assert sum(values[1] for values in cost_by(findings, key).rows) == pytest.approx(0.1)
+        assert sum(values[1] for values in cost_by(analysis, key).rows) == pytest.approx(0.1)
 
 
 def test_without_sacct_the_clocks_stand_in_and_it_says_so(project, heldout):
     charged(project, rows=None)
     assert node_hours(cost_lines(project.store, project.study)) == pytest.approx(280 / 3600)
-    assert any("falls back" in note for note in findings_of(project.store, project.study).caveats())
+    assert any("falls back" in note for note in analyse(project.store, project.study).caveats())
 
 
 def test_a_shared_node_counts_as_its_share_and_the_last_runs_ask_for_few_gpus(project):
@@ -82,9 +82,9 @@ def test_runs_shared_with_another_study_are_charged_once(project):
     project.write(train__learning_rate=0.5)
     assert node_hours(cost_lines(project.store, project.study)) == pytest.approx(0.1)  # old settings still cost
     project.write(name="other")
-    findings = findings_of(project.store, project.study)
-    assert (len(findings.scored), findings.cost) == (4, [])
-    assert "leaves out 4 finished runs" in findings.caveats()[0]
+    analysis = analyse(project.store, project.study)
+    assert (len(analysis.scored), analysis.cost) == (4, [])
+    assert "leaves out 4 finished runs" in analysis.caveats()[0]
 
 
 def many(project, **changes):

@@ -72,7 +72,7 @@ def test_two_pools_with_the_same_runs_train_each_once(steady, undisturbed):
     for pool in pools:
         pool.ends()
     assert steady.outcomes() == undisturbed
-    assert sum(len(one.spans) for folder in pack_folders(steady.store) for one in folder.sittings()) == 2
+    assert sum(len(one.spans) for folder in pack_folders(steady.store) for one in folder.starts()) == 2
 
 
 def test_a_superseded_worker_stops_and_publishes_nothing(steady):
@@ -237,7 +237,7 @@ def test_200_runs_under_random_kills_end_like_a_clean_study(project, tmp_path):
         made = read_result(project.store, run.id).attempt
         assert not any(claim.log.exists() for claim in claims_in(project.store.attempts(run.id))[made:])
     spans = sorted(
-        (s.work, s.start, s.end) for f in pack_folders(project.store) for one in f.sittings() for s in one.spans
+        (s.work, s.start, s.end) for f in pack_folders(project.store) for one in f.starts() for s in one.spans
     )
     assert all(a[0] != b[0] or a[2] <= b[1] for a, b in pairwise(spans)), "trained twice at once"
     project.heldout("verify")

@@ -14,7 +14,7 @@ from trainer import Trainer, every_front_end
 
 from heldout.batches.packed import Shape
 from heldout.cluster import packing
-from heldout.cluster.agenda import Agenda
+from heldout.cluster.work_queue import WorkQueue
 from heldout.store.claims import Holder, take
 from heldout.store.packs import Journal
 from heldout.store.results import read_result
@@ -177,6 +177,6 @@ def test_a_familys_seeds_go_to_one_pack_and_one_worker(project):
     assert [len({member.family for member in one}) for one in packing.split(alike, 1, 60, 9, True)] == [2, 2]
     assert [len({member.family for member in one}) for one in packing.split(alike, 1, 60, 9, False)] == [4, 4]
 
-    agenda, workers = Agenda(folder, pack, Journal(folder, None)), (os.getpid(), os.getppid())
-    taken = [pack.members[agenda.claim_next(Holder.of(pid)).member].arm for pid in workers * 3]
+    queue, workers = WorkQueue(folder, pack, Journal(folder, None)), (os.getpid(), os.getppid())
+    taken = [pack.members[queue.claim_next(Holder.of(pid)).member].arm for pid in workers * 3]
     assert taken == ["sparse", "table"] * 3

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 from trainer import FRONT_ENDS, every_front_end
 
-from heldout.batches.packed import Batch, Encoded, pack
+from heldout.batches.packed import Batch, Encoded, fill_rows
 from heldout.batches.shuffling import BatchOrder
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
@@ -190,7 +190,7 @@ def test_the_full_size_grid_model_has_about_10_7_million_parameters():
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=100))
 def test_packed_examples_neither_overlap_nor_cross_a_row(lengths):
-    offsets, rows = pack(lengths, 40)
+    offsets, rows = fill_rows(lengths, 40)
     places = [
         place for offset, length in zip(offsets, lengths, strict=True) for place in range(offset, offset + length)
     ]

@@ -11,7 +11,7 @@ from fabricate import curve, fabricate, register_all, sparse_wins
 from playwright.sync_api import sync_playwright
 from support import ROOT, line, shell
 
-from heldout.control.aggregate import findings_of
+from heldout.control.aggregate import analyse
 from heldout.report import figures
 from heldout.settings.yaml_file import read_yaml
 from heldout.store.claims import Holder, take
@@ -72,9 +72,9 @@ def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project, monk
     project.write(rounds__later={"runs": [line(["sparse"], seeds=[2, 3, 4])]})
     fabricate(project, sparse_wins)
     monkeypatch.setattr(figures, "_saved", lambda figure: figure)
-    findings, dots = findings_of(project.store, project.study), []
+    analysis, dots = analyse(project.store, project.study), []
     for round_ in ("first", "later"):
-        lines = next(figures.draw_round(findings, round_)).files.axes[0].lines
+        lines = next(figures.draw_round(analysis, round_)).files.axes[0].lines
         dots += [(one.get_color(), list(one.get_xdata())) for one in lines if one.get_gid() == "seeds"]
     table, sparse = figures.COLOURS[:2]
     assert dots == [(table, [0.2, 0.25]), (sparse, [0.8, 0.85]), (sparse, [0.8, 0.85, 0.8])]

@@ -57,9 +57,9 @@ def test_two_rounds_on_two_kinds_of_node_four_runs_at_a_time(cluster):
     first, second = sacct(cluster, "Partition,Account,Start,End,AllocTRES")
     assert (first[:2], second[:2]) == (["a100", "proj"], ["h100", "proj"])
     assert first[3] <= second[2] and "gres/gpu=4" in first[4]
-    (sitting,) = pack_folders(cluster.store)[0].sittings()
-    assert len(sitting.spans) == 4 and max(s.start for s in sitting.spans) < min(s.end for s in sitting.spans)
-    assert sorted(last_claim(cluster.store.attempts(s.work)).holder().gpu for s in sitting.spans) == list("0123")
+    (start,) = pack_folders(cluster.store)[0].starts()
+    assert len(start.spans) == 4 and max(s.start for s in start.spans) < min(s.end for s in start.spans)
+    assert sorted(last_claim(cluster.store.attempts(s.work)).holder().gpu for s in start.spans) == list("0123")
     assert_cost_is_saccts(cluster)
     assert total(cluster, "gpu_hours") == pytest.approx(4 * total(cluster, "node_hours"))
     assert [row["round"] for row in cluster.table("cost.csv")] == ["first", "second"]

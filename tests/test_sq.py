@@ -23,8 +23,8 @@ from heldout.store.results import read_predictions, read_result
 from heldout.study.loading import load_study
 from heldout.tasks import scan
 from heldout.tasks.examples import validation_split
+from heldout.training.learning_rate import learning_rate
 from heldout.training.objective import Objective
-from heldout.training.schedule import learning_rate
 
 CPU = torch.device("cpu")
 STUDY = load_study(ROOT / "config/studies/sq-baseline.yaml")

@@ -26,6 +26,7 @@ from heldout.data.datasets import ensure_dataset
 from heldout.data.hub import download_model
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
+from heldout.models.building import load_model
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.report.tables import cell_text
 from heldout.scoring.benchmarking import from_checkpoint
@@ -299,6 +300,6 @@ def test_a_checkpoint_that_is_not_plain_llama_is_refused(project, heldout):
 
 def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity():
     runs, scores = study_of().runs[:2], [Score(0.3, metrics={"perplexity": 6.0}), Score(0.0, diverged=True)]
-    findings = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)))
-    assert cell_text(findings, runs, "perplexity") == "no mean (6.000) [diverged]"
-    assert cell_text(findings, runs, "held_out").startswith("0.150")
+    analysis = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)))
+    assert cell_text(analysis, runs, "perplexity") == "no mean (6.000) [diverged]"
+    assert cell_text(analysis, runs, "held_out").startswith("0.150")

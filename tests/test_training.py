@@ -18,8 +18,8 @@ from heldout.store.results import WEIGHTS, KitHealth, WithStatistics, read_resul
 from heldout.study.loading import load_study
 from heldout.tasks.checking import check
 from heldout.tasks.examples import Examples
+from heldout.training.learning_rate import learning_rate
 from heldout.training.optimizers.adamw import AdamW
-from heldout.training.schedule import learning_rate
 from heldout.training.state import TrainState
 
 

@@ -9,9 +9,9 @@ from heldout.data.datasets import ensure_dataset
 from heldout.specs.front_ends import FrontEndSettings
 from heldout.store.layout import Store
 from heldout.training.loop import train
+from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.team import Team
 
 KINDS = {
     name: kind for name, kind in FrontEndSettings.kinds().items() if name != "module"
@@ -34,7 +34,7 @@ class Trainer:
         return TrainState(self.run, self.dataset, self.device)
 
     def stepper(self, compile=None):
-        return Stepper(self.fresh(), self.run, self.sets["train"], Team(), compile)
+        return Stepper(self.fresh(), self.run, self.sets["train"], OneRank(), compile)
 
     def finish(self, state, between=lambda: None, compile=None):
         train(state, self.run, self.sets, self.study.settings.record, between, compile=compile)

@@ -18,11 +18,11 @@ def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.Dat
     import pandas as pd
 
     from heldout.analysis.exports import scores
-    from heldout.control.aggregate import findings_of
+    from heldout.control.aggregate import analyse
     from heldout.store.layout import Store
     from heldout.study.loading import load_study
 
-    table = scores(findings_of(Store(_results(results)), load_study(study)))
+    table = scores(analyse(Store(_results(results)), load_study(study)))
     return pd.DataFrame(list(table.rows), columns=list(table.columns)).astype({"familiar": float, "held_out": float})
 
 

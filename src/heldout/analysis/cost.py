@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from heldout.store.layout import Store
-from heldout.store.packs import LOCAL, Pack, PackFolder, Sitting, pack_folders
+from heldout.store.packs import LOCAL, Pack, PackFolder, PoolStart, pack_folders
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 
@@ -56,7 +56,7 @@ def cost_lines(store: Store, study: Study) -> list[CostLine]:
 
 def damaged_packs(store: Store) -> list[str]:
     """Packs that ran, but whose record is gone, so that their cost is in no total."""
-    return [folder.id for folder in pack_folders(store) if not Pack.read(folder.file) and folder.sittings()]
+    return [folder.id for folder in pack_folders(store) if not Pack.read(folder.file) and folder.starts()]
 
 
 def node_hours(lines: Iterable[CostLine]) -> float:
@@ -68,10 +68,10 @@ def cluster_node_hours(lines: Iterable[CostLine]) -> float:
 
 
 def _pack_lines(folder: PackFolder, pack: Pack, round_: str, current: dict[str, Run]) -> Iterator[CostLine]:
-    saved, sittings = folder.accounting(), folder.sittings()
+    saved, starts = folder.accounting(), folder.starts()
     members = {member.run_id: current.get(member.run_id, member) for member in pack.members}
-    for job in sorted({row["JobIDRaw"] for row in saved.rows} | {one.job or "" for one in sittings}):
-        own = [one for one in sittings if (one.job or "") == job]
+    for job in sorted({row["JobIDRaw"] for row in saved.rows} | {one.job or "" for one in starts}):
+        own = [one for one in starts if (one.job or "") == job]
         charge = _charge(pack, [row for row in saved.rows if row["JobIDRaw"] == job], job in saved.settled, own)
         for (use, run_id), share in _shares(own, charge.seconds * pack.slots).items():
             run = members.get(run_id)
@@ -84,9 +84,9 @@ def _pack_lines(folder: PackFolder, pack: Pack, round_: str, current: dict[str, 
             yield CostLine(round_, pack.node, job, use, test, arm, seed, run_id, *hours, charge.source)
 
 
-def _charge(pack: Pack, rows: list[dict[str, str]], settled: bool, sittings: list[Sitting]) -> _Charge:
+def _charge(pack: Pack, rows: list[dict[str, str]], settled: bool, starts: list[PoolStart]) -> _Charge:
     node_share = pack.request.node_share if pack.request else 1.0
-    clocked, charged = (sum(one.end - one.start for one in sittings), sum(int(row["ElapsedRaw"]) for row in rows))
+    clocked, charged = (sum(one.end - one.start for one in starts), sum(int(row["ElapsedRaw"]) for row in rows))
     if not settled and charged <= clocked:
         held = clocked * pack.nodes
         return _Charge(clocked, held * node_share, held * pack.gpus, held * pack.cores, CLOCK)
@@ -105,11 +105,11 @@ def _gpus(resources: str, requested: int) -> int:
     return int(untyped[1]) if untyped else sum(map(int, re.findall(r"gres/gpu:[^=]+=(\d+)", resources))) or requested
 
 
-def _shares(sittings: list[Sitting], slot_seconds: float) -> dict[tuple[str, str], float]:
+def _shares(starts: list[PoolStart], slot_seconds: float) -> dict[tuple[str, str], float]:
     """The share of a job that went to each use and run. They add up to 1."""
     seconds: dict[tuple[str, str], float] = defaultdict(float)
-    for sitting in sittings:
-        for span in sitting.spans:
+    for start in starts:
+        for span in start.spans:
             run_id, is_measure, _ = span.work.partition("/")
             use = {"failed": "failed", None: "unfinished"}.get(span.outcome, "measuring" if is_measure else "training")
             seconds[use, run_id] += span.end - span.start

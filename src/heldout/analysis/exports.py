@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import astuple, fields
 
 from heldout.analysis.cost import USES, CostLine, node_hours
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.results import KIT_STATISTICS
@@ -15,39 +15,39 @@ from heldout.tasks.text import TEXT_METRICS
 _PLACE = ("study", "round", "test", "arm", "seed", "run_id")
 
 
-def files(findings: Findings) -> dict[str, str]:
+def files(analysis: Analysis) -> dict[str, str]:
     """The same records always give the same bytes."""
-    from heldout.analysis.judgements import as_json
+    from heldout.analysis.study_verdicts import as_json
 
     return {
-        "scores.csv": scores(findings).csv(),
-        "measures.csv": measures(findings).csv(),
-        "convergence.csv": convergence(findings).csv(),
-        "checkpoints.csv": checkpoints(findings).csv(),
-        "categories.csv": categories(findings).csv(),
-        "verdicts.json": as_json(findings.verdicts),
-        "cost.csv": cost_by(findings, "round", "node").csv(),
-        "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in findings.cost]).csv(),
+        "scores.csv": scores(analysis).csv(),
+        "measures.csv": measures(analysis).csv(),
+        "convergence.csv": convergence(analysis).csv(),
+        "checkpoints.csv": checkpoints(analysis).csv(),
+        "categories.csv": categories(analysis).csv(),
+        "verdicts.json": as_json(analysis.verdicts),
+        "cost.csv": cost_by(analysis, "round", "node").csv(),
+        "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in analysis.cost]).csv(),
     }
 
 
-def _place(findings: Findings, run: Run) -> tuple[Value, ...]:
-    return findings.study.name, run.round, run.test, run.arm, run.seed, run.id
+def _place(analysis: Analysis, run: Run) -> tuple[Value, ...]:
+    return analysis.study.name, run.round, run.test, run.arm, run.seed, run.id
 
 
-def scores(findings: Findings) -> Table:
-    others = sorted({name for _, one in findings.scored for name in one.result.statistics} - {*KIT_STATISTICS.values()})
+def scores(analysis: Analysis) -> Table:
+    others = sorted({name for _, one in analysis.scored for name in one.result.statistics} - {*KIT_STATISTICS.values()})
     columns = (
         *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
         *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
         *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", *others),
     )
     rows: list[tuple[Value, ...]] = []
-    for run, one in findings.scored:
+    for run, one in analysis.scored:
         score, result, sets, kit = one.score, one.result, one.evaluation, one.result.kit
         rows.append(
             (
-                *(*_place(findings, run), score.familiar, score.held_out),
+                *(*_place(analysis, run), score.familiar, score.held_out),
                 *(round(result.train_seconds, 3), result.outcome, score.capped),
                 *(score.checkpoint, "; ".join(score.marks)),
                 *(
@@ -61,35 +61,35 @@ def scores(findings: Findings) -> Table:
                 *map(result.statistics.get, others),
             )
         )
-    for run in findings.study.runs:
-        if run.id in findings.withheld and run.id in findings.evaluated:
+    for run in analysis.study.runs:
+        if run.id in analysis.withheld and run.id in analysis.evaluated:
             rows.append(
-                (*_place(findings, run), None, None, None, "withheld", *[None] * (len(columns) - len(_PLACE) - 4))
+                (*_place(analysis, run), None, None, None, "withheld", *[None] * (len(columns) - len(_PLACE) - 4))
             )
     return Table(columns, rows)
 
 
-def checkpoints(findings: Findings) -> Table:
+def checkpoints(analysis: Analysis) -> Table:
     """Every choice of checkpoint, for runs that validated."""
     rows = []
-    for run, _ in findings.scored:
-        last = findings.evaluated[run.id]
+    for run, _ in analysis.scored:
+        last = analysis.evaluated[run.id]
         steps = {choice: one.step for choice, one in last.evaluation.chosen.items()} if last.evaluation else {}
         for choice, step in ({"last": last.result.steps} | steps).items() if steps else ():
             score = last.at(choice).score
-            rows.append((*_place(findings, run), choice, step, score.familiar, score.held_out, "; ".join(score.marks)))
+            rows.append((*_place(analysis, run), choice, step, score.familiar, score.held_out, "; ".join(score.marks)))
     return Table((*_PLACE, "checkpoint", "step", "familiar", "held_out", "marks"), rows)
 
 
-def measures(findings: Findings) -> Table:
+def measures(analysis: Analysis) -> Table:
     """A kind from elsewhere adds its own columns at the end."""
     names = [*SHARES[::-1], *TEXT_METRICS, "mean_passes", "acc", "acc_stderr", "acc_norm", "acc_norm_stderr"]
     columns = [*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "perplexity_stderr", "state", "capped"]
     rows: list[dict[str, Value]] = []
-    for run, _ in findings.scored:
-        for measure, one in findings.measured(run) if run.measures else ():
+    for run, _ in analysis.scored:
+        for measure, one in analysis.measured(run) if run.measures else ():
             if (own := measure.cells()) is not None:
-                row = dict(zip(_PLACE, _place(findings, run), strict=True)) | own | one.score.metrics
+                row = dict(zip(_PLACE, _place(analysis, run), strict=True)) | own | one.score.metrics
                 row["refine"] = run.settings.front_end.adjustments() if measure.refine is None else measure.refine
                 row |= {"passes": measure.passes or run.settings.passes or None, "state": one.result.outcome}
                 rows.append(row | {key: getattr(one.score, key) for key in (*SHARES, "capped")})
@@ -97,13 +97,13 @@ def measures(findings: Findings) -> Table:
     return Table(columns, [[row.get(key) for key in columns] for row in rows])
 
 
-def convergence(findings: Findings) -> Table:
+def convergence(analysis: Analysis) -> Table:
     names: tuple[str, ...] = ("state_rms", *STEP_METRICS, "loss")
     names += tuple(f"{name}_p95" for name in names)
     rows = [
-        (*_place(findings, run), not prefix, number, *(one.score.value(f"{prefix}{name}@{number}") for name in names))
-        for run, _ in findings.scored
-        for measure, one in findings.measured(run)
+        (*_place(analysis, run), not prefix, number, *(one.score.value(f"{prefix}{name}@{number}") for name in names))
+        for run, _ in analysis.scored
+        for measure, one in analysis.measured(run)
         if isinstance(measure, Convergence)
         for prefix in ("", "untrained_")
         for number in range(1, measure.convergence + 1)
@@ -111,11 +111,11 @@ def convergence(findings: Findings) -> Table:
     return Table((*_PLACE, "trained", "pass", *names), rows)
 
 
-def categories(findings: Findings) -> Table:
+def categories(analysis: Analysis) -> Table:
     rows: list[tuple[Value, ...]] = []
-    for run, one in findings.scored:
+    for run, one in analysis.scored:
         if held_out := one.held_out:
-            place, marks = _place(findings, run), "; ".join(one.score.marks)
+            place, marks = _place(analysis, run), "; ".join(one.score.marks)
             for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
                 rows += [(*place, kind, k, t.right, t.total, t.right / t.total, marks) for k, t in tallies.items()]
             rows += [
@@ -125,10 +125,10 @@ def categories(findings: Findings) -> Table:
     return Table((*_PLACE, "kind", "name", "count", "examples", "share", "marks"), rows)
 
 
-def cost_by(findings: Findings, *keys: str) -> Table:
+def cost_by(analysis: Analysis, *keys: str) -> Table:
     """Each way of grouping adds up to the same total; idle time has an empty arm, test and run."""
     groups: dict[tuple[Value, ...], list[CostLine]] = defaultdict(list)
-    for line in findings.cost:
+    for line in analysis.cost:
         groups[tuple(getattr(line, key) for key in keys)].append(line)
     rows = [
         (

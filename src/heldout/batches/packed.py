@@ -95,7 +95,7 @@ class Encoded:
 
         batches = [self.lengths[chosen].tolist() for chosen in sample]
         length = enough([_row_length(lengths) for lengths in batches], 8)  # attention kernels want aligned masks
-        rows = enough([pack(lengths, length)[1] for lengths in batches if max(lengths) <= length])
+        rows = enough([fill_rows(lengths, length)[1] for lengths in batches if max(lengths) <= length])
         return Shape(rows, length, enough([self.answer_lengths[chosen].sum() for chosen in sample], 8))
 
     def in_chunks(self, chosen: Indices) -> Iterator[Indices]:
@@ -131,14 +131,14 @@ def _row_length(lengths: Sequence[int]) -> int:
 def _placed(lengths: Indices, answers: int, wanted: Shape | None) -> tuple[list[int], Shape]:
     listed = lengths.tolist()
     if wanted and max(listed) <= wanted.length and answers <= wanted.answers:
-        offsets, rows = pack(listed, wanted.length)
+        offsets, rows = fill_rows(listed, wanted.length)
         if rows <= wanted.rows:
             return offsets, wanted
-    offsets, rows = pack(listed, length := _row_length(listed))
+    offsets, rows = fill_rows(listed, length := _row_length(listed))
     return offsets, Shape(rows, length, answers)
 
 
-def pack(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
+def fill_rows(lengths: Sequence[int], row_length: int) -> tuple[list[int], int]:
     """Each example's flat offset, and the number of rows: longest first, into the fullest row that fits."""
     offsets, rows = [0] * len(lengths), 0
     with_room: dict[int, list[int]] = defaultdict(list)  # by room left: the next free offset of each row

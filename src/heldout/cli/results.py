@@ -50,19 +50,19 @@ def verdict(
     as_json: Json = False,
 ) -> None:
     """Judge the hypotheses, on the stored runs or on a score table from elsewhere."""
-    from heldout.analysis import judgements
+    from heldout.analysis import study_verdicts
     from heldout.analysis.score_sheet import ScoreSheet
-    from heldout.control.aggregate import findings_of
+    from heldout.control.aggregate import analyse
     from heldout.report.terminal import verdict_lines
 
     loaded, store, mirror = opened(study, results, mirror)
     if scores:
         sheet = ScoreSheet(scores, loaded)
-        judged, notes = judgements.judge_study(loaded, [], sheet.lookup), sheet.notes()
+        judged, notes = study_verdicts.judge_study(loaded, [], sheet.lookup), sheet.notes()
     else:
-        findings = findings_of(store, loaded, mirror)
-        judged, notes = findings.verdicts, findings.caveats()
-    print(judgements.as_json(judged) if as_json else "\n".join([*verdict_lines(judged), ""]), end="")
+        analysis = analyse(store, loaded, mirror)
+        judged, notes = analysis.verdicts, analysis.caveats()
+    print(study_verdicts.as_json(judged) if as_json else "\n".join([*verdict_lines(judged), ""]), end="")
     for note in notes:
         print(note, file=sys.stderr)
 

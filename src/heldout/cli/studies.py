@@ -37,7 +37,7 @@ def check(
 ) -> None:
     """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
     from heldout.control.launch import notes_on
-    from heldout.control.schedule import Placement
+    from heldout.control.pack_plan import Placement
     from heldout.study.site import load_site
 
     loaded, store, _ = opened(study, results, mirror)
@@ -77,8 +77,8 @@ def plan(
 ) -> None:
     """Show the runs, node-hours and disk to come, and what the design can and cannot detect."""
     from heldout.control.aggregate import survey_of
+    from heldout.control.pack_plan import Placement
     from heldout.control.planning import plan_study
-    from heldout.control.schedule import Placement
     from heldout.report.planned import describe
     from heldout.study.site import load_site
 
@@ -118,11 +118,11 @@ def follow_up(
     mirror: Mirror = None,
 ) -> None:
     """Add a round and hypotheses to the study file that retest each lead on unused seeds."""
-    from heldout.control.aggregate import findings_of
+    from heldout.control.aggregate import analyse
     from heldout.control.follow_up import add_to_file, draft_follow_up
 
     loaded, store, mirror = opened(study, results, mirror)
-    draft = draft_follow_up(findings_of(store, loaded, mirror), seeds)
+    draft = draft_follow_up(analyse(store, loaded, mirror), seeds)
     if draft is None:
         print("No lead awaits a retest, so nothing was drafted. A lead is a win on fewer than five seeds.")
     elif dry_run:

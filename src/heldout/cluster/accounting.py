@@ -49,13 +49,12 @@ def _is_ours(row: dict[str, str], pack: Pack, jobs: set[str]) -> bool:
 
 
 def _merge(folder: PackFolder, jobs: set[str], rows: list[dict[str, str]], live: set[str]) -> list[str]:
-    saved, sittings = folder.accounting(), folder.sittings()
+    saved, starts = folder.accounting(), folder.starts()
     answered = {row["JobIDRaw"] for row in rows}
     ended = set()
     for job in answered - live:
         own = [row for row in rows if row["JobIDRaw"] == job]
-        starts = sum(sitting.job == job for sitting in sittings)
-        if all(row["End"].isdigit() for row in own) and len(own) >= starts:
+        if all(row["End"].isdigit() for row in own) and len(own) >= sum(start.job == job for start in starts):
             ended.add(job)
     kept = [row for row in saved.rows if row["JobIDRaw"] not in answered]
     merged = Accounting(rows=kept + rows, settled=sorted({*saved.settled, *ended}))

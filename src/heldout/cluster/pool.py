@@ -15,16 +15,16 @@ from pathlib import Path
 from types import FrameType
 
 from heldout.cluster import slurm
-from heldout.cluster.agenda import MOST_FAILURES, Agenda, Assignment
 from heldout.cluster.machines import visible_gpus
 from heldout.cluster.slots import WorkerProcess
+from heldout.cluster.work_queue import MOST_FAILURES, Assignment, WorkQueue
 from heldout.errors import HeldoutError, some
 from heldout.store.claims import HEARTBEAT_SECONDS, Holder
 from heldout.store.packs import Journal, PackFolder
 
 _TIME_LIMIT = "the job's time limit was near"
 _STATUS_PAGE_SECONDS = 60
-_MOST_IDLE_SITTINGS = 2
+_MOST_IDLE_STARTS = 2
 _GRACE_SECONDS = 90
 
 
@@ -42,7 +42,7 @@ class Pool:
         for number in (signal.SIGURG, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         self.journal = Journal(folder, self.job)
-        self.agenda = Agenda(folder, self.pack, self.journal)
+        self.queue = WorkQueue(folder, self.pack, self.journal)
         self.workers: dict[WorkerProcess, Assignment | None] = {}
         self.failed_starts, self.is_stopping = 0, False
         self.page_builder: subprocess.Popen[bytes] | None = None
@@ -55,8 +55,8 @@ class Pool:
 
     def run(self) -> bool:
         try:
-            self.agenda.drop_cancelled()
-            for gpu in self._slot_gpus() if self.agenda.waiting or not self.pack.members else ():
+            self.queue.drop_cancelled()
+            for gpu in self._slot_gpus() if self.queue.waiting or not self.pack.members else ():
                 self._start_worker(gpu)
             while self._has_work():
                 self._turn()
@@ -67,11 +67,11 @@ class Pool:
                 worker.connection.close()
             for worker in self.workers:
                 worker.close()
-        left = [self.pack.members[index].run_id for index in self.agenda.waiting] + self.agenda.given_up
+        left = [self.pack.members[index].run_id for index in self.queue.waiting] + self.queue.given_up
         self.folder.say(self.problem or (f"Not finished: {some(left)}" if left else "All of this pack is finished."))
         with suppress(OSError):
-            self.journal.add("stop", progress=self.agenda.made_progress, problem=self.problem)
-        if self.agenda.waiting and self.stop_reason == _TIME_LIMIT and not self.problem:
+            self.journal.add("stop", progress=self.queue.made_progress, problem=self.problem)
+        if self.queue.waiting and self.stop_reason == _TIME_LIMIT and not self.problem:
             self._requeue()
         return not left and not self.problem
 
@@ -93,7 +93,7 @@ class Pool:
             return True
         # A pack with no runs is a test of the node: it lasts until every worker has started.
         probing = not self.pack.members and not all(worker.is_ready for worker in self.workers)
-        return (bool(self.agenda.waiting) or probing) and not (self.stop_reason or self.problem)
+        return (bool(self.queue.waiting) or probing) and not (self.stop_reason or self.problem)
 
     def _turn(self) -> None:
         if time.monotonic() > self.deadline:
@@ -115,7 +115,7 @@ class Pool:
 
     def _assign(self, worker: WorkerProcess) -> None:
         place = {"pack": self.pack.id, "job": self.job, "node": self.pack.node, "gpu": worker.gpu}
-        if assignment := self.agenda.claim_next(Holder.of(worker.process.pid, **place)):
+        if assignment := self.queue.claim_next(Holder.of(worker.process.pid, **place)):
             self.workers[worker] = assignment
             worker.send(member=assignment.member, work=assignment.work, attempt=assignment.claim.number)
             self.folder.say(f"{assignment.work}: attempt {assignment.claim.number} starts")
@@ -138,7 +138,7 @@ class Pool:
                 cancelled = assignment.run_id in self.folder.cancelled()
                 cause = "cancelled" if cancelled else self.stop_reason or self.problem or "its worker was stopped"
             self.folder.say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
-            self.agenda.settle(assignment, outcome, cause)
+            self.queue.settle(assignment, outcome, cause)
 
     def _replace(self, worker: WorkerProcess) -> str:
         del self.workers[worker]
@@ -171,11 +171,11 @@ class Pool:
     def _requeue(self) -> None:
         """The job goes back in the queue under its own id, so whoever waits for it just goes on waiting."""
         assert self.job and self.pack.request
-        sittings, limit = self.folder.sittings(), self.pack.request.minutes * 60
-        recent = sittings[-_MOST_IDLE_SITTINGS:]
-        if len(recent) == _MOST_IDLE_SITTINGS and not any(sitting.made_progress for sitting in recent):
+        starts, limit = self.folder.starts(), self.pack.request.minutes * 60
+        recent = starts[-_MOST_IDLE_STARTS:]
+        if len(recent) == _MOST_IDLE_STARTS and not any(start.made_progress for start in recent):
             self._give_up(f"The time limit came twice before any progress. Raise max_minutes for {self.pack.node}.")
-        elif self.pack.allowed_seconds is not None and (len(sittings) + 1) * limit > self.pack.allowed_seconds:
+        elif self.pack.allowed_seconds is not None and (len(starts) + 1) * limit > self.pack.allowed_seconds:
             self._give_up("The job was not requeued, since that could exceed its part of budget_node_hours.")
         else:
             try:
@@ -186,7 +186,7 @@ class Pool:
 
     def _give_up(self, problem: str) -> None:
         self.folder.say(problem)
-        self.journal.add("stop", progress=self.agenda.made_progress, problem=problem)
+        self.journal.add("stop", progress=self.queue.made_progress, problem=problem)
 
 
 def main(path: str) -> int:

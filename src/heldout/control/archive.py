@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.errors import HeldoutError
 from heldout.store.files import scratch_name
 from heldout.store.packs import Pack, pack_folders
@@ -15,12 +15,12 @@ from heldout.study.runs import kept_files
 _TAR_MODES = {".tar": "w", ".xz": "w:xz", ".bz2": "w:bz2"}
 
 
-def write_archive(findings: Findings, target: Path) -> int:
+def write_archive(analysis: Analysis, target: Path) -> int:
     """It unpacks to study.yaml and results/. Returns the number of files."""
     if target.exists():
         raise HeldoutError(f"{target} already exists. Choose another name, or remove it.")
-    root, study = findings.store.root, {str(k): v for k, v in findings.study.frozen(Path("study.yaml")).items()}
-    files = {f"results/{path.relative_to(root)}": path for path in sorted(set(_files(findings)))}
+    root, study = analysis.store.root, {str(k): v for k, v in analysis.study.frozen(Path("study.yaml")).items()}
+    files = {f"results/{path.relative_to(root)}": path for path in sorted(set(_files(analysis)))}
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(target)
     try:
@@ -49,11 +49,11 @@ def _tar(path: Path, study: dict[str, bytes], files: dict[str, Path], suffix: st
             archive.add(source, name)
 
 
-def _files(findings: Findings) -> Iterator[Path]:
-    store, study = findings.store, findings.study
-    plans = [entry.plan for record in findings.registrations for entry in record.hypotheses.values()]
+def _files(analysis: Analysis) -> Iterator[Path]:
+    store, study = analysis.store, analysis.study
+    plans = [entry.plan for record in analysis.registrations for entry in record.hypotheses.values()]
     runs = {run.id for run in study.runs}.union(*(plan.run_ids() for plan in plans))
-    data = {one.result.data_id for run in runs if (one := findings.evaluator.of(run))}
+    data = {one.result.data_id for run in runs if (one := analysis.evaluator.of(run))}
     data.update(benchmark.id for benchmark in study.benchmarks.values())
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
     folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]

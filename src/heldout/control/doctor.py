@@ -78,13 +78,13 @@ def _results(store: Store, probes: dict[str, tuple[str, PackFolder]], wait_minut
             slurm.call("scancel", *waiting)
     for job, (name, folder) in probes.items():
         log = folder.pool_log.read_text(errors="replace") if folder.pool_log.exists() else ""
-        ready, sittings = re.findall(r"A worker is ready.*?: (.*)", log), folder.sittings()
+        ready, starts = re.findall(r"A worker is ready.*?: (.*)", log), folder.starts()
         if job in waiting:
             yield Check("problem", f"{name}: job {job} had not ended in time, and was cancelled. Raise --wait.")
-        elif sittings and not sittings[-1].problem and len(ready) >= folder.read().slots:
+        elif starts and not starts[-1].problem and len(ready) >= folder.read().slots:
             yield Check("ok", f"{name}: job {job} started {len(ready)} workers with {ready[0]}.")
         else:
-            why = sittings[-1].problem if sittings else f"Its node may not see {store.root} or this Python."
+            why = starts[-1].problem if starts else f"Its node may not see {store.root} or this Python."
             yield Check("problem", f"{name}: job {job} failed. {why} Log: {folder.pool_log}")
     late = save_accounting(store, patience=20)
     yield Check("note", f"{late}.") if late else Check("ok", "sacct reports the jobs.")

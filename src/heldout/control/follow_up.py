@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.errors import HeldoutError
 from heldout.settings.text_file import encoding_of
 from heldout.settings.yaml_file import parse_yaml
@@ -27,16 +27,16 @@ class Draft:
         return _block(vars(self))
 
 
-def draft_follow_up(findings: Findings, seeds: int) -> Draft | None:
-    study = findings.study
+def draft_follow_up(analysis: Analysis, seeds: int) -> Draft | None:
+    study = analysis.study
     used = [run.seed for run in study.runs]
-    used += [run.seed for record in findings.registrations for runs in record.rounds.values() for run in runs]
+    used += [run.seed for record in analysis.registrations for runs in record.rounds.values() for run in runs]
     fresh = list(range(max(used) + 1, max(used) + 1 + seeds))
     round_ = _unused("follow-up", study.settings.rounds)
     lines: dict[tuple[str, str], dict[str, Any]] = {}
     hypotheses: dict[str, Any] = {}
     node = None
-    for name, side, comparison in _open_leads(findings):
+    for name, side, comparison in _open_leads(analysis):
         for cell in comparison.cells():
             overrides = _overrides(study, cell.round, cell.test, cell.arm, cell.seed)
             line = {"arms": [cell.arm], "tests": [cell.test], "seeds": list(fresh), **overrides}
@@ -54,16 +54,16 @@ def draft_follow_up(findings: Findings, seeds: int) -> Draft | None:
     return Draft({round_: ({"node": node} if node else {}) | {"runs": _merged(lines)}}, hypotheses)
 
 
-def _open_leads(findings: Findings) -> list[tuple[str, Side, Comparison]]:
+def _open_leads(analysis: Analysis) -> list[tuple[str, Side, Comparison]]:
     """Leads that no hypothesis retests yet."""
-    study, leads = findings.study, []
+    study, leads = analysis.study, []
     retested = {(p.replicates, c.test, c.arm.label) for p in study.plans.values() for c in p.comparisons}
     for name, plan in study.plans.items():
         sides = {side.label: side for side in study.settings.hypotheses[name].arm}
         for comparison in plan.comparisons:
             test, label = comparison.test, comparison.arm.label
             is_lead = any(
-                one.lead and one.arm.label == label for one in findings.verdicts[name].tests[test].contrasts()
+                one.lead and one.arm.label == label for one in analysis.verdicts[name].tests[test].contrasts()
             )
             if is_lead and (name, test, label) not in retested:
                 leads.append((name, sides[label], comparison))

@@ -12,17 +12,17 @@ from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.control.code_version import code_version
 from heldout.control.options import Options
-from heldout.control.schedule import Placement, Schedule
+from heldout.control.pack_plan import PackPlan, Placement
 from heldout.data.datasets import StoredData, fetch_all, inspect, stored_dataset
 from heldout.errors import HeldoutError, count, some, suggest
 from heldout.report import progress
 from heldout.report.progress import say
 from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
 from heldout.store.files import write_bytes
+from heldout.store.frozen_files import keep
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.results import WEIGHTS
-from heldout.store.sources import keep
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run, kept_files
@@ -55,7 +55,7 @@ class Launch:
             for name in self.rounds(study):
                 self.placement.machine(study, name)
         self.notes = {study.name: notes_on(study, self.store) for study in self.studies}
-        self.schedule = Schedule(self.placement)
+        self.pack_plan = PackPlan(self.placement)
         self.surveys: dict[str, Survey] = {}
         self.jobs: dict[str, Pack] = {}
         self.leases: list[Claim] = []
@@ -100,7 +100,7 @@ class Launch:
 
     def data_needed(self) -> dict[str, StoredData]:
         """The data sets that the packs use and the store lacks."""
-        used = {id_ for pack in self.schedule.packs for member in pack.members for id_ in member.data_ids}
+        used = {id_ for pack in self.pack_plan.packs for member in pack.members for id_ in member.data_ids}
         tests: dict[str, StoredData] = {one.id: one for study in self.studies for one in study.tests.values()}
         tests |= {one.id: one for study in self.studies for one in study.benchmarks.values()}
         return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
@@ -164,21 +164,21 @@ class Launch:
                     say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
 
     def _plan(self) -> None:
-        self.schedule = Schedule(self.placement)
+        self.pack_plan = PackPlan(self.placement)
         for study in self.studies:
             survey, budget = self.surveys[study.name], study.settings.budget_node_hours
             runs = [run for run in survey.unfinished() if run.id not in survey.queued and self._can_go(run, survey)]
             if budget is not None and self.options.cluster:
                 spent = self._committed(study)
-                before = self.schedule.over_budget
-                self.schedule.add(study, survey, runs, max(0.0, budget - spent))
-                if held := self.schedule.over_budget - before:
+                before = self.pack_plan.over_budget
+                self.pack_plan.add(study, survey, runs, max(0.0, budget - spent))
+                if held := self.pack_plan.over_budget - before:
                     self.held_back[study.name] = (
                         f"{study.name} has spent or queued {spent:.3f} of its budget of {budget:g} node-hours, so "
                         f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
                     )
             else:
-                self.schedule.add(study, survey, runs)
+                self.pack_plan.add(study, survey, runs)
 
     def _committed(self, study: Study) -> float:
         """Node-hours of ended jobs, and all that queued or running ones are allowed."""
@@ -212,27 +212,27 @@ class Launch:
         return bool(problems)
 
     def _require_go_ahead(self) -> None:
-        seconds = sum(pack.seconds for pack in self.schedule.packs if pack.device == "cpu")
+        seconds = sum(pack.seconds for pack in self.pack_plan.packs if pack.device == "cpu")
         if seconds > _ASK_FIRST_SECONDS and not self.options.go_ahead:
             raise HeldoutError(
-                f"With no GPU this would take about {progress.duration(seconds)} ({self.schedule.basis()}), so "
+                f"With no GPU this would take about {progress.duration(seconds)} ({self.pack_plan.basis()}), so "
                 "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
                 "`--config study=demo`, or insist with `--config go_ahead=true`."
             )
 
     def _require_acceptance(self) -> None:
-        longest = sorted(self.schedule.packs, key=lambda pack: pack.seconds)
+        longest = sorted(self.pack_plan.packs, key=lambda pack: pack.seconds)
         for node, request in {pack.node: pack.request for pack in longest}.items():
             if request and (reason := preflight.refusal(node, request)):
                 raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
 
     def _announce_packs(self) -> None:
-        if packs := self.schedule.packs:
+        if packs := self.pack_plan.packs:
             if self.options.cluster:
                 work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
             else:
                 work = f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
-            say(f"{count(len(packs), 'pack')}, about {work} ({self.schedule.basis()})")
+            say(f"{count(len(packs), 'pack')}, about {work} ({self.pack_plan.basis()})")
         for reason in self.reasons_held_back():
             say(reason)
 
@@ -241,7 +241,7 @@ class Launch:
 
     def _freeze(self) -> None:
         code = code_version()
-        self.schedule.stamp(code)
+        self.pack_plan.stamp(code)
         for study in self.studies:
             for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
                 write_bytes(path, content)
@@ -249,8 +249,10 @@ class Launch:
                 keep(self.store, Path(folder), files)
             register(self.store, study, self.rounds(study), code)
             self.surveys[study.name].save_ledger()
-        for pack in self.schedule.packs:
+        for pack in self.pack_plan.packs:
             PackFolder(self.store.pack(pack.id)).freeze(pack)
+
+    schedule = property(lambda self: self.pack_plan)  # its released name
 
 
 def _taken(study: Study, lease: Claim | None) -> str:

@@ -19,7 +19,7 @@ def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
         return []
     lines = [line for survey in surveys for line in ("", *progress.remaining(survey))]
     lines += [_tail(log) for log in step_logs if log.parent.name == "data" and log.stat().st_size]
-    for pack in launch.schedule.packs:
+    for pack in launch.pack_plan.packs:
         if any(member.run_id in unfinished for member in pack.members):
             lines.append(f"Round {pack.round}: {_what_happened(PackFolder(launch.store.pack(pack.id)), pack)}")
     lines += launch.reasons_held_back()
@@ -27,10 +27,10 @@ def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
 
 
 def _what_happened(folder: PackFolder, pack: Pack) -> str:
-    sittings, rows = folder.sittings(), folder.accounting().rows
+    starts, rows = folder.starts(), folder.accounting().rows
     ended = f"job {rows[-1]['JobIDRaw']} ended as {rows[-1]['State']}" if rows else "its pack ended early"
-    if sittings:
-        return f"{ended}. {sittings[-1].problem} Log: {folder.pool_log}".replace("  ", " ")
+    if starts:
+        return f"{ended}. {starts[-1].problem} Log: {folder.pool_log}".replace("  ", " ")
     if folder.job_ids():
         return f"{ended} before any run began. Logs: {folder.path}"
     if pack.after:

@@ -5,7 +5,7 @@ from typing import Any
 
 from heldout.analysis.cost import cluster_node_hours, cost_lines
 from heldout.analysis.power import sensitivity
-from heldout.control.schedule import Placement, Schedule
+from heldout.control.pack_plan import PackPlan, Placement
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 from heldout.study.runs import Run
@@ -15,23 +15,23 @@ _BYTES_PER_TOKEN = 4  # in a text file
 
 
 def plan_study(study: Study, survey: Survey, placement: Placement, effect: float) -> dict[str, Any]:
-    schedule = Schedule(placement)
-    schedule.add(study, survey, survey.unfinished())
+    pack_plan = PackPlan(placement)
+    pack_plan.add(study, survey, survey.unfinished())
     rounds = {
         name: {
             "node": placement.machine(study, name).name,
             "runs": sum(run.round == name for run in survey.distinct()),
             "remaining": sum(run.round == name for run in survey.remaining()),
-            "packs": sum(pack.round == name for pack in schedule.packs),
-            "node_hours": sum(pack.node_hours for pack in schedule.packs if pack.round == name),
+            "packs": sum(pack.round == name for pack in pack_plan.packs),
+            "node_hours": sum(pack.node_hours for pack in pack_plan.packs if pack.round == name),
         }
         for name in study.round_order
     }
     return {
         "runs": len(survey.distinct()),
         "remaining": len(survey.remaining()),
-        "node_hours": sum(pack.node_hours for pack in schedule.packs),
-        "basis": schedule.basis() if schedule.packs else "nothing remains",
+        "node_hours": sum(pack.node_hours for pack in pack_plan.packs),
+        "basis": pack_plan.basis() if pack_plan.packs else "nothing remains",
         "spent_node_hours": cluster_node_hours(cost_lines(survey.store, study)),
         "disk_gb": _disk_bytes(study, survey.distinct()) / 1e9,
         "rounds": rounds,

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from heldout.analysis.cost import node_hours
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
 from heldout.report import progress
 from heldout.report.run_rows import RunRow, is_live, run_rows
@@ -25,9 +25,9 @@ class StatusView:
 
     def refresh(self, page: bool) -> None:
         self.survey.refresh(slurm.queued_runs(slurm.known_jobs(self.survey.store)))
-        self.findings = Findings(self.study, self.survey, self.evaluator)
+        self.analysis = Analysis(self.study, self.survey, self.evaluator)
         if page:
-            write_status_page(self.findings)
+            write_status_page(self.analysis)
 
     def is_live(self) -> bool:
         return is_live(self.survey)
@@ -41,23 +41,23 @@ class StatusView:
             "remaining": len(self.survey.remaining()),
             "measures_remaining": sum(len(self.survey.remaining_measures(run)) for run in runs),
             **{state: states[state] for state in get_args(State)},
-            "node_hours": node_hours(self.findings.cost),
-            "notes": self.findings.caveats(),
+            "node_hours": node_hours(self.analysis.cost),
+            "notes": self.analysis.caveats(),
             "runs": [
-                {key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(self.findings)
+                {key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(self.analysis)
             ],
         }
 
     def as_text(self, every: bool) -> str:
-        rows, survey = run_rows(self.findings), self.survey
+        rows, survey = run_rows(self.analysis), self.survey
         lines = progress.remaining(survey, every=every)
         if running := [row for row in rows if row.state == "running"]:
             lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
         if every:
             lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged"))]
         states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
-        lines.append(f"{states}. {node_hours(self.findings.cost):.3f} node-hours so far.")
-        return "\n".join([*lines, *self.findings.caveats()])
+        lines.append(f"{states}. {node_hours(self.analysis.cost):.3f} node-hours so far.")
+        return "\n".join([*lines, *self.analysis.caveats()])
 
 
 def _line(row: RunRow) -> str:

@@ -3,7 +3,7 @@
 import time
 
 from heldout.cluster.submission import submit
-from heldout.control.aggregate import aggregate, findings_of
+from heldout.control.aggregate import aggregate, analyse
 from heldout.control.launch import Launch
 from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError, count
@@ -22,7 +22,7 @@ def submit_study(launch: Launch) -> bool:
     if site.max_jobs < 2:
         raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
     launch.prepare(wait=False)
-    packs = launch.schedule.packs
+    packs = launch.pack_plan.packs
     if not packs:
         say(summary(aggregate(store, study, launch.options.mirror)))
         return not launch.held_back
@@ -34,12 +34,12 @@ def submit_study(launch: Launch) -> bool:
         awaited = ":".join(jobs[id_] for id_ in pack.after)
         jobs[pack.id] = submit(PackFolder(store.pack(pack.id)), awaited and f"afterok:{awaited}")
         say(f"Job {jobs[pack.id]}: round {pack.round}, {count(len(pack.members), 'run')} on {pack.node}")
-    last = _report_pack(sent[-1], f"{launch.schedule.id}-0", site.report_partition)
+    last = _report_pack(sent[-1], f"{launch.pack_plan.id}-0", site.report_partition)
     (folder := PackFolder(store.pack(last.id))).freeze(last)
     frozen = store.frozen_study(study.name, study.sha256)
     arguments = ["-m", "heldout", "report", str(frozen), f"--results={store.root}"]
     job = submit(folder, f"afterany:{':'.join(jobs.values())}", arguments)
-    write_status_page(findings_of(store, study))
+    write_status_page(analyse(store, study))
     say(f"Job {job} then builds {store.report(study.name)}\nLive status: {store.status_page(study.name)}")
     if len(sent) < len(packs):
         say(f"max_jobs holds back {count(len(packs) - len(sent), 'pack')}. Submit again once these have ended.")

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.data.datasets import DataSet
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
@@ -22,15 +22,15 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
     survey = Survey(store, study.name, study.runs, {})
     found = list(dict.fromkeys([*_raw_records(store, survey), *_pack_records(store)]))
     evaluator = Evaluator(store, mirror, afresh=True)
-    findings = Findings(study, survey, evaluator)
+    analysis = Analysis(study, survey, evaluator)
     found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
-    for work, evaluated in findings.evaluated.items():
+    for work, evaluated in analysis.evaluated.items():
         path = store.evaluation(work)
         if path.exists() and Evaluation.read(path) != evaluated.evaluation:
             found.append(f"{path} differs from what the predictions give.")
-    for name, text in exports.files(findings).items():
+    for name, text in exports.files(analysis).items():
         found += _derived(store, study, name, text)
-    return found, len(findings.evaluated)
+    return found, len(analysis.evaluated)
 
 
 def _raw_records(store: Store, survey: Survey) -> Iterator[str]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
 from heldout.control.launch import Launch
 from heldout.errors import HeldoutError
@@ -53,14 +53,14 @@ class Watch(threading.Thread):
     def _look_at_runs(self, speak: bool) -> None:
         for study, survey in zip(self.launch.studies, self.surveys, strict=True):
             survey.refresh(self.queued)
-            write_status_page(Findings(study, survey, self.evaluator), started=True)
+            write_status_page(Analysis(study, survey, self.evaluator), started=True)
             line = progress.progress(survey)
             if speak and self.said.get(study.name) != line:
                 self.said[study.name] = line
                 say(f"{time.strftime('%T')} {line}")
 
     def _look_at_queue(self) -> None:
-        packs = {pack.id: pack for pack in self.launch.schedule.packs}
+        packs = {pack.id: pack for pack in self.launch.pack_plan.packs}
         jobs = [job for job in slurm.queue() if job.pack in packs]
         self.queued = slurm.queued_runs({job.id: packs[job.pack] for job in jobs if job.is_live})
         if self.queued or psutil.Process().children():

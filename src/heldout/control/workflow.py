@@ -72,14 +72,14 @@ class Invocation:
 
     @cached_property
     def packs(self) -> dict[str, Pack]:
-        return {pack.id: pack for pack in self.launch.schedule.packs} if self.workflow.is_main_process else {}
+        return {pack.id: pack for pack in self.launch.pack_plan.packs} if self.workflow.is_main_process else {}
 
     @cached_property
     def data(self) -> dict[str, Any]:
         return self.launch.data_needed()
 
     def _path(self, pattern: str, **more: str) -> str:
-        return pattern.format(invocation=self.launch.schedule.id, **more)
+        return pattern.format(invocation=self.launch.pack_plan.id, **more)
 
     def targets(self, _: Any) -> list[str]:
         return [*self.ended_packs(_), self._path(AGGREGATED)]
@@ -131,7 +131,7 @@ class Invocation:
         }
 
     def start(self) -> None:
-        from heldout.control.steps import Brief
+        from heldout.control.rule_commands import Brief
         from heldout.control.watch import Watch
 
         # A script's background command starts with SIGINT ignored, and that is the one way to stop in order.
@@ -154,7 +154,7 @@ class Invocation:
     def finish(self, succeeded: bool) -> None:
         """A failed pack blocks the last rules even with keep-going, so their work is then done here."""
         from heldout.control.outcome import closing_words
-        from heldout.control.steps import run_step, summary_file
+        from heldout.control.rule_commands import run_step, summary_file
 
         launch, brief = self.launch, Path(self._path(BRIEF))
         if self.watch:

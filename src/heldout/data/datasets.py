@@ -9,7 +9,7 @@ from heldout.data.downloads import fetch
 from heldout.data.hub import local_files
 from heldout.errors import HeldoutError
 from heldout.settings.kinds import AnyKind
-from heldout.settings.sources import Source
+from heldout.settings.named_files import Source
 from heldout.store.files import Record, file_sha256, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.tasks.base import AnyData, Contents, DataSettings, Task

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
-from heldout.settings.sources import Source, content_hash
+from heldout.settings.named_files import Source, content_hash
 from heldout.settings.text_file import typed_path
 from heldout.store.files import Record
 from heldout.store.layout import Store

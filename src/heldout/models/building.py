@@ -1,12 +1,14 @@
 """The model that a run's settings ask for, new or from the store."""
 
+import safetensors.torch
+
 from heldout.data.datasets import DataSet, ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
 from heldout.models.transformer import Transformer
 from heldout.specs.design import Design
 from heldout.store.layout import Store
-from heldout.store.results import WEIGHTS, Result
+from heldout.store.results import WEIGHTS, Result, read_file
 from heldout.study.runs import RunSettings
 
 

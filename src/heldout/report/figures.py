@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from heldout.analysis.evaluation import Evaluated, marks_of
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.report.tables import by_place, tests_and_arms
 from heldout.study.measures import SHARES, is_lower_better
 
@@ -51,10 +51,10 @@ class _Sheet:
     tests: list[str]
     arms: list[str]
     seeds: dict[tuple[str, str], list[Evaluated]]
-    findings: Findings
+    analysis: Analysis
 
     def colour(self, arm: str) -> str:
-        return colour_of(self.findings, arm)
+        return colour_of(self.analysis, arm)
 
     def panels(self, height: float, margin: float) -> tuple[Figure, list[tuple[str, Axes]]]:
         columns = min(_COLUMNS, len(self.tests))
@@ -69,12 +69,12 @@ class _Sheet:
         return figure, list(zip(self.tests, grid, strict=False))
 
 
-def draw_round(findings: Findings, round_: str) -> Iterator[Drawing]:
-    cells = by_place(run for run, _ in findings.scored if run.round == round_)
-    tests, arms = tests_and_arms(findings, cells)
-    seeds = {(test, arm): list(filter(None, map(findings.of, runs))) for (_, test, arm), runs in cells.items()}
+def draw_round(analysis: Analysis, round_: str) -> Iterator[Drawing]:
+    cells = by_place(run for run, _ in analysis.scored if run.round == round_)
+    tests, arms = tests_and_arms(analysis, cells)
+    seeds = {(test, arm): list(filter(None, map(analysis.of, runs))) for (_, test, arm), runs in cells.items()}
     for begin in range(0, len(tests), _MOST_PANELS):
-        sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, findings)
+        sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, analysis)
         for kind, draw in (("scores", _scores), ("curves", _curves)):
             yield drawn(kind, partial(draw, sheet))
 
@@ -83,12 +83,12 @@ def _scores(sheet: _Sheet) -> Figure:
     """Exact match from 0 to 1; on text, perplexity over its own range."""
     figure, panels = sheet.panels(height=0.6 + 0.3 * len(sheet.arms), margin=1.2)
     for test, axes in panels:
-        main = sheet.findings.study.tests[test].main_score
+        main = sheet.analysis.study.tests[test].main_score
         for row, arm in enumerate(sheet.arms):
             scores = [one.score for one in sheet.seeds.get((test, arm), ())]
             if values := [v for score in scores if (v := score.value(main)) is not None]:
                 heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
-                marker = _MARKERS[list(sheet.findings.study.settings.arms).index(arm) % len(_MARKERS)]
+                marker = _MARKERS[list(sheet.analysis.study.settings.arms).index(arm) % len(_MARKERS)]
                 axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
             if values and len(values) == len(scores):  # a diverged run has no perplexity, and its arm then no mean
                 axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
@@ -124,13 +124,13 @@ def _curves(sheet: _Sheet) -> Figure:
         name: Line2D([], [], color="#555555", ls=dashes)
         for name, dashes in (("held-out", "solid"), ("familiar", "dotted"))
     }
-    add_legend(figure, sheet.findings, sheet.arms, keys)
+    add_legend(figure, sheet.analysis, sheet.arms, keys)
     figure.supylabel("share right", size=9)
     return figure
 
 
-def add_legend(figure: Figure, findings: Findings, arms: Collection[str], keys: dict[str, Line2D]) -> None:
-    handles = [*(Line2D([], [], color=colour_of(findings, arm), lw=3) for arm in arms), *keys.values()]
+def add_legend(figure: Figure, analysis: Analysis, arms: Collection[str], keys: dict[str, Line2D]) -> None:
+    handles = [*(Line2D([], [], color=colour_of(analysis, arm), lw=3) for arm in arms), *keys.values()]
     labels = [*map(short, arms), *keys]
     columns = max(1, int(figure.get_figwidth() / (0.65 + 0.08 * max(map(len, labels)))))
     figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // columns))
@@ -139,8 +139,8 @@ def add_legend(figure: Figure, findings: Findings, arms: Collection[str], keys: 
         text.set_text(label)  # given directly, a label that starts with _ may be dropped
 
 
-def colour_of(findings: Findings, arm: str) -> str:
-    return COLOURS[list(findings.study.settings.arms).index(arm) % len(COLOURS)]
+def colour_of(analysis: Analysis, arm: str) -> str:
+    return COLOURS[list(analysis.study.settings.arms).index(arm) % len(COLOURS)]
 
 
 def drawn(kind: str, draw: Callable[[], Figure]) -> Drawing:

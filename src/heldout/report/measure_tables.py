@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import get_args
 
 from heldout.analysis.evaluation import Score, marks_of
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
 from heldout.report.sentences import number
 from heldout.report.tables import Place, by_place, cell_text, main_score
@@ -18,25 +18,25 @@ from heldout.tasks.zero_shot import TASK_METRICS, ZeroShot
 _PLACE = ("round", "test", "arm")
 
 
-def measure_tables(findings: Findings) -> dict[str, Table]:
+def measure_tables(analysis: Analysis) -> dict[str, Table]:
     """By a name for their files."""
-    cells = by_place(findings.study.runs)
+    cells = by_place(analysis.study.runs)
     return {
-        "adjustments": _adjustments(findings, cells),
-        "checkpoints": _checkpoints(findings, cells),
-        "passes": _passes(findings, cells),
-        "adaptive exit": _adaptive_exit(findings, cells),
-        "zero-shot": _zero_shot(findings, cells),
+        "adjustments": _adjustments(analysis, cells),
+        "checkpoints": _checkpoints(analysis, cells),
+        "passes": _passes(analysis, cells),
+        "adaptive exit": _adaptive_exit(analysis, cells),
+        "zero-shot": _zero_shot(analysis, cells),
     }
 
 
-def _checkpoints(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+def _checkpoints(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
     choices = get_args(Checkpoint)
     rows = [
         (
             *place,
             *(
-                cell_text(findings, [replace(run, checkpoint=one) for run in runs if run.yields(one)], "held_out")
+                cell_text(analysis, [replace(run, checkpoint=one) for run in runs if run.yields(one)], "held_out")
                 for one in choices
             ),
         )
@@ -46,20 +46,20 @@ def _checkpoints(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
     return Table((*_PLACE, *choices), rows, "Held-out score by choice of checkpoint")
 
 
-def _adjustments(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
-    at = sorted(set(findings.study.settings.measures.refine))
+def _adjustments(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
+    at = sorted(set(analysis.study.settings.measures.refine))
     rows = [
-        (*place, *(cell_text(findings, runs, main_score(runs[0]), refine=refine) for refine in at))
+        (*place, *(cell_text(analysis, runs, main_score(runs[0]), refine=refine) for refine in at))
         for place, runs in cells.items()
         if any(measure.refine is not None for measure in runs[0].measures)
     ]
     return Table((*_PLACE, *(f"refine {refine}" for refine in at)), rows, "Score at other numbers of adjustments")
 
 
-def _passes(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
-    at = sorted(set(findings.study.settings.measures.passes))
+def _passes(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
+    at = sorted(set(analysis.study.settings.measures.passes))
     rows = [
-        (*place, main_score(runs[0]), *(cell_text(findings, runs, main_score(runs[0]), passes=r) for r in at))
+        (*place, main_score(runs[0]), *(cell_text(analysis, runs, main_score(runs[0]), passes=r) for r in at))
         for place, runs in cells.items()
         if at and runs[0].settings.passes
     ]
@@ -72,10 +72,10 @@ def _means(scores: list[Score], *metrics: str) -> list[str]:
     return [number(fmean(values)) if len(values) == len(scores) else "" for values in columns]
 
 
-def _adaptive_exit(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+def _adaptive_exit(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
     found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
     for place, runs in cells.items():
-        for measure, one in (pair for run in runs for pair in findings.measured(run)):
+        for measure, one in (pair for run in runs for pair in analysis.measured(run)):
             if isinstance(measure, ExitBelow):
                 found[*place, f"{measure.exit_below:g}" + marks_of([one.score])].append(one.score)
     rows: list[tuple[Value, ...]] = [
@@ -85,10 +85,10 @@ def _adaptive_exit(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
     return Table(columns, rows, "Adaptive exit: accuracy against mean passes")
 
 
-def _zero_shot(findings: Findings, cells: dict[Place, list[Run]]) -> Table:
+def _zero_shot(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
     found: dict[tuple[str, ...], list[Score]] = defaultdict(list)
     for place, runs in cells.items():
-        for measure, one in (pair for run in runs for pair in findings.measured(run)):
+        for measure, one in (pair for run in runs for pair in analysis.measured(run)):
             if isinstance(measure, ZeroShot):
                 task, passes = measure.zero_shot.task, str(measure.passes or runs[0].settings.passes or "")
                 for metric in TASK_METRICS[task]:

@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Any
 
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
 from heldout.report import sentences, tables
 from heldout.report.figures import draw_round
@@ -40,8 +40,8 @@ class _Exports:
         return {"stem": stem, "png": base64.b64encode(files["png"]).decode()}
 
 
-def write_report(findings: Findings) -> None:
-    exports, verdicts = _Exports(), findings.verdicts
+def write_report(analysis: Analysis) -> None:
+    exports, verdicts = _Exports(), analysis.verdicts
     simple = (
         "verdicts",
         "replications",
@@ -58,7 +58,7 @@ def write_report(findings: Findings) -> None:
     }
     page = render(
         "report.html",
-        findings,
+        analysis,
         sentences=sentences,
         verdicts=verdicts,
         flags={flag: meaning for flag, meaning in sentences.FLAGS.items() if flag in raised},
@@ -70,16 +70,16 @@ def write_report(findings: Findings) -> None:
             for name, one in verdicts.items()
             if (original := one.registration.original)
         },
-        rounds=[_round(findings, exports, name) for name in findings.study.settings.rounds],
-        categories={key: exports.table(one, "categories", *key) for key, one in tables.categories(findings).items()},
-        measures=[exports.table(table, name) for name, table in measure_tables(findings).items() if table.rows],
+        rounds=[_round(analysis, exports, name) for name in analysis.study.settings.rounds],
+        categories={key: exports.table(one, "categories", *key) for key, one in tables.categories(analysis).items()},
+        measures=[exports.table(table, name) for name, table in measure_tables(analysis).items() if table.rows],
         costs={
-            key: exports.table(tables.cost(findings, key), "cost by", key.removesuffix("_id"))
+            key: exports.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id"))
             for key in ("round", "node", "arm", "test", "run_id")
         },
-        tables={name: exports.table(getattr(tables, name)(findings), name) for name in simple},
+        tables={name: exports.table(getattr(tables, name)(analysis), name) for name in simple},
     )
-    index = findings.store.report(findings.study.name)
+    index = analysis.store.report(analysis.study.name)
     for name, content in exports.files.items():
         path = index.parent / name
         if not path.exists() or path.read_bytes() != content:
@@ -91,15 +91,15 @@ def write_report(findings: Findings) -> None:
                 (index.parent / folder / name).unlink(missing_ok=True)
 
 
-def _round(findings: Findings, exports: _Exports, name: str) -> dict[str, Any]:
+def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
     figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": []}
-    for drawing in draw_round(findings, name):
+    for drawing in draw_round(analysis, name):
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
-    figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(findings, name)]
+    figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(analysis, name)]
     return {
         "name": name,
-        "perplexity": exports.table(tables.scores(findings, name, "perplexity"), "perplexity", name),
+        "perplexity": exports.table(tables.scores(analysis, name, "perplexity"), "perplexity", name),
         "figures": figures,
-        "held_out": exports.table(tables.scores(findings, name, "held_out"), "held-out", name),
-        "familiar": exports.table(tables.scores(findings, name, "familiar"), "familiar", name),
+        "held_out": exports.table(tables.scores(analysis, name, "held_out"), "held-out", name),
+        "familiar": exports.table(tables.scores(analysis, name, "familiar"), "familiar", name),
     }

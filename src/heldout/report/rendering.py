@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from heldout.analysis.cost import node_hours
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.report.run_rows import RunRow, run_rows
 
 _CURVE_POINTS = 40
@@ -34,8 +34,8 @@ def _curve(row: RunRow, score: str) -> str:
     return " ".join(f"{100 * step / row.steps:.0f},{20 - 20 * value:.1f}" for step, value in known)
 
 
-def render(template: str, findings: Findings, **more: Any) -> bytes:
-    survey, settings, rows = findings.survey, findings.study.settings, run_rows(findings)
+def render(template: str, analysis: Analysis, **more: Any) -> bytes:
+    survey, settings, rows = analysis.survey, analysis.study.settings, run_rows(analysis)
     states = Counter(survey.statuses[run.id].state for run in survey.distinct())
     page = _environment().get_template(template)
     return page.render(
@@ -44,8 +44,8 @@ def render(template: str, findings: Findings, **more: Any) -> bytes:
         states=states,
         total=states.total(),
         done=states["finished"] + states["diverged"],
-        node_hours=node_hours(findings.cost),
-        caveats=findings.caveats(),
+        node_hours=node_hours(analysis.cost),
+        caveats=analysis.caveats(),
         filters={
             key: list(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("round", "arm", "test", "state")
         },

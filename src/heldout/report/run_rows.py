@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.store.results import CurvePoint
 from heldout.store.states import Status, Survey
 from heldout.study.runs import Run, work_id
@@ -32,12 +32,12 @@ def is_live(survey: Survey) -> bool:
     return any(status.state in ("running", "queued") for status in survey.statuses.values())
 
 
-def run_rows(findings: Findings) -> list[RunRow]:
-    return [_row(findings, run) for run in findings.study.runs]
+def run_rows(analysis: Analysis) -> list[RunRow]:
+    return [_row(analysis, run) for run in analysis.study.runs]
 
 
-def _row(findings: Findings, run: Run) -> RunRow:
-    status, evaluated = findings.survey.statuses[run.id], findings.of(run)
+def _row(analysis: Analysis, run: Run) -> RunRow:
+    status, evaluated = analysis.survey.statuses[run.id], analysis.of(run)
     result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
     is_going = status.state == "running" and progress and progress.step
     return RunRow(
@@ -48,8 +48,8 @@ def _row(findings: Findings, run: Run) -> RunRow:
         run_id=run.id,
         state=status.state,
         cause=status.cause
-        or _measures_left(findings.survey, run)
-        or "its scores are withheld" * (run.id in findings.withheld),
+        or _measures_left(analysis.survey, run)
+        or "its scores are withheld" * (run.id in analysis.withheld),
         step=result.steps if result else progress.step if progress else 0,
         steps=run.settings.train.steps * run.settings.learner.has_model,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
@@ -58,7 +58,7 @@ def _row(findings: Findings, run: Run) -> RunRow:
         held_out=score.held_out if score else None,
         marks=score.marks if score else [],
         log=str(status.log) if status.log else None,
-        curve=[] if run.id in findings.withheld else result.curve if result else progress.curve if progress else [],
+        curve=[] if run.id in analysis.withheld else result.curve if result else progress.curve if progress else [],
     )
 
 

@@ -1,7 +1,7 @@
 """Verdicts in plain words, for the page and the terminal alike."""
 
 from heldout.analysis.contrasts import Contrast, Seeds
-from heldout.analysis.judgements import Judgement
+from heldout.analysis.study_verdicts import RegisteredVerdict
 from heldout.analysis.verdicts import Verdict
 from heldout.errors import some
 
@@ -62,7 +62,7 @@ def finding(verdict: Verdict) -> str:
     return f"{verdict.reason}.{lead}"
 
 
-def standing(judged: Judgement) -> str:
+def standing(judged: RegisteredVerdict) -> str:
     entry = judged.registration
     if entry.status == "exploratory":
         return f"Exploratory: {entry.why}."

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from heldout.analysis import exports
 from heldout.analysis.evaluation import Evaluated, marks_of
-from heldout.analysis.findings import Findings
+from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
 from heldout.analysis.verdicts import Verdict
 from heldout.report import sentences
@@ -28,14 +28,14 @@ def by_place(runs: Iterable[Run]) -> dict[Place, list[Run]]:
     return {place: sorted(seeds, key=lambda run: run.seed) for place, seeds in cells.items()}
 
 
-def cell_text(findings: Findings, runs: list[Run], score: str, **at: int | None) -> str:
+def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None) -> str:
     """`mean (seeds)`, with ? for a seed that has no score yet."""
-    found = [one for run in runs if (one := findings.at(run, score, **at))]
+    found = [one for run in runs if (one := analysis.at(run, score, **at))]
     scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
         if not runs or score not in ("familiar", "held_out", main_score(runs[0])):
             return ""
-        if runs[0].id in findings.withheld:
+        if runs[0].id in analysis.withheld:
             return "withheld"
         return (
             "[diverged]"
@@ -52,16 +52,16 @@ def cell_text(findings: Findings, runs: list[Run], score: str, **at: int | None)
     return sentences.mean_and_seeds(fmean(values), values, len(runs)) + notes
 
 
-def scores(findings: Findings, round_: str, score: str) -> Table:
-    cells = by_place(run for run in findings.study.runs if run.round == round_)
-    tests, arms = tests_and_arms(findings, cells)
-    rows = [(test, *(cell_text(findings, cells.get((round_, test, arm), []), score) for arm in arms)) for test in tests]
+def scores(analysis: Analysis, round_: str, score: str) -> Table:
+    cells = by_place(run for run in analysis.study.runs if run.round == round_)
+    tests, arms = tests_and_arms(analysis, cells)
+    rows = [(test, *(cell_text(analysis, cells.get((round_, test, arm), []), score) for arm in arms)) for test in tests]
     return Table(("test", *arms), [row for row in rows if any(row[1:])], f"{_TITLES[score]}: mean (seeds)")
 
 
-def tests_and_arms(findings: Findings, cells: Iterable[Place]) -> tuple[list[str], list[str]]:
+def tests_and_arms(analysis: Analysis, cells: Iterable[Place]) -> tuple[list[str], list[str]]:
     """Those that occur, in the study file's order."""
-    settings, places = findings.study.settings, list(cells)
+    settings, places = analysis.study.settings, list(cells)
     tests, arms = {test for _, test, _ in places}, {arm for _, _, arm in places}
     return [name for name in settings.tests if name in tests], [name for name in settings.arms if name in arms]
 
@@ -97,26 +97,26 @@ def comparisons(verdict: Verdict) -> Table:
     return Table(columns, rows)
 
 
-def verdicts(findings: Findings) -> Table:
+def verdicts(analysis: Analysis) -> Table:
     rows = [
         (name, one.outcome, one.registration.status, sentences.claim(one), sentences.finding(one))
-        for name, one in findings.verdicts.items()
+        for name, one in analysis.verdicts.items()
     ]
     return Table(("hypothesis", "outcome", "standing", "claim", "finding"), rows, "Verdicts")
 
 
-def replications(findings: Findings) -> Table:
+def replications(analysis: Analysis) -> Table:
     """Each lead, then its retests. They are never pooled."""
     rows: list[tuple[Value, ...]] = []
     for name in dict.fromkeys(
-        one.replicates for one in findings.verdicts.values() if one.replicates in findings.verdicts
+        one.replicates for one in analysis.verdicts.values() if one.replicates in analysis.verdicts
     ):
         assert name
-        retests = {other: one for other, one in findings.verdicts.items() if one.replicates == name}
+        retests = {other: one for other, one in analysis.verdicts.items() if one.replicates == name}
         retested = {
             (test, c.arm.label) for one in retests.values() for test, t in one.tests.items() for c in t.contrasts()
         }
-        for other, judged in {name: findings.verdicts[name], **retests}.items():
+        for other, judged in {name: analysis.verdicts[name], **retests}.items():
             rows += [
                 (
                     *("original" if other == name else "retest", other, test, one.arm.label),
@@ -135,18 +135,18 @@ def replications(findings: Findings) -> Table:
     return Table(columns, rows, "Leads beside their replications")
 
 
-def published(findings: Findings) -> Table:
-    cells = by_place(findings.study.runs)
+def published(analysis: Analysis) -> Table:
+    cells = by_place(analysis.study.runs)
     rows = [
         (
             *(figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm),
             "; ".join(
-                f"{round_}: {cell_text(findings, runs, main_score(runs[0]))}"
+                f"{round_}: {cell_text(analysis, runs, main_score(runs[0]))}"
                 for (round_, *own), runs in cells.items()
                 if own == [figure.test, figure.arm]
             ),
         )
-        for figure in findings.study.settings.published
+        for figure in analysis.study.settings.published
     ]
     columns = ("test", "published system", "published figure", "its source", "our arm", "measured here")
     return Table(columns, rows, "Published figures, which were not measured here")
@@ -156,16 +156,16 @@ def main_score(run: Run) -> str:
     return run.settings.data.main_score
 
 
-def _finished(findings: Findings) -> Iterator[tuple[Place, list[Evaluated]]]:
-    for place, runs in by_place(run for run, _ in findings.scored).items():
-        yield place, list(filter(None, map(findings.of, runs)))
+def _finished(analysis: Analysis) -> Iterator[tuple[Place, list[Evaluated]]]:
+    for place, runs in by_place(run for run, _ in analysis.scored).items():
+        yield place, list(filter(None, map(analysis.of, runs)))
 
 
-def categories(findings: Findings) -> dict[tuple[str, str], Table]:
+def categories(analysis: Analysis) -> dict[tuple[str, str], Table]:
     """For each round and test: the mean over seeds, category by arm. A diverged run counts as 0."""
     means: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(dict)
     marks = {}
-    for (round_, test, arm), seeds in _finished(findings):
+    for (round_, test, arm), seeds in _finished(analysis):
         marks[round_, test, arm] = marks_of(one.score for one in seeds)
         sums: dict[str, float] = defaultdict(float)
         for held_out in filter(None, (one.held_out for one in seeds)):
@@ -189,9 +189,9 @@ def categories(findings: Findings) -> dict[tuple[str, str], Table]:
     return {key: table for key, table in tables.items() if table.rows}
 
 
-def models(findings: Findings) -> Table:
+def models(analysis: Analysis) -> Table:
     rows = []
-    for place, seeds in _finished(findings):
+    for place, seeds in _finished(analysis):
         results = [one.result for one in seeds if one.evaluation] or [seeds[0].result]
         means = (fmean(getattr(result, key) for result in results) for key in ("tokens", "flops", "train_seconds"))
         sizes = [f"{results[0].parameters:,}", *map(format, means, (",.0f", ".4g", ",.1f"))]
@@ -199,7 +199,7 @@ def models(findings: Findings) -> Table:
     return Table((*_PLACE, "parameters", "tokens", "training FLOPs", "seconds"), rows, "Size and work of a run")
 
 
-def kits(findings: Findings) -> Table:
+def kits(analysis: Analysis) -> Table:
     rows = [
         (
             *(*place, f"{', '.join(str(kit.used) for kit in kits_)} of {kits_[0].parts}"),
@@ -208,14 +208,14 @@ def kits(findings: Findings) -> Table:
                 f"{sum(kit.collapsed for kit in kits_)} of {len(kits_)}",
             ),
         )
-        for place, seeds in _finished(findings)
+        for place, seeds in _finished(analysis)
         if (kits_ := [one.result.kit for one in seeds if one.result.kit])
     ]
     return Table((*_PLACE, "parts used", "perplexity", "collapsed"), rows, "Kit use at the end, by seed")
 
 
-def mistakes(findings: Findings) -> Table:
-    cells = list(_finished(findings))
+def mistakes(analysis: Analysis) -> Table:
+    cells = list(_finished(analysis))
     each = max(1, _MOST_MISTAKES // max(1, len(cells)))
     rows = [
         (*place, wrong.category, *(_clipped(text) for text in (wrong.input, wrong.target, wrong.prediction)))
@@ -234,8 +234,8 @@ def _clipped(text: str) -> str:
     return text if len(text) <= 160 else f"{text[:75]} ... {text[-75:]}"
 
 
-def cost(findings: Findings, key: str) -> Table:
-    exact = exports.cost_by(findings, key)
+def cost(analysis: Analysis, key: str) -> Table:
+    exact = exports.cost_by(analysis, key)
     rows = [(row[0] or "(idle)", *row[1:]) for row in exact.rows]
     if rows:
         totals = (
@@ -249,9 +249,9 @@ def cost(findings: Findings, key: str) -> Table:
     return Table(columns, rounded, f"Cost by {key.removesuffix('_id')}")
 
 
-def provenance(findings: Findings) -> Table:
+def provenance(analysis: Analysis) -> Table:
     counts: Counter[tuple[str, ...]] = Counter()
-    for result in {run.id: one.result for run, one in findings.scored}.values():
+    for result in {run.id: one.result for run, one in analysis.scored}.values():
         counts.update(
             {
                 (
@@ -271,15 +271,15 @@ def provenance(findings: Findings) -> Table:
     )
 
 
-def data(findings: Findings) -> Table:
-    results = {run.test: one.result for run, one in findings.scored}
+def data(analysis: Analysis) -> Table:
+    results = {run.test: one.result for run, one in analysis.scored}
     rows = [(test, one.data_id, len(one.data), digest(one.data)[:16]) for test, one in results.items()]
     return Table(("test", "data set", "files", "hash of their checksums"), rows, "Data")
 
 
-def registrations(findings: Findings) -> Table:
+def registrations(analysis: Analysis) -> Table:
     rows = [
         (one.time, ", ".join(one.rounds), len(one.hypotheses), one.study_sha256[:16], (one.code.commit or "none")[:10])
-        for one in findings.registrations
+        for one in analysis.registrations
     ]
     return Table(("time", "rounds", "hypotheses", "study hash", "commit"), rows, "Registrations")

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Sequence
 
 from heldout.analysis.cost import node_hours
-from heldout.analysis.findings import Findings
-from heldout.analysis.judgements import Judgement
+from heldout.analysis.study import Analysis
+from heldout.analysis.study_verdicts import RegisteredVerdict
 from heldout.report import sentences
 from heldout.report.tables import by_place, cell_text
 
@@ -13,19 +13,19 @@ _MOST_ROWS = 40
 _WIDTH = 110
 
 
-def summary(findings: Findings) -> str:
-    study, survey = findings.study, findings.survey
+def summary(analysis: Analysis) -> str:
+    study, survey = analysis.study, analysis.survey
     total = len(survey.distinct())
     lines = [f"{study.name}: {total - len(survey.remaining())} of {total} runs finished", ""]
     rows = [
         (
             *place,
-            cell_text(findings, runs, "familiar"),
-            cell_text(findings, runs, "held_out"),
-            cell_text(findings, runs, "perplexity"),
+            cell_text(analysis, runs, "familiar"),
+            cell_text(analysis, runs, "held_out"),
+            cell_text(analysis, runs, "perplexity"),
         )
         for place, runs in by_place(study.runs).items()
-        if any(run.id in findings.evaluated for run in runs)
+        if any(run.id in analysis.evaluated for run in runs)
     ]
     if 0 < len(rows) <= _MOST_ROWS:
         lines += [
@@ -44,16 +44,16 @@ def summary(findings: Findings) -> str:
             ),
             "",
         ]
-    if findings.verdicts:
-        lines += [*verdict_lines(findings.verdicts), ""]
-    lines += findings.caveats()
-    lines.append(f"Cost:   {node_hours(findings.cost):.3f} node-hours")
-    lines.append(f"Scores: {findings.store.derived(study.name) / 'scores.csv'}")
-    lines.append(f"Report: {findings.store.report(study.name)}")
+    if analysis.verdicts:
+        lines += [*verdict_lines(analysis.verdicts), ""]
+    lines += analysis.caveats()
+    lines.append(f"Cost:   {node_hours(analysis.cost):.3f} node-hours")
+    lines.append(f"Scores: {analysis.store.derived(study.name) / 'scores.csv'}")
+    lines.append(f"Report: {analysis.store.report(study.name)}")
     return "\n".join(lines)
 
 
-def verdict_lines(verdicts: dict[str, Judgement]) -> list[str]:
+def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
     lines = []
     for name, judged in verdicts.items():
         lines.append(f"{name}: {judged.outcome}")

@@ -7,7 +7,7 @@ import torch
 
 from heldout.errors import HeldoutError
 from heldout.models.building import load_run
-from heldout.models.depths.loop import loop_of
+from heldout.models.depths.looped import loop_of
 from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.scoring.likelihood import likelihoods

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from heldout.models.attention import Layout
-from heldout.models.depths.loop import State, loop_of
+from heldout.models.depths.looped import State, loop_of
 from heldout.models.transformer import Transformer
 
 

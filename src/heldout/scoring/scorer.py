@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
-from heldout.models.depths.loop import loop_of
+from heldout.models.depths.looped import loop_of
 from heldout.scoring.prediction import predict
 from heldout.specs.measures import Measure
 from heldout.store.layout import Store

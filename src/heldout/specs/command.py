@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from heldout.errors import suggest
 from heldout.settings.base import Items, Mistake, Positive
-from heldout.settings.sources import Surroundings, content_hash
+from heldout.settings.named_files import Surroundings, content_hash
 from heldout.specs.parts import Learner
 
 PLACEHOLDERS = ("train", "familiar", "held_out", "seed", "output", "study", "python")

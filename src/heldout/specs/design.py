@@ -9,7 +9,7 @@ from heldout.settings.kinds import AnyKind
 from heldout.specs.command import Command
 from heldout.specs.depths import AnyDepth, Standard
 from heldout.specs.feed_forwards import FeedForwardSettings
-from heldout.specs.front_ends import AnyFrontEnd, Table
+from heldout.specs.front_ends import AnyFrontEnd, TokenTable
 from heldout.specs.model import ModelSettings
 from heldout.specs.parts import Architecture, Learner, Part
 
@@ -23,7 +23,7 @@ def _command(given: Any) -> Any:
 class Slots(Settings):
     """The places for parts. A new one must default to None, which leaves released ids as they are."""
 
-    front_end: AnyFrontEnd = Table(kind="table")
+    front_end: AnyFrontEnd = TokenTable(kind="table")
     depth: AnyDepth = Standard(kind="standard")
     feed_forward: AnyKind[FeedForwardSettings] | None = None
     architecture: AnyKind[Architecture] | None = None

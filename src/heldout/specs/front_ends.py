@@ -42,7 +42,7 @@ class ModuleFrontEnd(UserModule, FrontEndSettings):
     kind: Literal["module"]
 
 
-class Table(PlainPart, FrontEndSettings):
+class TokenTable(PlainPart, FrontEndSettings):
     """One learned row per token."""
 
     has_table: ClassVar[bool] = True

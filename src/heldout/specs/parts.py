@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from heldout.settings.kinds import Kind
-from heldout.settings.sources import Surroundings
+from heldout.settings.named_files import Surroundings
 from heldout.specs.model import ModelSettings, TrainSettings
 
 if TYPE_CHECKING:

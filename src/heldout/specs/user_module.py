@@ -9,7 +9,7 @@ from pydantic import Field
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Mistake
-from heldout.settings.sources import Surroundings, cached
+from heldout.settings.named_files import Surroundings, cached
 from heldout.settings.text_file import read_text
 from heldout.specs.parts import Part
 

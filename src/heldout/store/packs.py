@@ -138,7 +138,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class PoolStart:
     """One start of a pack's pool. A requeued job has several."""
 
     job: str | None
@@ -158,7 +158,7 @@ class PackFolder:
         self.path = path
         self.id = path.name
         self.file = path / "pack.json"
-        self.pool_log = path / "pool.log"  # of all sittings
+        self.pool_log = path / "pool.log"  # of all starts
         self.output = path / "output.log"  # of the last: Snakemake empties a rule's log when a job restarts
         self.job_logs = path / "jobs"  # Slurm's own, each named by its job's id
         self.accounting_file = path / "sacct.json"
@@ -201,9 +201,11 @@ class PackFolder:
     def cancelled(self) -> set[str]:
         return set(names_in(self.path / "cancelled"))
 
-    def sittings(self) -> list[Sitting]:
+    def starts(self) -> list[PoolStart]:
         journals = (read_lines(self.path / "events" / name) for name in names_in(self.path / "events"))
-        return sorted((_sitting(events) for events in journals if events), key=lambda one: one.start)
+        return sorted((_pool_start(events) for events in journals if events), key=lambda one: one.start)
+
+    sittings = starts  # its released name
 
 
 class Journal:
@@ -218,7 +220,7 @@ class Journal:
         append_line(self.path, {"event": event, "time": round(time.time(), 3), **facts})
 
 
-def _sitting(events: list[dict[str, Any]]) -> Sitting:
+def _pool_start(events: list[dict[str, Any]]) -> PoolStart:
     end, begun, spans = events[-1]["time"], {}, []
     for event in events:
         if event["event"] == "begin":
@@ -227,7 +229,7 @@ def _sitting(events: list[dict[str, Any]]) -> Sitting:
             spans.append(Span(event["work"], begun.pop(event["work"]), event["time"], event["outcome"]))
     spans += [Span(work, start, end, None) for work, start in begun.items()]
     first, last = events[0], events[-1]
-    return Sitting(first.get("job"), first["time"], end, spans, last.get("progress", True), last.get("problem", ""))
+    return PoolStart(first.get("job"), first["time"], end, spans, last.get("progress", True), last.get("problem", ""))
 
 
 def pack_folders(store: Store) -> list[PackFolder]:

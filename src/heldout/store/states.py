@@ -43,7 +43,7 @@ _DONE = {"finished": Status("finished"), "diverged": Status("diverged")}
 
 def _noted_finished(store: Store) -> set[str]:
     ledgers = filter(None, (Ledger.read(store.ledger(study)) for study in names_in(store.studies)))
-    spans = (span for folder in pack_folders(store) for sitting in folder.sittings() for span in sitting.spans)
+    spans = (span for folder in pack_folders(store) for start in folder.starts() for span in start.spans)
     return {
         *(run for ledger in ledgers for run in ledger.runs),
         *(span.work for span in spans if span.outcome in ("finished", "diverged")),
@@ -113,7 +113,7 @@ class Survey:
         """Runs whose latest pack failed as a whole, as when its node showed no GPU."""
         failed: dict[str, Status] = {}
         for folder in pack_folders(self.store):
-            problem = sittings[-1].problem if (sittings := folder.sittings()) else ""
+            problem = starts[-1].problem if (starts := folder.starts()) else ""
             pack = Pack.read(folder.file) if problem or failed else None
             for member in pack.members if pack else ():
                 failed.pop(member.run_id, None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from heldout.errors import suggest
 from heldout.settings.base import Mistake, located
-from heldout.settings.sources import Surroundings
+from heldout.settings.named_files import Surroundings
 from heldout.specs.flops import plain_parameters
 from heldout.specs.model import ModelSettings, TrainSettings
 from heldout.study.runs import Run, RunSettings

@@ -7,7 +7,7 @@ from typing import Any
 
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Mistake, digest
-from heldout.settings.sources import Surroundings, pins_of
+from heldout.settings.named_files import Surroundings, pins_of
 from heldout.settings.text_file import typed_path
 from heldout.settings.validation import validate
 from heldout.settings.yaml_file import Document, read_yaml

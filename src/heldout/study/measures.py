@@ -8,7 +8,7 @@ from pydantic import Field
 from heldout.errors import suggest
 from heldout.settings.base import Items, Mistake, Positive, Settings
 from heldout.settings.kinds import AnyKind
-from heldout.settings.sources import AnySource, Surroundings
+from heldout.settings.named_files import AnySource, Surroundings
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments

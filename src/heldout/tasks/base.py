@@ -10,7 +10,7 @@ from pydantic import Field
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Count, Fields, Label, Natural, digest
 from heldout.settings.kinds import AnyKind, Kind
-from heldout.settings.sources import Source, Surroundings
+from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from heldout.errors import suggest
 from heldout.settings.base import Count, Mistake, Natural, Several, Whole, digest
-from heldout.settings.sources import Surroundings
+from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import Size, Supply, Task
 from heldout.tasks.examples import Examples, random_stream
 from heldout.tasks.grid_programs import Programs, match_lengths, share_evenly

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Number
-from heldout.settings.sources import AnySource, Surroundings
+from heldout.settings.named_files import AnySource, Surroundings
 from heldout.settings.text_file import plain_title, read_text
 from heldout.tasks.base import Supply, Task, with_train_files
 from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Mistake, Number, Settings, Whole
-from heldout.settings.sources import Surroundings
+from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import RemoteFile, Size, Supply, Task
 from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
 

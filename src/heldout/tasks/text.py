@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Mistake, Whole
-from heldout.settings.sources import AnySource, Source, Sources, Surroundings
+from heldout.settings.named_files import AnySource, Source, Sources, Surroundings
 from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task, with_train_files
 from heldout.tasks.checking import SetScores
 from heldout.tasks.documents import pieces_of

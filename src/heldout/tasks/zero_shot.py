@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields, Mistake
-from heldout.settings.sources import Source
+from heldout.settings.named_files import Source
 from heldout.specs.design import Design
 from heldout.specs.flops import Load
 from heldout.specs.measures import Measure

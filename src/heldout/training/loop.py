@@ -12,10 +12,10 @@ from heldout.store.results import CurvePoint
 from heldout.study.runs import RunSettings
 from heldout.study.schema import Recording
 from heldout.tasks.examples import SCORED_SETS, random_stream
+from heldout.training.best_checkpoints import validate
+from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.team import Team
-from heldout.training.validation import validate
 
 _CHECK_LOSS_EVERY = 100  # reading the loss makes the host wait for the device
 
@@ -26,19 +26,19 @@ def train(
     sets: Sets,
     record: Recording,
     between: Callable[[], None],
-    team: Team | None = None,
+    ranks: OneRank | None = None,
     compile: bool | None = None,
 ) -> None:
     """Train to the last step. `between` is called before each step, when the state is fit to be saved."""
     history, steps, began = state.history, run.train.steps, time.monotonic()
     state.model.train()
-    stepper = Stepper(state, run, sets["train"], team := team or Team(), compile)
+    stepper = Stepper(state, run, sets["train"], ranks := ranks or OneRank(), compile)
     history.seconds += time.monotonic() - began
     curve_steps = {math.ceil(steps * point / record.curve_points) for point in range(1, record.curve_points + 1)}
     while history.step < steps:
         between()
         began = time.monotonic()
-        team.next_step(history.step)
+        ranks.next_step(history.step)
         stepper.take(history.step)
         on_curve = history.step in curve_steps
         if (on_curve or history.step % _CHECK_LOSS_EVERY == 0) and not state.loss_sum.isfinite():

@@ -9,28 +9,33 @@ from torch import Tensor
 from heldout.batches.packed import Encoded, Indices, Shape
 from heldout.batches.shuffling import order_of
 from heldout.batches.windows import Windows
-from heldout.models.depths.loop import loop_of
+from heldout.models.depths.looped import loop_of
 from heldout.scoring.prediction import precision
 from heldout.specs.flops import Load
 from heldout.study.runs import RunSettings
 from heldout.training.compiling import CompiledLosses, should_compile
-from heldout.training.counting import FlopCount
+from heldout.training.flop_count import FlopCount
+from heldout.training.learning_rate import learning_rate
 from heldout.training.objective import Objective
-from heldout.training.schedule import learning_rate
+from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
-from heldout.training.team import Team
 
 _SHAPE_SAMPLE = 400  # batches
 
 
 class Stepper:
     def __init__(
-        self, state: TrainState, run: RunSettings, examples: Encoded | Windows, team: Team, compile: bool | None = None
+        self,
+        state: TrainState,
+        run: RunSettings,
+        examples: Encoded | Windows,
+        ranks: OneRank,
+        compile: bool | None = None,
     ) -> None:
-        self.state, self.run, self.examples, self.team, self.device = state, run, examples, team, state.device
+        self.state, self.run, self.examples, self.ranks, self.device = state, run, examples, ranks, state.device
         self.order, self.flops = order_of(examples, run.train, run.seed), FlopCount(run, state.model, examples)
         self.compiled = self._compile() if should_compile(run, self.device, compile) else None
-        self.objective = team.wrap(Objective(state.model, self.compiled) if self.compiled else Objective(state.model))
+        self.objective = ranks.wrap(Objective(state.model, self.compiled) if self.compiled else Objective(state.model))
 
     def _compile(self) -> CompiledLosses:
         """The shape comes from one fixed order of batches, so that every seed can use the same code."""
@@ -51,7 +56,7 @@ class Stepper:
         state, run, chosen = self.state, self.run, self.order.at(step)
         if (passes := run.depth.passes_at(run.seed, step)) != run.passes:
             loop_of(state.model).passes = passes
-        state.loss_sum += self.team.add_up(self._accumulate(chosen, step))
+        state.loss_sum += self.ranks.add_up(self._accumulate(chosen, step))
         state.optimizer.step(learning_rate(run.train, step))
         state.model.after_step()
         if passes != run.passes:
@@ -65,17 +70,17 @@ class Stepper:
 
     def _accumulate(self, chosen: Indices, step: int) -> Tensor:
         """The gradient of the whole batch, however it is cut. Returns this rank's part of the loss."""
-        device, team, answers = self.device, self.team, self.examples.answer_lengths
+        device, ranks, answers = self.device, self.ranks, self.examples.answer_lengths
         pieces, total = np.array_split(chosen, self.run.train.pieces), torch.zeros((), device=device)
-        own = range(team.rank, len(pieces), team.size)
+        own = range(ranks.rank, len(pieces), ranks.size)
         for index in own:
             _seed(device, (self.run.seed * 1_000_003 + step) * 1009 + index)
             share = float(answers[pieces[index]].sum() / answers[chosen].sum())
             batch = self.examples.batch(pieces[index], device, self.shape)
-            with nullcontext() if index == own[-1] else team.unsynchronised(self.objective):
+            with nullcontext() if index == own[-1] else ranks.unsynchronised(self.objective):
                 with precision(self.run, device):
                     loss = self.objective(batch, share, 1 / len(pieces))
-                (loss * team.size if team.size > 1 else loss).backward()  # ranks' gradients are averaged
+                (loss * ranks.size if ranks.size > 1 else loss).backward()  # ranks' gradients are averaged
             total += loss.detach()
         self.state.history.compiled_steps += batch.shape == self.shape
         return total

@@ -11,6 +11,7 @@ import torch
 from heldout.batches.sets import load_data
 from heldout.data.datasets import DataSet, require_dataset
 from heldout.errors import HeldoutError
+from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
 from heldout.scoring.prediction import Diverged
 from heldout.scoring.scorer import Scorer
@@ -90,8 +91,8 @@ class Attempt:
         scored, files, began = None, {}, None
         place, compile_ = (self.store.pack(self.pack.id), self.index), self._compiles(state)
         try:
-            with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as team:
-                train(state, self.run, self.sets, self.pack.record, self._between, team, compile_)
+            with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as ranks:
+                train(state, self.run, self.sets, self.pack.record, self._between, ranks, compile_)
             began = time.monotonic()
             best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
             scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}

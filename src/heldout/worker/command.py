@@ -14,11 +14,11 @@ import psutil
 
 from heldout.data.datasets import DataSet, read_examples
 from heldout.errors import HeldoutError
-from heldout.settings.sources import content_hash
+from heldout.settings.named_files import content_hash
 from heldout.settings.text_file import read_text
 from heldout.specs.command import PLACEHOLDER, Command
+from heldout.store.frozen_files import restore
 from heldout.store.layout import Store
-from heldout.store.sources import restore
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SCORED_SETS, SETS
 

@@ -10,9 +10,9 @@ import torch
 from heldout.batches.sets import load_data
 from heldout.store.packs import PackFolder
 from heldout.study.runs import RunSettings
+from heldout.training.ranks import join
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.training.team import join
 from heldout.worker.runtime import prepare_process, prepare_run
 
 
@@ -26,9 +26,9 @@ def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, 
         torch.cuda.set_device(rank % (run.train.gpus // pack.nodes))
     dataset, sets = load_data(folder.store().root, member.data_id)
     state = TrainState(run, dataset, torch.device(pack.device))
-    team = join(host, port, rank, run.train.gpus, state.tensors())
-    stepper = Stepper(state, run, sets["train"], team, compile)
-    while (step := team.next_step(None)) is not None:
+    ranks = join(host, port, rank, run.train.gpus, state.tensors())
+    stepper = Stepper(state, run, sets["train"], ranks, compile)
+    while (step := ranks.next_step(None)) is not None:
         stepper.take(step)
     torch.distributed.destroy_process_group()
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from torch import Tensor, distributed
 
 from heldout.store.packs import Pack
-from heldout.training.team import JOINING, Ranks, Team
+from heldout.training.ranks import JOINING, OneRank, Ranks
 
 _EXIT_SECONDS = 20
 
@@ -29,10 +29,10 @@ def lead(
     compile: bool,
     tensors: dict[str, Tensor],
     orderly: tuple[type[Exception], ...],
-) -> Iterator[Team]:
+) -> Iterator[OneRank]:
     """`orderly` names the exceptions that are raised between steps, when the others are listening."""
     if size == 1:
-        yield Team()
+        yield OneRank()
         return
     host = socket.gethostname() if pack.nodes > 1 else "127.0.0.1"
     listener = socket.create_server((host, 0))
@@ -51,23 +51,23 @@ def lead(
         str(port),
         str(int(compile)),
     ]
-    followers = _start(command, size // pack.nodes, pack)
+    others = _start(command, size // pack.nodes, pack)
     try:
-        team = Ranks(meeting, 0, size, tensors)
+        ranks = Ranks(meeting, 0, size, tensors)
         try:
-            yield team
+            yield ranks
         except orderly:
-            _dismiss(team, followers)
+            _dismiss(ranks, others)
             raise
-        _dismiss(team, followers)
+        _dismiss(ranks, others)
     finally:
-        for follower in followers:
-            follower.kill()
-            follower.wait()
+        for other in others:
+            other.kill()
+            other.wait()
 
 
 def _start(command: list[str], per_node: int, pack: Pack) -> list[subprocess.Popen[bytes]]:
-    """A follower's rank is its argument, plus its task number in a Slurm step of its own."""
+    """Another's rank is its argument, plus its task number in a Slurm step of its own."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_") or k == "SLURM_CONF"}
     commands = [[*command, str(rank)] for rank in range(1, per_node)]
     if pack.nodes > 1 and pack.request:
@@ -85,12 +85,12 @@ def _start(command: list[str], per_node: int, pack: Pack) -> list[subprocess.Pop
     return [subprocess.Popen(one, env=environment) for one in commands]
 
 
-def _dismiss(team: Team, followers: list[subprocess.Popen[bytes]]) -> None:
-    """A follower that has already gone must not cost the run its result."""
+def _dismiss(ranks: OneRank, others: list[subprocess.Popen[bytes]]) -> None:
+    """A rank that has already gone must not cost the run its result."""
     with suppress(RuntimeError, subprocess.TimeoutExpired):
         try:
-            team.next_step(None)
+            ranks.next_step(None)
         finally:
             distributed.destroy_process_group()
-        for follower in followers:
-            follower.wait(_EXIT_SECONDS)
+        for other in others:
+            other.wait(_EXIT_SECONDS)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from heldout.models.attention import Layout
-from heldout.models.depths.loop import Loop, State
+from heldout.models.depths.looped import LoopedDepth, State
 from heldout.models.stack import Stack
 
 
-class AbbieC(Loop):
+class AbbieC(LoopedDepth):
     def states(self, stack: Stack, x: Tensor, layout: Layout) -> Iterator[State]:
         yield State(x := stack.run(x, layout, self.head))
         for _ in range(self.passes):

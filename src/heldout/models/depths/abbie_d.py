@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from heldout.models.attention import Layout
-from heldout.models.depths.loop import Loop, State
+from heldout.models.depths.looped import LoopedDepth, State
 from heldout.models.stack import Norm, Stack
 from heldout.specs import depths
 from heldout.specs.design import Design
@@ -13,7 +13,7 @@ from heldout.specs.design import Design
 _DOUBLING = ("literal", "skip_between_passes", "norm_before_tail")
 
 
-class AbbieD(Loop):
+class AbbieD(LoopedDepth):
     def __init__(self, design: Design, longest: int) -> None:
         super().__init__(design, longest)
         assert isinstance(design.depth, depths.AbbieD)

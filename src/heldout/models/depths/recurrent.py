@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.models.depths.loop import Loop, State
+from heldout.models.depths.looped import LoopedDepth, State
 from heldout.models.stack import Stack
 from heldout.models.weights import linear
 from heldout.specs import depths
@@ -20,7 +20,7 @@ def _noise(like: Tensor) -> Tensor:
     return nn.init.trunc_normal_(torch.empty_like(like), std=_STATE_SD, a=-3 * _STATE_SD, b=3 * _STATE_SD)
 
 
-class Recurrent(Loop):
+class Recurrent(LoopedDepth):
     scoring_noise: Tensor
 
     def __init__(self, design: Design, longest: int) -> None:

@@ -9,7 +9,7 @@ from heldout.models.weights import rows
 from heldout.specs.front_ends import Dense
 
 
-class DenseMixer(nn.Module):
+class DenseKit(nn.Module):
     def __init__(self, parts: int, width: int) -> None:
         super().__init__()
         self.rows = rows(parts, width)
@@ -19,4 +19,4 @@ class DenseMixer(nn.Module):
 
 
 def build(settings: Dense, vocabulary: int, width: int) -> nn.Module:
-    return ReaderFrontEnd(settings, vocabulary, width, DenseMixer(settings.parts, width))
+    return ReaderFrontEnd(settings, vocabulary, width, DenseKit(settings.parts, width))

@@ -11,9 +11,9 @@ from heldout.specs.front_ends import READER_HEADS, READER_WIDTH, REFINER_WIDTH, 
 
 
 class ReaderFrontEnd(nn.Module):
-    def __init__(self, settings: ReaderSettings, vocabulary: int, width: int, mixer: nn.Module) -> None:
+    def __init__(self, settings: ReaderSettings, vocabulary: int, width: int, kit: nn.Module) -> None:
         super().__init__()
-        self.mixer = mixer
+        self.mixer = kit  # stored weights have this name
         self.refine = settings.refine  # a measure may set another number
         self.embedding = nn.Embedding(vocabulary, READER_WIDTH)
         # Rotary positions let it see order at any length.

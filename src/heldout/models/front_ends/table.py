@@ -5,11 +5,11 @@ from torch import Tensor, nn
 from heldout.models.attention import Layout
 from heldout.models.outputs import FirstVectors
 from heldout.models.weights import rows
-from heldout.specs.front_ends import Table
+from heldout.specs.front_ends import TokenTable
 
 
 class TableFrontEnd(nn.Module):
-    def __init__(self, settings: Table, vocabulary: int, width: int) -> None:
+    def __init__(self, settings: TokenTable, vocabulary: int, width: int) -> None:
         super().__init__()
         self.rows = rows(vocabulary, width)
 

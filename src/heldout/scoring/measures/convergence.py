@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from heldout.batches.packed import Batch
 from heldout.models.attention import select
-from heldout.models.depths.loop import loop_of
+from heldout.models.depths.looped import loop_of
 from heldout.models.transformer import Transformer, device_of
 from heldout.scoring.passes import each_pass, kl_between
 from heldout.scoring.scorer import Scorer

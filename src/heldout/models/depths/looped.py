@@ -17,7 +17,7 @@ class State(NamedTuple):
     scale: float = 1.0
 
 
-class Loop(nn.Module):
+class LoopedDepth(nn.Module):
     def __init__(self, design: Design, longest: int) -> None:
         super().__init__()
         assert isinstance(design.depth, Looped)
@@ -37,6 +37,6 @@ class Loop(nn.Module):
         return self.finish(stack, deque(self.states(stack, x, layout), maxlen=1)[0], layout, only)
 
 
-def loop_of(model: nn.Module) -> Loop:
-    assert isinstance(model.depth, Loop)
+def loop_of(model: nn.Module) -> LoopedDepth:
+    assert isinstance(model.depth, LoopedDepth)
     return model.depth

@@ -17,10 +17,10 @@ from heldout.study.loading import Study
 from heldout.study.runs import Run
 
 if TYPE_CHECKING:
-    from heldout.analysis.judgements import Judgement
+    from heldout.analysis.study_verdicts import RegisteredVerdict
 
 
-class Findings:
+class Analysis:
     def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
         self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
         self.evaluated: dict[str, Evaluated] = {
@@ -44,7 +44,7 @@ class Findings:
         waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
         if not waits:
             return {}
-        from heldout.analysis.judgements import judge_study
+        from heldout.analysis.study_verdicts import judge_study
 
         judged = judge_study(self.study, self.registrations, self._score, set(waits.values()))
         held = {
@@ -59,8 +59,8 @@ class Findings:
         return read_registrations(self.store, self.study.name)
 
     @cached_property
-    def verdicts(self) -> dict[str, "Judgement"]:
-        from heldout.analysis.judgements import judge_study  # scipy is slow to import, and `status` needs none
+    def verdicts(self) -> dict[str, "RegisteredVerdict"]:
+        from heldout.analysis.study_verdicts import judge_study  # scipy is slow to import, and `status` needs none
 
         return judge_study(self.study, self.registrations, self._score)
 

@@ -10,8 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 JOINING, _WAITING = timedelta(minutes=5), timedelta(hours=2)  # the others wait while rank 0 scores or saves
 
 
-class Team:
-    """By itself, a team of one."""
+class OneRank:
+    """A run on one GPU."""
 
     rank, size = 0, 1
 
@@ -29,7 +29,7 @@ class Team:
         return value
 
 
-class Ranks(Team):
+class Ranks(OneRank):
     def __init__(self, meeting: distributed.Store, rank: int, size: int, tensors: dict[str, Tensor]) -> None:
         self.rank, self.size = rank, size
         backend = "nccl" if next(iter(tensors.values())).is_cuda else "gloo"

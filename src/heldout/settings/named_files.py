@@ -64,7 +64,7 @@ Sources = Annotated[
 class Surroundings:
     """What a study learns from the files around it.
 
-    A frozen copy of the study keeps these findings beside it, and so means the same wherever it is read.
+    A frozen copy of the study keeps what was found beside it, and so means the same wherever it is read.
     """
 
     def __init__(self, study_file: Path) -> None:

@@ -43,7 +43,7 @@ class Placement:
 
 
 @dataclass
-class Schedule:
+class PackPlan:
     placement: Placement
     id: str = field(default_factory=new_invocation_id)
     packs: list[Pack] = field(default_factory=list)

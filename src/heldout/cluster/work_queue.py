@@ -19,7 +19,7 @@ class Assignment:
     from_step: int
 
 
-class Agenda:
+class WorkQueue:
     def __init__(self, folder: PackFolder, pack: Pack, journal: Journal) -> None:
         self.folder, self.store, self.pack, self.journal = folder, folder.store(), pack, journal
         self.waiting = sorted(range(len(pack.members)), key=lambda index: -pack.members[index].seconds)

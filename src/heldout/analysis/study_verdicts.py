@@ -21,7 +21,7 @@ class Registered(Fields):
     original: Verdict | None  # of an amended hypothesis: its first rule, on the runs first registered
 
 
-class Judgement(Verdict):
+class RegisteredVerdict(Verdict):
     rounds: tuple[str, ...]
     replicates: str | None
     note: str
@@ -30,7 +30,7 @@ class Judgement(Verdict):
 
 def judge_study(
     study: Study, records: list[Registration], lookup: Lookup, only: set[str] | None = None
-) -> dict[str, Judgement]:
+) -> dict[str, RegisteredVerdict]:
     judged = {}
     for name, standing in standings(study, records).items():
         if only and name not in only:
@@ -46,11 +46,11 @@ def judge_study(
             original=judge(original.plan, lookup) if original and standing.status == "amended" else None,
         )
         own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note}
-        judged[name] = Judgement(**dict(judge(plan, lookup)), **own, registration=registered)
+        judged[name] = RegisteredVerdict(**dict(judge(plan, lookup)), **own, registration=registered)
     return judged
 
 
-def as_json(judged: dict[str, Judgement]) -> str:
+def as_json(judged: dict[str, RegisteredVerdict]) -> str:
     content = {name: _rounded(one.model_dump(mode="json")) for name, one in judged.items()}
     return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 

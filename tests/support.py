@@ -181,12 +181,15 @@ class Project:
         for pack in self.packs(**options):
             self.pool(pack).ends()
 
-    def table(self, name="scores.csv"):
-        with (self.results / self.study.name / name).open(newline="") as file:
+    def rows(self, path):
+        with path.open(newline="") as file:
             return list(csv.DictReader(file))
 
-    def verdicts(self):
-        return json.loads((self.results / self.study.name / "verdicts.json").read_text())
+    def table(self, name="scores.csv"):
+        return self.rows(self.results / self.study.name / name)
+
+    def verdicts(self, study=None):
+        return json.loads((self.results / (study or self.study.name) / "verdicts.json").read_text())
 
     def status(self):
         return json.loads(self.heldout("status", "--json"))

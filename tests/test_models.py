@@ -1,4 +1,4 @@
-"""What must hold for every front end. A new kind is covered as soon as its settings join the union."""
+"""What must hold for every front end and depth scheme. A new kind is covered as soon as its settings class exists."""
 
 import re
 from typing import get_args
@@ -17,7 +17,8 @@ from heldout.batches.packed import Batch, Encoded, fill_rows
 from heldout.batches.shuffling import BatchOrder
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.specs.depths import AbbieD
+from heldout.specs.depths import AbbieD, DepthSettings
+from heldout.specs.feed_forwards import FeedForwardSettings
 from heldout.specs.flops import Load, forward_flops, plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
@@ -34,7 +35,9 @@ ENCODED = Encoded(EXAMPLES, VOCABULARY)
 LLAMA = {"norm": "rms", "activation": "swiglu", "heads": 4, "kv_heads": 2, "hidden": 40, "tied": True}
 DEPTHS = [{"kind": "abbie_c"}, {"kind": "abbie_c", "head": 0, "tail": 0}, {"kind": "recurrent", "state_scale": 0}]
 DEPTHS += [{"kind": "abbie_d", "reading": name} for name in get_args(AbbieD.model_fields["reading"].annotation)]
+DEPTHS += [{"kind": name} for name in DepthSettings.kinds() if name not in ("module", *(d["kind"] for d in DEPTHS))]
 VARIANTS = [*FRONT_ENDS, {"model": LLAMA}, *({"depth": depth} for depth in DEPTHS)]
+VARIANTS += [{"feed_forward": {"kind": name}} for name in FeedForwardSettings.kinds() if name != "module"]
 VARIANTS += [{"depth": DEPTHS[2], "front_end": {"kind": "sparse"}}]
 every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda one: re.sub(r"\W+", "-", str(one)))
 both_positions = pytest.mark.parametrize("positions", ["learned", "rotary"])

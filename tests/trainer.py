@@ -24,10 +24,10 @@ every_front_end = pytest.mark.parametrize("front_end", FRONT_ENDS, ids=lambda on
 class Trainer:
     """For the last run of the tiny study, with changes."""
 
-    def __init__(self, folder, device="cpu", **changes):
+    def __init__(self, folder, device="cpu", mirror=None, **changes):
         self.study, self.store, self.device = study_of(**changes), Store(folder), torch.device(device)
         self.run = self.study.runs[-1].settings
-        ensure_dataset(self.store, self.run.data)
+        ensure_dataset(self.store, self.run.data, mirror)
         self.dataset, self.sets = load_data(self.store.root, self.run.data.id)
 
     def fresh(self):

@@ -1,0 +1,16 @@
+"""A statistic that can also decide: the difference of the medians."""
+
+from statistics import median
+from typing import Literal
+
+from heldout.statistics.base import DecisionRule
+
+
+class MedianGap(DecisionRule):
+    kind: Literal["median_gap"]
+
+    def figures(self, a, b):
+        return {"median_gap": median(a) - median(b)}
+
+    def wins(self, found, min_effect, family):
+        return found["statistics"]["median_gap"] > min_effect

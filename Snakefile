@@ -13,12 +13,12 @@ INVOCATION = wiring.Invocation(workflow, config)
 
 rule all:
     input:
-        INVOCATION.targets,
+        INVOCATION.everything,
     localrule: True
 
 
 include: "workflow/rules/training.smk"
-include: "workflow/rules/results.smk"
+include: "workflow/rules/tables.smk"
 
 
 onstart:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from heldout.store.layout import Store
-from heldout.store.packs import LOCAL, Pack, PackFolder, PoolStart, pack_folders
+from heldout.store.packs import LOCAL, Accounting, Pack, PackFolder, PoolStart, pack_folders
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 
@@ -42,7 +42,7 @@ class _Charge:
     source: str
 
 
-def cost_lines(store: Store, study: Study) -> list[CostLine]:
+def cost_lines(store: Store, study: Study, unsaved: dict[str, Accounting] | None = None) -> list[CostLine]:
     """Every second of every job is in exactly one line. Runs that the study no longer lists still count."""
     current = {run.id: run for run in reversed(study.runs)}
     lines: list[CostLine] = []
@@ -50,7 +50,7 @@ def cost_lines(store: Store, study: Study) -> list[CostLine]:
         if (pack := Pack.read(folder.file)) and pack.study == study.name:
             renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
             round_ = pack.round if pack.round in study.settings.rounds else next(renamed, pack.round)
-            lines += _pack_lines(folder, pack, round_, current)
+            lines += _pack_lines(folder, pack, round_, current, (unsaved or {}).get(folder.id))
     return lines
 
 
@@ -67,8 +67,10 @@ def cluster_node_hours(lines: Iterable[CostLine]) -> float:
     return node_hours(line for line in lines if line.node != LOCAL)
 
 
-def _pack_lines(folder: PackFolder, pack: Pack, round_: str, current: dict[str, Run]) -> Iterator[CostLine]:
-    saved, starts = folder.accounting(), folder.starts()
+def _pack_lines(
+    folder: PackFolder, pack: Pack, round_: str, current: dict[str, Run], unsaved: Accounting | None
+) -> Iterator[CostLine]:
+    saved, starts = unsaved or folder.accounting(), folder.starts()
     members = {member.run_id: current.get(member.run_id, member) for member in pack.members}
     for job in sorted({row["JobIDRaw"] for row in saved.rows} | {one.job or "" for one in starts}):
         own = [one for one in starts if (one.job or "") == job]

@@ -20,12 +20,13 @@ from heldout.study.comparisons import Plan
 from heldout.study.loading import Study
 
 StandingKind = Literal["registered", "amended", "withdrawn", "exploratory"]
+_Runs = dict[str, list[RegisteredRun]]
 
 
-def register(store: Store, study: Study, rounds: Collection[str], code: Code) -> None:
-    """Adds a record only if these rounds' runs or hypotheses differ from their last."""
+def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_Runs, dict[str, Plan]] | None:
+    """These rounds' runs and hypotheses, if they differ from their last record."""
     earlier = read_registrations(store, study.name)
-    runs: dict[str, list[RegisteredRun]] = {name: [] for name in rounds}
+    runs: _Runs = {name: [] for name in rounds}
     for run in study.runs:
         if run.round in runs:
             runs[run.round].append(RegisteredRun(test=run.test, arm=run.arm, seed=run.seed, run_id=run.id))
@@ -33,7 +34,14 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code) ->
     last_runs = {name: listed for record in earlier for name, listed in record.rounds.items()}
     last_plans = {name: entry.plan.model_dump() for record in earlier for name, entry in record.hypotheses.items()}
     if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
+        return None
+    return runs, plans
+
+
+def register(store: Store, study: Study, rounds: Collection[str], code: Code) -> None:
+    if not (new := unregistered(store, study, rounds)):
         return
+    runs, plans = new
     known = ever_finished(store)
     finished = {id_ for plan in plans.values() for id_ in plan.run_ids() if id_ in known}
     hypotheses = {

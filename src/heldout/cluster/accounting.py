@@ -1,6 +1,7 @@
 """Save what Slurm charged for each pack, so that cost can be rebuilt without Slurm."""
 
 import time
+from contextlib import suppress
 
 from heldout.cluster import slurm
 from heldout.store.layout import Store
@@ -24,21 +25,37 @@ def save_accounting(store: Store, patience: float = 0) -> str | None:
     return f"sacct has no final rows yet for job {', '.join(late)}" if late else None
 
 
+def latest_accounting(store: Store) -> dict[str, Accounting]:
+    """By pack, where sacct may know more than is saved. It saves nothing."""
+    with suppress(slurm.SlurmError):
+        return _asked(store)[0]
+    return {}
+
+
 def _save_once(store: Store) -> list[str]:
-    """Returns the jobs that have ended but are not settled."""
+    latest, late = _asked(store)
+    for id_, merged in latest.items():
+        if merged != (folder := PackFolder(store.pack(id_))).accounting():
+            merged.write(folder.accounting_file)
+    return late
+
+
+def _asked(store: Store) -> tuple[dict[str, Accounting], list[str]]:
+    """Also returns the jobs that have ended but are not settled."""
     unsettled = {folder: folder.job_ids() - set(folder.accounting().settled) for folder in pack_folders(store)}
     ids = sorted({job for jobs in unsettled.values() for job in jobs})
     if not ids:
-        return []
+        return {}, []
     live = {job.id for job in slurm.queue() if job.is_live}
     # Without -D a requeued job's earlier attempts vanish; without -X its steps repeat the time.
     table = slurm.call("sacct", "-X", "-D", "-P", "-n", f"--jobs={','.join(ids)}", f"--format={','.join(_FIELDS)}")
     rows = [dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=False)) for line in table.splitlines()]
-    late = []
+    latest, late = {}, []
     for folder, jobs in unsettled.items():
         if jobs and (pack := Pack.read(folder.file)):
-            late += _merge(folder, jobs, [row for row in rows if _is_ours(row, pack, jobs)], live)
-    return late
+            latest[folder.id] = _merged(folder, [row for row in rows if _is_ours(row, pack, jobs)], live)
+            late += sorted(jobs - live - set(latest[folder.id].settled))
+    return latest, late
 
 
 def _is_ours(row: dict[str, str], pack: Pack, jobs: set[str]) -> bool:
@@ -48,7 +65,7 @@ def _is_ours(row: dict[str, str], pack: Pack, jobs: set[str]) -> bool:
     return int(row["Submit"]) > pack.created - _CLOCK_SLACK_SECONDS
 
 
-def _merge(folder: PackFolder, jobs: set[str], rows: list[dict[str, str]], live: set[str]) -> list[str]:
+def _merged(folder: PackFolder, rows: list[dict[str, str]], live: set[str]) -> Accounting:
     saved, starts = folder.accounting(), folder.starts()
     answered = {row["JobIDRaw"] for row in rows}
     ended = set()
@@ -57,7 +74,4 @@ def _merge(folder: PackFolder, jobs: set[str], rows: list[dict[str, str]], live:
         if all(row["End"].isdigit() for row in own) and len(own) >= sum(start.job == job for start in starts):
             ended.add(job)
     kept = [row for row in saved.rows if row["JobIDRaw"] not in answered]
-    merged = Accounting(rows=kept + rows, settled=sorted({*saved.settled, *ended}))
-    if merged != saved:
-        merged.write(folder.accounting_file)
-    return sorted(jobs - live - ended)
+    return Accounting(rows=kept + rows, settled=sorted({*saved.settled, *ended}))

@@ -3,13 +3,16 @@
 import sys
 
 from heldout.analysis import exports
+from heldout.analysis.cost import SACCT, cost_lines
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.report.status_page import write_status_page
-from heldout.store.files import write_bytes
-from heldout.store.layout import Store
+from heldout.settings.base import digest
+from heldout.store.code_hash import source_hash
+from heldout.store.files import file_sha256, write_if_changed
+from heldout.store.layout import TABLES, Store
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 
@@ -23,16 +26,43 @@ def analyse(store: Store, study: Study, mirror: str | None = None) -> Analysis:
     return Analysis(study, survey_of(store, study), Evaluator(store, mirror))
 
 
-def aggregate(store: Store, study: Study, mirror: str | None = None, patience: float = 0) -> Analysis:
-    from heldout.report.page import write_report  # matplotlib is slow to import
-
+def write_tables(store: Store, study: Study, mirror: str | None = None, patience: float = 0) -> Analysis:
     store.create()
     if slurm.is_installed() and (problem := save_accounting(store, patience)):
         print(f"Cost is not final: {problem}.", file=sys.stderr)
+    records = _records_digest(store, study)  # first, since a run may finish meanwhile
     analysis = analyse(store, study, mirror)
     analysis.survey.save_ledger()
     for name, text in exports.files(analysis).items():
-        write_bytes(store.derived(study.name) / name, text.encode())
+        write_if_changed(store.derived(study.name) / name, text.encode())
+    write_if_changed(store.basis(study.name), _basis(store, study, records))
     write_status_page(analysis)
-    write_report(analysis)
     return analysis
+
+
+def aggregate(store: Store, study: Study, mirror: str | None = None, patience: float = 0) -> Analysis:
+    from heldout.report.page import write_report  # matplotlib is slow to import
+
+    write_report(analysis := write_tables(store, study, mirror, patience))
+    return analysis
+
+
+def tables_are_current(store: Store, study: Study) -> bool:
+    """Told by content, since file times do not survive a copy or a purge."""
+    if slurm.is_installed() and any(line.source != SACCT for line in cost_lines(store, study) if line.job):
+        return False  # sacct may know more by now
+    path = store.basis(study.name)
+    return path.is_file() and path.read_bytes() == _basis(store, study, _records_digest(store, study))
+
+
+def _records_digest(store: Store, study: Study) -> str:
+    results = (store.result(work) for run in study.runs for work in run.works())
+    files = [file_sha256(path) for path in (*results, *sorted(store.registrations(study.name).glob("*.json")))]
+    return digest([study.sha256, files, repr(cost_lines(store, study))])
+
+
+def _basis(store: Store, study: Study, records: str) -> bytes:
+    """What the tables were made from and with, and what they hold."""
+    sums = {"records": records, "code": source_hash(("tasks", "statistics", "analysis", "report"))}
+    sums |= {name: str(file_sha256(store.derived(study.name) / name)) for name in TABLES}
+    return "".join(f"{checksum}  {name}\n" for name, checksum in sums.items()).encode()

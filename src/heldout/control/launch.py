@@ -1,15 +1,18 @@
-"""All that comes before the first job, whether Snakemake or `heldout submit` sends it."""
+"""All that comes before the first job, whether Snakemake or `heldout submit` sends it.
+
+`plan` only reads. `commit` takes the leases, downloads, registers and freezes the packs.
+"""
 
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from heldout.analysis.cost import cluster_node_hours, cost_lines
 from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm
-from heldout.cluster.accounting import save_accounting
+from heldout.cluster.accounting import latest_accounting
 from heldout.control.code_version import code_version
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
@@ -21,7 +24,7 @@ from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
 from heldout.store.files import write_bytes
 from heldout.store.frozen_files import keep
 from heldout.store.layout import Store
-from heldout.store.packs import Pack, PackFolder
+from heldout.store.packs import Accounting, Pack, PackFolder
 from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
@@ -37,62 +40,80 @@ def notes_on(study: Study, store: Store) -> list[str]:
     return [*study.notes(), *(str(study.document.error(("tests", name), f"note: {note}")) for name, note in found)]
 
 
+def named_studies(options: Options) -> list[Study]:
+    if not options.study:
+        raise HeldoutError("No study is named. Pass --config study=NAME, or name one in config/config.yaml.")
+    studies = [load_study(name) for name in options.study]
+    if len({study.name for study in studies}) < len(studies):
+        raise HeldoutError(f"Two of {some(options.study)} have the same name. Give each its own.")
+    return studies
+
+
 class Launch:
-    def __init__(self, options: Options, cores: int = 1) -> None:
-        """Reads and checks every file, and writes nothing."""
-        if not options.study:
-            raise HeldoutError("No study is named. Pass --config study=NAME, or name one in config/config.yaml.")
+    def __init__(self, options: Options, cores: int = 1, studies: Sequence[Study] | None = None) -> None:
+        """Reads and checks every file, and writes nothing. `studies` stand in for those that the options name."""
         self.options, self.store = options, Store(options.results)
-        self.studies = [load_study(name) for name in options.study]
-        if len({study.name for study in self.studies}) < len(self.studies):
-            raise HeldoutError(f"Two of {some(options.study)} have the same name. Give each its own.")
-        rounds = [name for study in self.studies for name in study.round_order]
-        for name in options.rounds or ():
-            if name not in rounds:
-                raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
         self.placement = Placement(options, load_site(Path(options.site)) if options.cluster else None, cores)
-        for study in self.studies:
-            for name in self.rounds(study):
-                self.placement.machine(study, name)
-        self.notes = {study.name: notes_on(study, self.store) for study in self.studies}
         self.pack_plan = PackPlan(self.placement)
+        self.studies: list[Study] = []
+        self.notes: dict[str, list[str]] = {}
         self.surveys: dict[str, Survey] = {}
         self.jobs: dict[str, Pack] = {}
         self.leases: list[Claim] = []
+        self.last_leases: dict[str, int] = {}  # as planning found them
         self.held_back: dict[str, str] = {}  # why runs that remain are in no pack, by kind of cause
         self.unavailable: set[str] = set()  # data sets
+        self.add(named_studies(options) if studies is None else studies)
+
+    def add(self, studies: Sequence[Study]) -> None:
+        self.studies += studies
+        rounds = [name for study in self.studies for name in study.round_order]
+        for name in self.options.rounds or ():
+            if studies and name not in rounds:
+                raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
+        for study in studies:
+            for name in self.rounds(study):
+                self.placement.machine(study, name)
+            self.notes[study.name] = notes_on(study, self.store)
 
     def rounds(self, study: Study) -> list[str]:
         return [name for name in study.round_order if name in (self.options.rounds or study.round_order)]
 
-    def preview(self) -> None:
+    def preview(self, studies: Sequence[Study] | None = None) -> None:
         """The dry run."""
-        self._survey(slurm.known_jobs(self.store), glance=True)
-        self._announce()
-        self._plan()
-        self._announce_packs()
+        self._survey(studies or self.studies, slurm.known_jobs(self.store), glance=True)
+        self._pack(studies or self.studies, {})
 
     def prepare(self, *, wait: bool) -> None:
-        """Take the lease, settle what remains, register it and freeze the packs."""
+        self.plan(self.studies, wait=wait)
+        self.commit()
+
+    def plan(self, studies: Sequence[Study], *, wait: bool) -> None:
+        """Settle what remains, once no earlier job has any of it."""
         if self.options.cluster and not slurm.is_installed():
             raise HeldoutError("Slurm's sbatch is not on this machine. Run on a login node, or here with --cores N.")
-        self._take_leases()
-        jobs = self._live_jobs()
-        self._survey(jobs)
-        self._announce()
+        for study in studies:
+            if (lease := last_claim(self.store.leases(study.name))) and lease.is_live():
+                raise HeldoutError(_taken(study, lease))
+            self.last_leases[study.name] = lease.number if lease else 0
+        self._survey(studies, jobs := self._live_jobs())
         if self._ours(jobs):
-            self._survey(self._outwait(jobs) if wait else self._refuse_queued(jobs))
-            self._announce()
-        if self.options.cluster:
-            save_accounting(self.store)
-        self._plan()
+            self._survey(studies, self._outwait(jobs) if wait else self._refuse_queued(jobs))
+        has_budget = self.options.cluster and any(study.settings.budget_node_hours is not None for study in studies)
+        self._pack(studies, latest_accounting(self.store) if has_budget else {})
+
+    def commit(self, only: Collection[str] | None = None, *, registers: bool = True) -> None:
+        """`only` names the packs that will really be run."""
+        plan, needed = self.pack_plan, self.data_needed()
+        plan.packs = [pack for pack in plan.packs if only is None or pack.id in only]
         self._require_go_ahead()
         self._require_acceptance()
+        self._take_leases()
         self.store.create()
-        if self._fetch():
-            self._plan()
-        self._announce_packs()
-        self._freeze()
+        plan.leave_out(self._fetch(needed))
+        self.announce_packs()
+        if registers:
+            self._freeze()
 
     def release(self) -> None:
         while self.leases:
@@ -107,11 +128,12 @@ class Launch:
 
     def _take_leases(self) -> None:
         for study in self.studies:
-            if lease := take(self.store.leases(study.name), Holder.of(os.getpid())):
-                self.leases.append(lease)
-                lease.keep_beating()
-            else:
+            if not (lease := take(self.store.leases(study.name), Holder.of(os.getpid()))):
                 raise HeldoutError(_taken(study, last_claim(self.store.leases(study.name))))
+            self.leases.append(lease)
+            lease.keep_beating()
+            if lease.number != self.last_leases[study.name] + 1:
+                raise HeldoutError(f"Another command ran {study.name} while this one planned. Type this one again.")
 
     def _live_jobs(self) -> dict[str, Pack]:
         try:
@@ -143,33 +165,32 @@ class Launch:
             "Submit again once it has ended, or stop it with `heldout cancel STUDY`."
         )
 
-    def _survey(self, jobs: dict[str, Pack], glance: bool = False) -> None:
+    def _survey(self, studies: Sequence[Study], jobs: dict[str, Pack], glance: bool = False) -> None:
         self.jobs = jobs
-        for study in self.studies:
+        for study in studies:
             order = {name: index for index, name in enumerate(self.rounds(study))}
             runs = sorted((run for run in study.runs if run.round in order), key=lambda run: order[run.round])
-            self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs), glance)
-
-    def _announce(self) -> None:
-        for study in self.studies:
+            survey = self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs), glance)
 
             def node_of(run: Run, study: Study = study) -> str:
                 return self.placement.machine(study, run.round).name
 
-            lines = progress.remaining(self.surveys[study.name], node_of if self.options.cluster else None)
-            say("\n".join([*self.notes[study.name], *lines]))
+            say(
+                "\n".join(
+                    [*self.notes[study.name], *progress.remaining(survey, node_of if self.options.cluster else None)]
+                )
+            )
             current = {run.id for run in study.runs}
-            for job, pack in self.jobs.items():
+            for job, pack in jobs.items():
                 if pack.study == study.name and any(member.run_id not in current for member in pack.members):
                     say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
 
-    def _plan(self) -> None:
-        self.pack_plan = PackPlan(self.placement)
-        for study in self.studies:
+    def _pack(self, studies: Sequence[Study], charged: dict[str, Accounting]) -> None:
+        for study in studies:
             survey, budget = self.surveys[study.name], study.settings.budget_node_hours
             runs = [run for run in survey.unfinished() if run.id not in survey.queued and self._can_go(run, survey)]
             if budget is not None and self.options.cluster:
-                spent = self._committed(study)
+                spent = self._committed(study, charged)
                 before = self.pack_plan.over_budget
                 self.pack_plan.add(study, survey, runs, max(0.0, budget - spent))
                 if held := self.pack_plan.over_budget - before:
@@ -180,10 +201,10 @@ class Launch:
             else:
                 self.pack_plan.add(study, survey, runs)
 
-    def _committed(self, study: Study) -> float:
+    def _committed(self, study: Study, charged: dict[str, Accounting]) -> float:
         """Node-hours of ended jobs, and all that queued or running ones are allowed."""
         live = [pack for pack in self.jobs.values() if pack.study == study.name]
-        ended = cluster_node_hours(line for line in cost_lines(self.store, study) if line.job not in self.jobs)
+        ended = cluster_node_hours(line for line in cost_lines(self.store, study, charged) if line.job not in self.jobs)
         return ended + sum(pack.most_node_hours for pack in live)
 
     def _can_go(self, run: Run, survey: Survey) -> bool:
@@ -194,12 +215,12 @@ class Launch:
                 "Train them again with `heldout rerun`, or remove the measure."
             )
             return False
-        return run.data_ids.isdisjoint(self.unavailable)
+        return True
 
-    def _fetch(self) -> bool:
-        """Compute nodes have no internet, so downloads happen here. True if some runs must be held back."""
+    def _fetch(self, needed: dict[str, StoredData]) -> set[str]:
+        """Compute nodes have no internet, so downloads happen here. Returns the data sets that cannot be had."""
         problems: dict[str, str] = {}  # tests that need the same files are not tried twice
-        for data_id, settings in self.data_needed().items():
+        for data_id, settings in needed.items():
             files = repr((settings.remote_files(), settings.hub_files()))
             try:
                 if files not in problems:
@@ -209,7 +230,7 @@ class Launch:
             if files in problems:
                 self.unavailable.add(data_id)
         self.held_back |= problems
-        return bool(problems)
+        return self.unavailable
 
     def _require_go_ahead(self) -> None:
         seconds = sum(pack.seconds for pack in self.pack_plan.packs if pack.device == "cpu")
@@ -226,7 +247,7 @@ class Launch:
             if request and (reason := preflight.refusal(node, request)):
                 raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
 
-    def _announce_packs(self) -> None:
+    def announce_packs(self) -> None:
         if packs := self.pack_plan.packs:
             if self.options.cluster:
                 work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"

@@ -18,7 +18,7 @@ def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
     if not unfinished:
         return []
     lines = [line for survey in surveys for line in ("", *progress.remaining(survey))]
-    lines += [_tail(log) for log in step_logs if log.parent.name == "data" and log.stat().st_size]
+    lines += [_tail(log) for log in step_logs if log.stat().st_size]
     for pack in launch.pack_plan.packs:
         if any(member.run_id in unfinished for member in pack.members):
             lines.append(f"Round {pack.round}: {_what_happened(PackFolder(launch.store.pack(pack.id)), pack)}")

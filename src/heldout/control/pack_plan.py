@@ -146,3 +146,12 @@ class PackPlan:
         ]
         assumed = [name for name, speed in self.speeds.items() if not speed.measured_runs]
         return "from " + " and ".join(measured + [f"FLOPs at an assumed rate on {', '.join(assumed)}"] * bool(assumed))
+
+    def leave_out(self, data_ids: set[str]) -> None:
+        """Drop the runs that need these, and any pack that had no others."""
+        kept = {pack.id: tuple(m for m in pack.members if m.data_ids.isdisjoint(data_ids)) for pack in self.packs}
+        self.packs = [
+            pack.model_copy(update={"members": kept[pack.id], "after": tuple(filter(kept.get, pack.after))})
+            for pack in self.packs
+            if kept[pack.id]
+        ]

@@ -1,44 +1,46 @@
-"""The commands of the workflow's local rules: `python -m heldout.control.rule_commands STEP BRIEF [DATA_ID]`."""
+"""The commands of the workflow's local rules: `python -m heldout.control.rule_commands STEP BRIEF [DATA or PACK]`."""
 
 import sys
 from pathlib import Path
 
-from heldout.control.aggregate import aggregate, analyse
+from heldout.analysis.evaluation import Evaluator
+from heldout.control.aggregate import aggregate, analyse, write_tables
 from heldout.data.datasets import StoredData, ensure_dataset
 from heldout.errors import HeldoutError, explained
-from heldout.report.terminal import summary
-from heldout.store.files import Record, write_bytes
+from heldout.store.files import Record
 from heldout.store.layout import Store
+from heldout.store.packs import Pack, PackFolder
 from heldout.study.loading import load_study
 
 _SACCT_PATIENCE_SECONDS = 20
 
 
 class Brief(Record):
-    """What one invocation's rules need. They read frozen copies, so the study file may be edited meanwhile."""
+    """What the rules of one study need. They read a frozen copy, so the study file may be edited meanwhile."""
 
     results: str
     mirror: str | None
-    studies: list[str]
+    study: str
     data: dict[str, StoredData]
 
 
-def run_step(step: str, brief_file: Path, data_id: str = "") -> None:
+def run_step(step: str, brief_file: Path, which: str = "") -> None:
     if (brief := Brief.read(brief_file)) is None:
         raise HeldoutError(f"{brief_file} was removed while in use. Type the same command again.")
-    store = Store(brief.results)
-    if step == "data":
-        ensure_dataset(store, brief.data[data_id], brief.mirror)
-    elif step == "evaluate":
-        for path in brief.studies:
-            analyse(store, load_study(path), brief.mirror)
-    else:
-        found = (aggregate(store, load_study(path), brief.mirror, _SACCT_PATIENCE_SECONDS) for path in brief.studies)
-        write_bytes(summary_file(brief_file), "\n\n".join(map(summary, found)).encode())
+    store, mirror = Store(brief.results), brief.mirror
+    if step == "data" and which in brief.data:  # any other is whole already, or its runs are held back
+        ensure_dataset(store, brief.data[which], mirror)
+    elif step == "evaluate" and which and (pack := Pack.read(PackFolder(store.pack(which)).file)):
+        evaluator = Evaluator(store, mirror)
+        for work in (work for member in pack.members for work in member.works()):
+            evaluator.of(work)
+    elif step == "report":
+        from heldout.report.page import write_report  # matplotlib is slow to import
 
-
-def summary_file(brief_file: Path) -> Path:
-    return brief_file.with_name("summary.txt")
+        write_report(analyse(store, load_study(brief.study), mirror))
+    elif step in ("tables", "aggregate"):  # the second is both tables and report
+        write = write_tables if step == "tables" else aggregate
+        write(store, load_study(brief.study), mirror, _SACCT_PATIENCE_SECONDS)
 
 
 def main() -> None:

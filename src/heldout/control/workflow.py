@@ -1,97 +1,133 @@
 """What the Snakefile asks of heldout. No finished run is ever a rule's output: Snakemake deletes those.
 
-The rules pass only markers, under a folder named for the invocation, so Snakemake's own bookkeeping never
-decides what is done. A link there leads to each pack's folder, which keeps the user's paths out of
-wildcards and shell lines.
+Data sets and packs are stood for by markers, and the store alone says which are still to be made. A link leads
+to each pack's folder, which keeps the user's paths out of wildcards and shell lines.
 """
 
-import atexit
-import io
-import shutil
+import os
 import signal
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heldout.cluster import slurm
-from heldout.errors import HeldoutError, explained
+from heldout.errors import explained
+from heldout.settings.base import digest
+from heldout.settings.text_file import typed_path
+from heldout.store.layout import TABLES
 from heldout.store.packs import Pack, PackFolder
 
 if TYPE_CHECKING:
-    from heldout.control.launch import Launch
-    from heldout.control.watch import Watch
+    from heldout.control.controller import Controller
+    from heldout.control.options import Options
 
 WORK = Path(".snakemake/heldout")
-BRIEF = f"{WORK}/invocations/{{invocation}}/brief.json"
-DATA_READY = f"{WORK}/invocations/{{invocation}}/data/{{data}}.ready"
-EVALUATED = f"{WORK}/invocations/{{invocation}}/evaluated"
-AGGREGATED = f"{WORK}/invocations/{{invocation}}/aggregated"
+_PLACE = f"{WORK}/studies/{{place}}"  # of one study in one results folder
+BRIEF = f"{_PLACE}/brief.json"
+DATA_READY = f"{_PLACE}/data/{{data}}.ready"
+PACK_EVALUATED = f"{_PLACE}/{{pack}}.evaluated"
 PACK_FOLDER = f"{WORK}/packs/{{pack}}"
 PACK_ENDED = f"{WORK}/packs/{{pack}}.ended"
+STUDY_LOG = f"{WORK}/logs/{{study}}"
+# For the rules in folders of the first release, which have markers in place of the tables.
+EVALUATED, AGGREGATED = f"{_PLACE}/evaluated", f"{_PLACE}/aggregated"
 _JOB_LOGS = f"{WORK}/slurm/rule_train/{{pack}}"  # where the Slurm profile has the plugin put them
+_RULES = {"data", "train", "evaluate", "aggregate", "report"}
 
 
 class Invocation:
-    """Does nothing until the default target asks for its inputs.
+    """Plans a study only when one of its files is asked for.
 
     Every job parses the Snakefile again on its node, where it must read nothing but its pack.
     """
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow, self.config = workflow, config
-        self.watch: Watch | None = None
 
     @cached_property
-    def launch(self) -> "Launch":
-        from heldout.control.launch import Launch
+    def options(self) -> "Options":
         from heldout.control.options import as_typed, load_options
 
-        workflow = self.workflow
         with explained():
-            options = load_options(as_typed(self.config, sys.argv))
-            launch = Launch(options, workflow.resource_settings.cores or 1)
-            if launch.placement.site:
-                workflow.register_resource("queued_jobs", launch.placement.site.max_jobs)
-            if workflow.executor_plugin is None or workflow.dryrun or workflow.touch:
-                with redirect_stdout(io.StringIO()) as said:
-                    launch.preview()
-                # Last, so that Snakemake's list of jobs does not bury it; and apart from output such as --dag's.
-                is_listing = workflow.executor_plugin is None
-                atexit.register(print, f"\n{said.getvalue()}", end="", file=sys.stderr if is_listing else sys.stdout)
-            elif options.cluster == workflow.local_exec:
-                raise HeldoutError(
-                    "The profile and the executor disagree about using Slurm. Use `--profile slurm` for a "
-                    "cluster or `--cores N` for this machine, without --executor or --configfile."
-                )
-            else:
-                launch.prepare(wait=True)
-        return launch
+            return load_options(as_typed(self.config, sys.argv))
 
     @cached_property
+    def controller(self) -> "Controller":
+        from heldout.control.controller import Controller
+
+        with explained():
+            return Controller(self.options, self.workflow)
+
+    @property
     def packs(self) -> dict[str, Pack]:
-        return {pack.id: pack for pack in self.launch.pack_plan.packs} if self.workflow.is_main_process else {}
+        return {pack.id: pack for pack in self.controller.launch.pack_plan.packs} if self.is_in_use else {}
+
+    @property
+    def is_in_use(self) -> bool:
+        return "controller" in vars(self)
 
     @cached_property
-    def data(self) -> dict[str, Any]:
-        return self.launch.data_needed()
+    def results(self) -> str:
+        """As rules name it. Snakemake would read braces as a wildcard, so a link then stands for it."""
+        folder = os.path.normpath(typed_path(self.options.results)) if self.workflow.is_main_process else "results"
+        return f"{WORK}/results/{digest(folder)[:12]}" if set(folder) & set("{}") else folder
 
-    def _path(self, pattern: str, **more: str) -> str:
-        return pattern.format(invocation=self.launch.pack_plan.id, **more)
+    def derived(self, name: str) -> str:
+        return f"{self.results}/{{study}}/{name}"
+
+    def tables(self) -> list[str]:
+        return [self.derived(name) for name in (*TABLES, "basis.txt")]
+
+    def _path(self, pattern: str, study: str, **more: str) -> str:
+        return pattern.format(place=digest([str(self.controller.launch.store.root), study])[:12], **more)
+
+    def _force(self, path: str) -> str:
+        self.workflow.dag.forcefiles.add(path)
+        return path
+
+    def everything(self, _: Any) -> list[str]:
+        files = (*self.tables(), self.derived("report/index.html"))
+        return [file.format(study=study.name) for study in self.controller.configured() for file in files]
 
     def targets(self, _: Any) -> list[str]:
-        return [*self.ended_packs(_), self._path(AGGREGATED)]
+        markers = [self._force(self._path(AGGREGATED, study.name)) for study in self.controller.configured()]
+        return [*self.ended_packs(_), *markers]
 
     def ended_packs(self, _: Any) -> list[str]:
         return [PACK_ENDED.format(pack=pack) for pack in self.packs]
 
+    def evaluated_packs(self, wildcards: Any) -> list[str]:
+        """Those to come, and those of earlier commands, which keep their place in the graph."""
+        name, dag = wildcards.study, self.workflow.dag
+        if not self.workflow.is_main_process or not (study := self.controller.study(name)):
+            return [f"config/studies/{name}.yaml is missing, or does not define {name}"]
+        runs = {run.id for run in study.runs}
+        coming = [id_ for id_, pack in self.packs.items() if any(member.run_id in runs for member in pack.members)]
+        ended = sorted(marker.stem for marker in Path(self._path(_PLACE, name)).glob("*.evaluated"))
+        if is_forced := bool(_RULES & {rule.name for rule in dag.forcerules}):
+            self.controller.say_once("Finished runs are never trained again or deleted. `heldout rerun` does that.")
+        if is_forced or not (coming or self.controller.is_settled(name)):
+            self._force(self.derived("scores.csv").format(study=name))
+        return [self._path(PACK_EVALUATED, name, pack=id_) for id_ in (*ended, *coming)]
+
+    def brief(self, wildcards: Any) -> str:
+        return self._path(BRIEF, wildcards.study) if self.is_in_use else ""
+
     def prerequisites(self, wildcards: Any) -> list[str]:
-        if (pack := self.packs.get(wildcards.pack)) is None:
+        """An earlier command's pack is shown in graphs, but a missing input keeps it from ever being run again."""
+        if not self.workflow.is_main_process:
             return []
-        data = sorted({id_ for member in pack.members for id_ in member.data_ids}.intersection(self.data))
-        return [*(self._path(DATA_READY, data=id_) for id_ in data), *(PACK_ENDED.format(pack=p) for p in pack.after)]
+        if (pack := self.packs.get(wildcards.pack)) is None:
+            pack = Pack.read(PackFolder(Path(self.pack_folder(wildcards))).file)
+            if pack is None or self.workflow.executor_plugin:
+                return [f"pack {wildcards.pack} is from an earlier command"]
+        ids = sorted({id_ for member in pack.members for id_ in member.data_ids})
+        data = {id_: self._path(DATA_READY, pack.study, data=id_) for id_ in ids}
+        for id_ in self.controller.missing_data(pack):
+            self._force(data[id_])
+        return [*data.values(), *(PACK_ENDED.format(pack=id_) for id_ in pack.after)]
 
     def _pack(self, id_: str) -> Pack:
         return self.packs.get(id_) or PackFolder(Path(PACK_FOLDER.format(pack=id_))).read()
@@ -131,46 +167,35 @@ class Invocation:
         }
 
     def start(self) -> None:
-        from heldout.control.rule_commands import Brief
-        from heldout.control.watch import Watch
-
+        if not self.is_in_use:
+            return
         # A script's background command starts with SIGINT ignored, and that is the one way to stop in order.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        launch, store = self.launch, self.launch.store
+        dag, launch = self.workflow.dag, self.controller.launch
+        jobs = {job.wildcards.pack: job for job in dag.needrun_jobs() if job.rule.name == "train"}
         with explained():
-            frozen = [str(store.frozen_study(study.name, study.sha256)) for study in launch.studies]
-            brief = Brief(results=str(store.root), mirror=launch.options.mirror, studies=frozen, data=self.data)
-            brief.write(Path(self._path(BRIEF)))
+            briefs = {study.name: Path(self._path(BRIEF, study.name)) for study in launch.studies}
+            self.controller.start(set(jobs), {job.rule.name for job in dag.jobs}, briefs)
+            if self.results.startswith(f"{WORK}/"):
+                _link(self.results, launch.store.root)
             for id_, pack in self.packs.items():
-                folder = PackFolder(store.pack(id_))
+                folder = PackFolder(launch.store.pack(id_))
                 _link(PACK_FOLDER.format(pack=id_), folder.path)
                 if pack.request:
                     _link(_JOB_LOGS.format(pack=id_), folder.job_logs)
-        if self.packs:
-            print(f"Live status: {', '.join(str(store.status_page(s.name)) for s in launch.studies)}", flush=True)
-            self.watch = Watch(launch)
-            self.watch.start()
+        for id_ in jobs.keys() - self.packs.keys():  # a failed download left it empty, so it is not submitted
+            Path(ended := PACK_ENDED.format(pack=id_)).parent.mkdir(parents=True, exist_ok=True)
+            Path(ended).touch()
+            dag.register_running({jobs[id_]})
+            self.workflow.async_run(dag.finish(jobs[id_], update_checkpoint_dependencies=False))
 
     def finish(self, succeeded: bool) -> None:
-        """A failed pack blocks the last rules even with keep-going, so their work is then done here."""
-        from heldout.control.outcome import closing_words
-        from heldout.control.rule_commands import run_step, summary_file
-
-        launch, brief = self.launch, Path(self._path(BRIEF))
-        if self.watch:
-            self.watch.stop()
         with explained():
-            if not succeeded:
-                run_step("aggregate", brief)
-            left = closing_words(launch, sorted(brief.parent.rglob("*.log")) if not succeeded else [])
-            print("", summary_file(brief).read_text(), *left, sep="\n", flush=True)
-            launch.release()
-        if succeeded:
-            shutil.rmtree(brief.parent)
-        if left or not succeeded:
-            sys.exit(1)
+            if self.is_in_use and not self.controller.finish(succeeded):
+                sys.exit(1)
 
 
 def _link(name: str, target: Path) -> None:
     Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).unlink(missing_ok=True)
     Path(name).symlink_to(target)

@@ -12,7 +12,7 @@ from heldout.report.formats import FORMATS
 from heldout.report.measure_tables import measure_tables
 from heldout.report.pass_figures import draw_passes
 from heldout.report.rendering import render
-from heldout.store.files import names_in, write_bytes
+from heldout.store.files import names_in, write_bytes, write_if_changed
 
 
 class _Exports:
@@ -81,11 +81,10 @@ def write_report(analysis: Analysis) -> None:
     )
     index = analysis.store.report(analysis.study.name)
     for name, content in exports.files.items():
-        path = index.parent / name
-        if not path.exists() or path.read_bytes() != content:
-            write_bytes(path, content)
+        write_if_changed(index.parent / name, content)
     write_bytes(index, page)
     for folder in ("figures", "tables"):  # a stale file would look like a current result
+        (index.parent / folder).mkdir(exist_ok=True)
         for name in names_in(index.parent / folder):
             if f"{folder}/{name}" not in exports.files and name.rpartition(".")[2] in (*FORMATS, "png", "pdf"):
                 (index.parent / folder / name).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ _MOST_ROWS = 40
 _WIDTH = 110
 
 
-def summary(analysis: Analysis) -> str:
+def summary(analysis: Analysis, with_report: bool = True) -> str:
     study, survey = analysis.study, analysis.survey
     total = len(survey.distinct())
     lines = [f"{study.name}: {total - len(survey.remaining())} of {total} runs finished", ""]
@@ -49,7 +49,7 @@ def summary(analysis: Analysis) -> str:
     lines += analysis.caveats()
     lines.append(f"Cost:   {node_hours(analysis.cost):.3f} node-hours")
     lines.append(f"Scores: {analysis.store.derived(study.name) / 'scores.csv'}")
-    lines.append(f"Report: {analysis.store.report(study.name)}")
+    lines += [f"Report: {analysis.store.report(study.name)}"] * with_report
     return "\n".join(lines)
 
 

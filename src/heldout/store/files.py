@@ -111,3 +111,9 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
         with suppress(ValueError):
             entries.append(json.loads(line))
     return entries
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    """An unchanged file keeps its time, so that no rule below it runs again."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_bytes(path, content)

@@ -7,6 +7,11 @@ from heldout.errors import HeldoutError
 from heldout.settings.text_file import typed_path
 from heldout.store.files import FORMAT, refuse_newer, write_bytes
 
+TABLES = (
+    *("scores.csv", "measures.csv", "convergence.csv", "checkpoints.csv", "categories.csv"),
+    *("verdicts.json", "cost.csv", "cost_lines.csv"),
+)
+
 
 class Store:
     def __init__(self, root: Path | str) -> None:
@@ -85,6 +90,9 @@ class Store:
     def derived(self, study: str) -> Path:
         """Tables, verdicts and pages: all that can be deleted and built again."""
         return self.root / study
+
+    def basis(self, study: str) -> Path:
+        return self.derived(study) / "basis.txt"
 
     def report(self, study: str) -> Path:
         return self.derived(study) / "report" / "index.html"

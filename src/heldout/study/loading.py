@@ -1,11 +1,12 @@
 """Find a study file and load it, checked and expanded."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from heldout.errors import HeldoutError, suggest
+from heldout.errors import HeldoutError, some, suggest
 from heldout.settings.base import Mistake, digest
 from heldout.settings.named_files import Surroundings, pins_of
 from heldout.settings.text_file import typed_path
@@ -84,3 +85,23 @@ def _find(given: str) -> Path:
     names = [path.stem for path in sorted(STUDIES.glob("*.y*ml"))]
     hint = suggest(given, names) if names else "Give the path of a study file."
     raise HeldoutError(f"'{given}' is neither a file nor a study in {STUDIES}. {hint}")
+
+
+def study_named(name: str, configured: Sequence[str]) -> Study | None:
+    """By the name inside its file: among those given, or else in config/studies or the working folder."""
+    nearby = (str(path) for folder in (STUDIES, Path()) for path in sorted(folder.glob("*.y*ml")))
+    for files in (configured, nearby):
+        if len(found := {_find(file).resolve(): file for file in files if _name_in(file) == name}) > 1:
+            raise HeldoutError(f"{some(found.values())} all define '{name}'. Choose one with --config study=FILE.")
+        for file in found.values():
+            return load_study(file)
+    return None
+
+
+def _name_in(file: str) -> Any:
+    """A file that cannot be read goes by its own name, so that its mistake is reported."""
+    try:
+        content = read_yaml(_find(file)).root.value
+    except HeldoutError:
+        return Path(file).stem
+    return content.get("name") if isinstance(content, dict) and "rounds" in content else None

@@ -65,7 +65,8 @@ class Attempt:
             raise HeldoutError("heldout changed what this run computes after it was submitted. Submit it again.")
         if (holder := claim.holder()) is None:
             raise HeldoutError(f"{claim.folder} was removed while in use.")
-        self.provenance = provenance(claim.number, holder, pack.code, device)
+        kinds = (*self.run.parts().values(), self.run.train.optimizer, *filter(None, [member.works()[work]]))
+        self.provenance = provenance(claim.number, holder, pack.code, device, kinds)
         self.dataset, self.sets = load_data(store.root, member.data_id)
         self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._between)
         self.state: TrainState | None = None

@@ -1,20 +1,22 @@
 """What a worker runs on."""
 
 import platform
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import torch
 
+from heldout.settings.kinds import Kind
 from heldout.store.claims import Holder
-from heldout.store.files import sha256
+from heldout.store.code_hash import outside_hash, source_hash
 from heldout.store.results import Code, Provenance
 
-_DECIDES_RESULTS = ("models", "batches", "scoring", "training", "worker")  # data is covered by its own checksums
 
-
-def provenance(attempt: int, holder: Holder, code: Code, device: torch.device) -> Provenance:
+def provenance(
+    attempt: int, holder: Holder, code: Code, device: torch.device, kinds: Iterable[Kind] = ()
+) -> Provenance:
     return Provenance(
         attempt=attempt,
         host=holder.host,
@@ -24,17 +26,9 @@ def provenance(attempt: int, holder: Holder, code: Code, device: torch.device) -
         device=device.type,
         hardware=hardware(device),
         code=code,
-        source=source_hash(),
+        source="+".join([source_hash(), *(outside_hash(type(one)) for one in kinds if not one.is_built_in())]),
         versions=_versions(),
     )
-
-
-@cache
-def source_hash() -> str:
-    """Call it at start-up, before the files can be edited under a running worker."""
-    package = Path(__file__).parents[1]
-    files = sorted(path for folder in _DECIDES_RESULTS for path in (package / folder).rglob("*.py"))
-    return sha256(b"".join(path.read_bytes() for path in files))[:12]
 
 
 @cache

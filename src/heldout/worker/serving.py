@@ -20,9 +20,10 @@ import torch
 
 from heldout.errors import HeldoutError
 from heldout.store.claims import Claim
+from heldout.store.code_hash import source_hash
 from heldout.store.packs import PackFolder
 from heldout.worker.attempt import Attempt
-from heldout.worker.provenance import hardware, source_hash
+from heldout.worker.provenance import hardware
 from heldout.worker.runtime import prepare_process
 
 _POLL_SECONDS = 0.2

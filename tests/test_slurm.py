@@ -9,8 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 from conftest import STEADY
-from support import ROOT, line, shell, until
+from support import MIRROR, ROOT, line, needs_mirror, shell, until
 
 from heldout.cluster import slurm
 from heldout.store.claims import last_claim
@@ -323,3 +324,21 @@ def test_a_reservation_a_forced_node_and_a_cap_on_queued_jobs(cluster):
         shell("scontrol", "delete", "reservation=ours")
     one, other = sacct(cluster, "Partition,Reservation,Submit,End")
     assert one[:2] == other[:2] == ["h100", "ours"] and one[3] <= other[2]
+
+
+@pytest.mark.slow
+@needs_mirror
+def test_the_whole_front_end_study_shrunk(cluster):
+    study = yaml.safe_load((ROOT / "config/studies/front-ends.yaml").read_text())
+    for layer in (study, *study["tests"].values(), *(one for r in study["rounds"].values() for one in r["runs"])):
+        layer |= {"model": {"layers": 1, "width": 16, "heads": 2}, "train": {"steps": 2, "batch_size": 4}}
+    for test in study["tests"].values():
+        test |= {"max_scored": 8} | ({"programs": 200, "familiar": 20} if "grid" in test["kind"] else {})
+    cluster.write(study, record={"curve_points": 1, "curve_examples": 4})
+    assert "447 of 447 runs finished" in cluster.on_slurm(mirror=MIRROR).ends(seconds=1800)
+    assert len(cluster.table()) == 447
+    assert_cost_is_saccts(cluster)
+    jobs, attempts = job_ids(cluster), cluster.attempts()
+    assert "0 of 447 runs remain" in cluster.on_slurm(mirror=MIRROR).ends()
+    assert (job_ids(cluster), cluster.attempts()) == (jobs, attempts)
+    assert "0 differences" in cluster.heldout("verify")

@@ -66,11 +66,10 @@ class Files(Task):
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
         given = {"train": self.examples, "familiar": self.familiar, "held_out": self.held_out}
-        sets = {
-            name: read_file(supply.files(file)[0], self, "all" if name == "held_out" else SEEN)
-            for name, file in given.items()
-            if file
-        }
+        return self.read({name: supply.files(file)[0] for name, file in given.items() if file})
+
+    def read(self, paths: dict[str, Path]) -> dict[str, Examples]:
+        sets = {name: read_file(path, self, "all" if name == "held_out" else SEEN) for name, path in paths.items()}
         if "familiar" not in sets:
             sets["train"], sets["familiar"] = set_familiar_aside(sets["train"], self.familiar_share, self.data_seed)
         return sets

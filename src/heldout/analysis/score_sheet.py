@@ -1,18 +1,18 @@
 """Read a table of scores from elsewhere, as spreadsheets save it."""
 
 import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 
 from heldout.analysis.evaluation import Score
 from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
-from heldout.settings.text_file import plain_title, read_text
+from heldout.settings.text_file import delimited_rows, plain_title, read_text
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.tasks.text import TEXT_METRICS
@@ -90,9 +90,8 @@ class ScoreSheet:
         )
 
     def _size(self, line: int, column: str, text: str) -> float:
-        if not re.fullmatch(r"\d{1,20}([.,]\d{1,40})?([eE][+-]?\d{1,2})?", text) or re.fullmatch(
-            r"[1-9]\d{0,2},\d{3}", text
-        ):
+        may_be_thousands = re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)
+        if may_be_thousands or not re.fullmatch(r"\d{1,20}([.,]\d{1,40})?([eE][+-]?\d{1,2})?", text):
             raise HeldoutError(f"{self.path}:{line}: {column} is '{text[:40]}'. Write it with a decimal point only.")
         return float(text.replace(",", "."))
 
@@ -142,28 +141,23 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     for name in (*_NEEDED, *_OPTIONAL):
         if header.count(name) > 1:
             raise HeldoutError(f"{path}:{header_line}: two columns are named {name}. Keep one.")
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for raw in reader:
-            row = [_tidy(cell) for cell in raw]
-            if reader.line_num <= header_line or not any(row) or [plain_title(cell) for cell in row] == header:
-                continue
-            if any(cell for cell, name in zip(row, header + [""] * len(row), strict=False) if not name) and (
-                len(row) > len(header) or not header[-1]
-            ):
-                raise HeldoutError(
-                    f"{path}:{reader.line_num}: has more cells than the header has names. "
-                    "If a number has a decimal comma, put it in quotes or save with semicolons."
-                )
-            cells = dict(zip(header, row + [""] * len(header), strict=False))
-            cells |= {name: f"{cells[name]}%" for name in percent if cells[name][-1:].isdigit()}
-            if empty := [name for name in _NEEDED[:3] if not cells[name]]:
-                if len(empty) > 1 and not cells["heldout"]:
-                    continue  # a note below the table
-                raise HeldoutError(f"{path}:{reader.line_num}: {empty[0]} is empty. Fill it in, or remove the row.")
-            yield reader.line_num, cells
-    except csv.Error as error:
-        raise HeldoutError(f"{path}:{reader.line_num}: cannot be read as CSV: {error}. Check its quotes.") from None
+    for line, raw in delimited_rows(path, text, delimiter):
+        row = [_tidy(cell) for cell in raw]
+        if line <= header_line or not any(row) or [plain_title(cell) for cell in row] == header:
+            continue
+        has_unnamed = any(cell and not name for cell, name in zip_longest(row, header))
+        if has_unnamed and (len(row) > len(header) or not header[-1]):
+            raise HeldoutError(
+                f"{path}:{line}: has more cells than the header has names. "
+                "If a number has a decimal comma, put it in quotes or save with semicolons."
+            )
+        cells = dict(zip(header, row + [""] * len(header), strict=False))
+        cells |= {name: f"{cells[name]}%" for name in percent if cells[name][-1:].isdigit()}
+        if empty := [name for name in _NEEDED[:3] if not cells[name]]:
+            if len(empty) > 1 and not cells["heldout"]:
+                continue  # a note below the table
+            raise HeldoutError(f"{path}:{line}: {empty[0]} is empty. Fill it in, or remove the row.")
+        yield line, cells
 
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
 from heldout.store.packs import PACK_ID, Pack, PackFolder, Request, pack_folders
+from heldout.store.packs import flags as flags
 
 JOB_NAME = "heldout"
 _TIMEOUT_SECONDS = 60
@@ -109,10 +110,6 @@ def extra_options(request: Request) -> dict[str, str | bool]:
         "exclusive": request.exclusive,
     }
     return {name: value for name, value in given.items() if value}
-
-
-def flags(given: dict[str, str | bool]) -> list[str]:
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
 def known_jobs(store: Store) -> dict[str, Pack]:

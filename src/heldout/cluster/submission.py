@@ -25,7 +25,7 @@ def submit(folder: PackFolder, dependency: str | None = None, arguments: Sequenc
     executor.update_parameters(
         job_name=slurm.JOB_NAME,
         stderr_to_stdout=True,
-        srun_args=["--nodes=1", "--ntasks=1", f"--cpus-per-task={request.cores}"],
+        srun_args=slurm.flags({"nodes": 1, "ntasks": 1, "cpus-per-task": request.cores}),
         additional_parameters={name.replace("-", "_"): value for name, value in parameters.items()},
     )
     command = list(arguments) or ["-m", "heldout.cluster.pool", str(folder.path)]

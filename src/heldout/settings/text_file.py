@@ -1,10 +1,15 @@
-"""Read a small text file that a person wrote."""
+"""Read text files: one that a person wrote, the rows of a delimited table, and JSON lines."""
 
 import codecs
+import csv
+import io
+import json
 import os
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from heldout.errors import HeldoutError
 
@@ -30,6 +35,29 @@ def encoding_of(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     return "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+
+
+def delimited_rows(path: Path, text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its line. If `strict`, a stray quote or a cell of several lines is refused."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for row in reader:
+            if strict and any("\n" in cell.strip() for cell in row):
+                raise csv.Error("a quoted cell runs over several lines")
+            yield reader.line_num, row
+    except csv.Error as error:
+        problem = "cannot be read" if strict else "cannot be read as CSV"
+        raise HeldoutError(f"{path}:{reader.line_num}: {problem}: {error}. Check its quotes.") from None
+
+
+def json_lines(lines: Iterable[str | bytes], **options: Any) -> Iterator[tuple[int, Any]]:
+    """The number and value of each line that is not blank; None for one that is not whole JSON."""
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line, **options)
+            except (ValueError, RecursionError):
+                yield number, None
 
 
 def plain_title(title: str) -> str:

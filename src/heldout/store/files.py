@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields, digest
+from heldout.settings.text_file import json_lines
 
 FORMAT = 1
 
@@ -106,8 +107,4 @@ def append_line(path: Path, entry: dict[str, Any]) -> None:
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
     """The whole lines of a JSON-lines file."""
-    entries = []
-    for line in path.read_bytes().splitlines():
-        with suppress(ValueError):
-            entries.append(json.loads(line))
-    return entries
+    return [entry for _, entry in json_lines(path.read_bytes().splitlines()) if entry is not None]

@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,11 @@ class Request(Fields):
     def warning_seconds(self) -> int:
         """How long before the time limit the runs checkpoint and stop."""
         return min(120, self.minutes * 15)
+
+
+def flags(given: Mapping[str, object]) -> list[str]:
+    """Slurm's long options as words. It is here because both the cluster and a worker write them."""
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
 class Pack(Record):

@@ -1,12 +1,11 @@
 """Stream rows and text out of files of any size."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError, suggest
-from heldout.settings.text_file import encoding_of
+from heldout.settings.text_file import encoding_of, json_lines
 from heldout.tasks.extras import optional
 
 _PIECE = 1 << 16  # characters
@@ -30,15 +29,10 @@ def rows_of(path: Path, columns: list[str] | None = None) -> Iterator[tuple[int,
     if path.suffix.lower() == ".parquet":
         yield from enumerate(_parquet_rows(path, columns), 1)
         return
-    for number, line in enumerate(lines_of(path, _LONGEST_ROW), 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            if not isinstance(row, dict):
-                raise HeldoutError(f"{path}:{number}: is not one whole JSON object. JSONL has one on each line.")
-            yield number, row
+    for number, row in json_lines(lines_of(path, _LONGEST_ROW)):
+        if not isinstance(row, dict):
+            raise HeldoutError(f"{path}:{number}: is not one whole JSON object. JSONL has one on each line.")
+        yield number, row
 
 
 def _parquet_rows(path: Path, columns: list[str] | None) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,6 @@
 """The user's own examples, as people save them. Tokens are what spaces separate, and stay as written."""
 
 import csv
-import io
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +12,7 @@ from pydantic import Field, model_validator
 from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Number
 from heldout.settings.named_files import AnySource, Surroundings
-from heldout.settings.text_file import plain_title, read_text
+from heldout.settings.text_file import delimited_rows, json_lines, plain_title, read_text
 from heldout.tasks.base import Supply, Task, with_train_files
 from heldout.tasks.examples import END, SEEN, SEPARATOR, Examples, set_familiar_aside
 
@@ -26,6 +24,7 @@ _NAMES = (
     ("category", "case", "type", "group"),
 )
 _SAMPLE_ROWS = 200
+_QUOTED = re.compile(r'"(?! .* "$)([^"]|"")*"')
 
 Row = tuple[int, list[str]]
 
@@ -79,9 +78,8 @@ class Files(Task):
         train, found = set(sets["train"].inputs), []
         if both := [given for given in sets["held_out"].inputs if given in train]:
             shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
-            found = [
-                f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."
-            ]
+            total = count(len(sets["held_out"]), "held-out example")
+            found = [f"{len(both):,} of {total} also occur in train: {shown}."]
         too_few = (
             "train has too few distinct inputs to set any aside, so there is no familiar score. Give a familiar file."
         )
@@ -129,13 +127,12 @@ def _scan_rows(path: Path, text: str) -> Iterator[Row]:
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
-    for number, line in _lines(text):
+    for number, row in json_lines(text.split("\n"), parse_int=str, parse_float=str):
         try:
-            row = json.loads(line, parse_int=str, parse_float=str)
             values = [value or "" for value in row.values()]
             cells = [values[index] for index in _columns(list(row), f"{path}:{number}") or [len(values)]]
             yield number, [cell if isinstance(cell, str) else " ".join(cell) for cell in cells]
-        except (ValueError, TypeError, AttributeError, IndexError, RecursionError):
+        except (ValueError, TypeError, AttributeError, IndexError):
             raise HeldoutError(f'{path}:{number}: is not an object like {{"input": "a b", "target": "c"}}.') from None
 
 
@@ -156,23 +153,11 @@ def _columns(titles: list[str], where: str | None = None) -> list[int] | None:
     return [places[0] for places in found if places]
 
 
-def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
-    if separator == "\t":  # quotes are often plain tokens here, so only a cell wholly in quotes loses them
-        for number, line in _lines(text):
-            cells = (cell.strip() for cell in line.split("\t"))
-            yield (
-                number,
-                [c[1:-1].replace('""', '"') if re.fullmatch(r'"(?! .* "$)([^"]|"")*"', c) else c for c in cells],
-            )
-        return
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            if any("\n" in cell.strip() for cell in row):
-                raise csv.Error("a quoted cell runs over several lines")
-            yield reader.line_num, row
-    except csv.Error as error:
-        raise HeldoutError(f"{path}:{reader.line_num}: cannot be read: {error}. Check its quotes.") from None
+def _tab_rows(text: str) -> Iterator[Row]:
+    """Quotes are often plain tokens here, so only a cell wholly in quotes loses them."""
+    for number, line in _lines(text):
+        cells = (cell.strip() for cell in line.split("\t"))
+        yield number, [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 
 def _separator(path: Path, text: str) -> str:
@@ -187,23 +172,18 @@ def _separator(path: Path, text: str) -> str:
         if (usual := Counter(map(len, rows)).most_common(1)[0])[0] > 1 and 2 * usual[1] > len(rows):
             fitting.append(separator)
     if len(fitting) != 1:
-        why = (
-            f"both {' and '.join(fitting)} could part its columns"
-            if fitting
-            else "no tab, comma or semicolon parts its columns"
-        )
+        doubt = f"both {' and '.join(fitting)} could part" if fitting else "no tab, comma or semicolon parts"
+        why = f"{doubt} its columns"
         raise HeldoutError(f"{path}: {why}. Give each row an input and a target, and set the test's separator.")
     return fitting[0]
 
 
 def _table_rows(path: Path, text: str, settings: Files) -> Iterator[Row]:
     separator = {"tab": "\t", None: ""}.get(settings.separator, settings.separator) or _separator(path, text)
-    rows = [(line, row) for line, row in _split(path, text, separator) if any(cell.strip() for cell in row)]
-    at = (
-        next((i for i, (_, row) in enumerate(rows[:10]) if _columns(row)), None)
-        if settings.header is not False
-        else None
-    )
+    split = _tab_rows(text) if separator == "\t" else delimited_rows(path, text, separator, strict=True)
+    rows = [(line, row) for line, row in split if _width(row)]
+    headers = (index for index, (_, row) in enumerate(rows[:10]) if _columns(row))
+    at = None if settings.header is False else next(headers, None)
     if at is not None and all(_width(row) < 2 for _, row in rows[:at]):  # titles may stand above a header
         header, rows = rows[at][1], rows[at + 1 :]
         columns, width = _columns(header, str(path)) or [], _width(header)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from torch import Tensor, distributed
 
-from heldout.store.packs import Pack
+from heldout.store.packs import Pack, flags
 from heldout.training.ranks import JOINING, OneRank, Ranks
 
 _EXIT_SECONDS = 20
@@ -40,17 +40,8 @@ def lead(
     meeting = distributed.TCPStore(
         host, port, size, is_master=True, timeout=JOINING, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    command = [
-        sys.executable,
-        "-u",
-        "-m",
-        "heldout.worker.other_rank",
-        str(folder),
-        str(member),
-        host,
-        str(port),
-        str(int(compile)),
-    ]
+    command = [sys.executable, "-u", "-m", "heldout.worker.other_rank"]
+    command += map(str, (folder, member, host, port, int(compile)))
     others = _start(command, size // pack.nodes, pack)
     try:
         ranks = Ranks(meeting, 0, size, tensors)
@@ -80,8 +71,7 @@ def _start(command: list[str], per_node: int, pack: Pack) -> list[subprocess.Pop
             "cpus-per-task": max(1, pack.cores // per_node),
             "gres": pack.request.gres,
         }
-        options = (f"--{name}={value}" for name, value in step.items())
-        commands.append(["srun", "--overlap", "--kill-on-bad-exit", *options, *command, str(per_node)])
+        commands.append(["srun", "--overlap", "--kill-on-bad-exit", *flags(step), *command, str(per_node)])
     return [subprocess.Popen(one, env=environment) for one in commands]
 
 

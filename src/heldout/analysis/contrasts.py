@@ -124,9 +124,8 @@ def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
         if end is not None and start is not None:
             values[cell.seed] = end - start
     efforts = [score.effort for score in map(lookup, sample.cells) if score and score.effort]
-    parameters, tokens, flops = (
-        (round(fmean(column)) for column in zip(*efforts, strict=True)) if efforts else (None,) * 3
-    )
+    means = [round(fmean(column)) for column in zip(*efforts, strict=True)]
+    parameters, tokens, flops = means or (None, None, None)
     return Seeds(
         parameters=parameters,
         tokens=tokens,

@@ -75,13 +75,9 @@ def _pack_lines(folder: PackFolder, pack: Pack, round_: str, current: dict[str, 
         charge = _charge(pack, [row for row in saved.rows if row["JobIDRaw"] == job], job in saved.settled, own)
         for (use, run_id), share in _shares(own, charge.seconds * pack.slots).items():
             run = members.get(run_id)
-            hours = (
-                share / 3600 * charge.node_seconds,
-                share / 3600 * charge.gpu_seconds,
-                share / 3600 * charge.core_seconds,
-            )
+            node, gpu, core = (share / 3600 * s for s in (charge.node_seconds, charge.gpu_seconds, charge.core_seconds))
             test, arm, seed = (run.test, run.arm, run.seed) if run else ("", "", None)
-            yield CostLine(round_, pack.node, job, use, test, arm, seed, run_id, *hours, charge.source)
+            yield CostLine(round_, pack.node, job, use, test, arm, seed, run_id, node, gpu, core, charge.source)
 
 
 def _charge(pack: Pack, rows: list[dict[str, str]], settled: bool, starts: list[PoolStart]) -> _Charge:

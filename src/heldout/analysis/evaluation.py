@@ -125,7 +125,8 @@ class Evaluator:
         if result.data_id in self._unavailable:
             raise self._unavailable[result.data_id]
         try:
-            dataset, answers = self._answers(result.data_id, _data_of(result))
+            settings = (result.measure and Measure.of(result.measure).data) or result.run.data
+            dataset, answers = self._answers(result.data_id, settings)
         except HeldoutError as error:
             self._unavailable[result.data_id] = error
             raise
@@ -134,11 +135,9 @@ class Evaluator:
                 f"{self.store.data(dataset.id)} is not the data that this run saw. Restore it from a copy, "
                 "or train the run again with `heldout rerun`."
             )
-        evaluation = Evaluation(
-            basis=basis,
-            **_checked(dataset, answers, given := read_predictions(self.store, result)),
-            chosen=_chosen(result, dataset, answers, given),
-        )
+        given = read_predictions(self.store, result)
+        checked = _checked(dataset, answers, given)
+        evaluation = Evaluation(basis=basis, **checked, chosen=_chosen(result, dataset, answers, given))
         if not self.afresh:
             with suppress(OSError):  # only a cache: a read-only copy of the results can still be judged
                 evaluation.write(path)
@@ -156,19 +155,14 @@ class Evaluator:
             return dataset, read_answers(store, dataset)
 
 
-def _data_of(result: Result) -> StoredData:
-    return (result.measure and Measure.of(result.measure).data) or result.run.data
-
-
 def _chosen(result: Result, dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Chosen]:
     """The held-out examples that chose a checkpoint are left out of its score."""
     chosen = {}
     for choice, made in given.get("chosen", {}).items():
         examples, rows = answers["held_out"], list(range(len(answers["held_out"])))
         if choice == "best_held_out":
-            _, rows = validation_split(
-                len(rows), result.settings["train"]["validation_share"], dataset.settings.data_seed
-            )
+            share = result.settings["train"]["validation_share"]
+            _, rows = validation_split(len(rows), share, dataset.settings.data_seed)
         held_out = checking.check(dataset, "held_out", examples.pick(rows), [made["held_out"][row] for row in rows])
         chosen[choice] = Chosen(
             step=made["step"],

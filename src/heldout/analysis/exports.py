@@ -44,28 +44,20 @@ def scores(analysis: Analysis) -> Table:
     )
     rows: list[tuple[Value, ...]] = []
     for run, one in analysis.scored:
-        score, result, sets, kit = one.score, one.result, one.evaluation, one.result.kit
-        rows.append(
-            (
-                *(*_place(analysis, run), score.familiar, score.held_out),
-                *(round(result.train_seconds, 3), result.outcome, score.capped),
-                *(score.checkpoint, "; ".join(score.marks)),
-                *(
-                    (sets.familiar.total, sets.held_out.total)
-                    if sets and sets.familiar and sets.held_out
-                    else (None, None)
-                ),
-                *(result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS)),
-                *((kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)),
-                *(" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources))),
-                *map(result.statistics.get, others),
-            )
-        )
+        score, result, kit = one.score, one.result, one.result.kit
+        familiar = one.evaluation.familiar if one.evaluation else None
+        outcome = (score.familiar, score.held_out, round(result.train_seconds, 3), result.outcome)
+        marks = (score.capped, score.checkpoint, "; ".join(score.marks))
+        examples = (familiar.total, one.held_out.total) if familiar and one.held_out else (None, None)
+        work = (result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS))
+        use = (kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)
+        made_with = (" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources)))
+        statistics = map(result.statistics.get, others)
+        rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *statistics))
     for run in analysis.study.runs:
         if run.id in analysis.withheld and run.id in analysis.evaluated:
-            rows.append(
-                (*_place(analysis, run), None, None, None, "withheld", *[None] * (len(columns) - len(_PLACE) - 4))
-            )
+            row = (*_place(analysis, run), None, None, None, "withheld")
+            rows.append(row + (None,) * (len(columns) - len(row)))
     return Table(columns, rows)
 
 

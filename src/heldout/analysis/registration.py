@@ -6,14 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
+from heldout.store import registrations
 from heldout.store.layout import Store
-from heldout.store.registrations import (
-    RegisteredPlan,
-    RegisteredRun,
-    Registration,
-    add_registration,
-    read_registrations,
-)
+from heldout.store.registrations import RegisteredPlan, RegisteredRun, Registration
 from heldout.store.results import Code
 from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
@@ -24,7 +19,7 @@ StandingKind = Literal["registered", "amended", "withdrawn", "exploratory"]
 
 def register(store: Store, study: Study, rounds: Collection[str], code: Code) -> None:
     """Adds a record only if these rounds' runs or hypotheses differ from their last."""
-    earlier = read_registrations(store, study.name)
+    earlier = registrations.read_registrations(store, study.name)
     runs: dict[str, list[RegisteredRun]] = {name: [] for name in rounds}
     for run in study.runs:
         if run.round in runs:
@@ -41,7 +36,7 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code) ->
     }
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     record = Registration(time=now, code=code, study_sha256=study.sha256, rounds=runs, hypotheses=hypotheses)
-    add_registration(store, study.name, record)
+    registrations.add_registration(store, study.name, record)
 
 
 @dataclass(frozen=True)

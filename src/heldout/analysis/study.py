@@ -47,12 +47,8 @@ class Analysis:
         from heldout.analysis.study_verdicts import judge_study
 
         judged = judge_study(self.study, self.registrations, self._score, set(waits.values()))
-        held = {
-            name
-            for name in waits.values()
-            if (judged[name].registration.original or judged[name]).outcome == "supported"
-        }
-        return {test: name for test, name in waits.items() if name not in held}
+        as_registered = {name: one.registration.original or one for name, one in judged.items()}
+        return {test: name for test, name in waits.items() if as_registered[name].outcome != "supported"}
 
     @cached_property
     def registrations(self) -> list[Registration]:

@@ -34,6 +34,10 @@ class Verdict(Fields):
     lower_is_better: bool
     tests: dict[str, TestVerdict]
 
+    def contrasts(self) -> list[tuple[str, Contrast]]:
+        """Every comparison, with its test."""
+        return [(name, one) for name, test in self.tests.items() for one in test.contrasts()]
+
 
 def judge(plan: Plan, lookup: Lookup) -> Verdict:
     contrasts = [contrast(comparison, plan.rule, lookup, plan.statistics) for comparison in plan.comparisons]

@@ -53,9 +53,6 @@ class _Sheet:
     seeds: dict[tuple[str, str], list[Evaluated]]
     analysis: Analysis
 
-    def colour(self, arm: str) -> str:
-        return colour_of(self.analysis, arm)
-
     def panels(self, height: float, margin: float) -> tuple[Figure, list[tuple[str, Axes]]]:
         columns = min(_COLUMNS, len(self.tests))
         rows = math.ceil(len(self.tests) / columns)
@@ -87,9 +84,10 @@ def _scores(sheet: _Sheet) -> Figure:
         for row, arm in enumerate(sheet.arms):
             scores = [one.score for one in sheet.seeds.get((test, arm), ())]
             if values := [v for score in scores if (v := score.value(main)) is not None]:
+                colour = colour_of(sheet.analysis, arm)
                 heights = row + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # equal scores stay apart
                 marker = _MARKERS[list(sheet.analysis.study.settings.arms).index(arm) % len(_MARKERS)]
-                axes.plot(values, heights, marker, color=sheet.colour(arm), ms=5, mec="#333333", mew=0.3, gid="seeds")
+                axes.plot(values, heights, marker, color=colour, ms=5, mec="#333333", mew=0.3, gid="seeds")
             if values and len(values) == len(scores):  # a diverged run has no perplexity, and its arm then no mean
                 axes.plot([fmean(values)] * 2, [row - 0.36, row + 0.36], color="black", lw=1.1, zorder=1.5)
             if main in SHARES and (familiar := [score.familiar for score in scores if score.familiar is not None]):
@@ -114,9 +112,10 @@ def _curves(sheet: _Sheet) -> Figure:
     for test, axes in panels:
         for arm in sheet.arms:
             curves = [one.result.curve for one in sheet.seeds.get((test, arm), ()) if one.result.curve]
+            colour = colour_of(sheet.analysis, arm)
             for score, dashes in (("familiar", "dotted"), ("held_out", "solid")):
                 lines = [np.array([(p.step, getattr(p, score)) for p in curve], float) for curve in curves]
-                axes.add_collection(LineCollection(lines, colors=sheet.colour(arm), linestyles=dashes, linewidths=1))
+                axes.add_collection(LineCollection(lines, colors=colour, linestyles=dashes, linewidths=1))
         last = max(one.result.steps for arm in sheet.arms for one in sheet.seeds.get((test, arm), ()))
         axes.set(xlim=(0, max(last, 1)), ylim=(-0.03, 1.03), yticks=(0, 0.5, 1), xlabel="step")
         axes.locator_params(axis="x", nbins=4, integer=True)

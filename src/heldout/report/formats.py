@@ -1,5 +1,6 @@
 """A table as Markdown, LaTeX and CSV. Users' text stays text in each."""
 
+import html
 import re
 from collections.abc import Callable, Sequence
 
@@ -19,9 +20,7 @@ def _texts(row: Sequence[Value], escape: Callable[[str], str]) -> list[str]:
 
 def markdown(table: Table) -> str:
     def escape(text: str) -> str:
-        return (
-            re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        )
+        return html.escape(re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", text), quote=False)
 
     rows = [_texts(table.columns, escape), ["---"] * len(table.columns), *(_texts(row, escape) for row in table.rows)]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -32,17 +32,11 @@ def measure_tables(analysis: Analysis) -> dict[str, Table]:
 
 def _checkpoints(analysis: Analysis, cells: dict[Place, list[Run]]) -> Table:
     choices = get_args(Checkpoint)
-    rows = [
-        (
-            *place,
-            *(
-                cell_text(analysis, [replace(run, checkpoint=one) for run in runs if run.yields(one)], "held_out")
-                for one in choices
-            ),
-        )
-        for place, runs in cells.items()
-        if runs[0].settings.train.validate_every
-    ]
+    rows = []
+    for place, runs in cells.items():
+        if runs[0].settings.train.validate_every:
+            chosen = ([replace(run, checkpoint=one) for run in runs if run.yields(one)] for one in choices)
+            rows.append((*place, *(cell_text(analysis, seeds, "held_out") for seeds in chosen)))
     return Table((*_PLACE, *choices), rows, "Held-out score by choice of checkpoint")
 
 

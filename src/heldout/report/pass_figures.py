@@ -24,10 +24,8 @@ Arms = dict[str, list[Run]]
 
 def draw_passes(analysis: Analysis, round_: str) -> Iterator[tuple[str, Drawing]]:
     """Each with its test."""
-    cells, measures = (
-        by_place(run for run, _ in analysis.scored if run.round == round_),
-        analysis.study.settings.measures,
-    )
+    cells = by_place(run for run, _ in analysis.scored if run.round == round_)
+    measures = analysis.study.settings.measures
     for test in dict.fromkeys(test for (_, test, _), runs in cells.items() if runs[0].settings.passes):
         arms = {arm: runs for (_, own, arm), runs in cells.items() if own == test}
         if measures.passes:
@@ -77,16 +75,10 @@ def _convergence(analysis: Analysis, test: str, arms: Arms) -> Figure:
             for prefix, dashes in ((name, "solid"), (f"untrained_{name}", "dotted")):
                 keys = [key for key in max(seeds, key=len, default={}) if key.partition("@")[0] == prefix]
                 means = [max(_FLOOR, fmean(seed[key] for seed in seeds if key in seed)) for key in keys]
-                axes.plot(
-                    [int(key.partition("@")[2]) for key in keys],
-                    means,
-                    color=colour_of(analysis, arm),
-                    ls=dashes,
-                    lw=1.2,
-                )
-        axes.set(
-            title=title, xlabel="pass", yscale="log" if any(len(line.get_xydata()) for line in axes.lines) else "linear"
-        )
+                passes = [int(key.partition("@")[2]) for key in keys]
+                axes.plot(passes, means, color=colour_of(analysis, arm), ls=dashes, lw=1.2)
+        has_points = any(len(line.get_xydata()) for line in axes.lines)
+        axes.set(title=title, xlabel="pass", yscale="log" if has_points else "linear")
     figure.suptitle(short(test), size=9.5)
     add_legend(figure, analysis, looped, {"untrained": Line2D([], [], color="#555555", ls="dotted")})
     return figure

@@ -31,7 +31,8 @@ def remaining(survey: Survey, node_of: Callable[[Run], str] | None = None, every
     runs = survey.remaining()
     nodes = f": {tally(map(node_of, runs), 'on ')}" if node_of and runs else ""
     lines = [f"{survey.study}: {len(runs)} of {len(survey.distinct())} runs remain{nodes}"]
-    singly = runs if every or len(runs) <= _ONE_BY_ONE else _troubled(survey, runs)[:_ONE_BY_ONE]
+    troubled = [run for run in runs if survey.statuses[run.id].state in ("failed", "lost")]
+    singly = runs if every or len(runs) <= _ONE_BY_ONE else troubled[:_ONE_BY_ONE]
     for run in singly:
         lines += _lines(run.label, run.id, survey.statuses[run.id])
     shown = {run.id for run in singly}
@@ -44,10 +45,6 @@ def remaining(survey: Survey, node_of: Callable[[Run], str] | None = None, every
             if (status := survey.statuses[work := work_id(run.id, measure)]).state == "failed":
                 lines += _lines(f"{run.label} at {measure.label}", work, status)
     return lines
-
-
-def _troubled(survey: Survey, runs: list[Run]) -> list[Run]:
-    return [run for run in runs if survey.statuses[run.id].state in ("failed", "lost")]
 
 
 def _lines(label: str, work: str, status: Status) -> list[str]:

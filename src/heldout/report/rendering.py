@@ -12,6 +12,7 @@ from heldout.analysis.study import Analysis
 from heldout.report.run_rows import RunRow, run_rows
 
 _CURVE_POINTS = 40
+_FILTERS = ("round", "arm", "test", "state")
 
 
 @cache
@@ -46,9 +47,7 @@ def render(template: str, analysis: Analysis, **more: Any) -> bytes:
         done=states["finished"] + states["diverged"],
         node_hours=node_hours(analysis.cost),
         caveats=analysis.caveats(),
-        filters={
-            key: list(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("round", "arm", "test", "state")
-        },
+        filters={key: list(dict.fromkeys(getattr(row, key) for row in rows)) for key in _FILTERS},
         built=time.time(),
         built_text=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
         **more,

@@ -40,6 +40,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
     status, evaluated = analysis.survey.statuses[run.id], analysis.of(run)
     result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
     is_going = status.state == "running" and progress and progress.step
+    is_withheld = run.id in analysis.withheld
     return RunRow(
         round=run.round,
         test=run.test,
@@ -47,9 +48,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
         seed=run.seed,
         run_id=run.id,
         state=status.state,
-        cause=status.cause
-        or _measures_left(analysis.survey, run)
-        or "its scores are withheld" * (run.id in analysis.withheld),
+        cause=status.cause or _measures_left(analysis.survey, run) or "its scores are withheld" * is_withheld,
         step=result.steps if result else progress.step if progress else 0,
         steps=run.settings.train.steps * run.settings.learner.has_model,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
@@ -58,7 +57,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
         held_out=score.held_out if score else None,
         marks=score.marks if score else [],
         log=str(status.log) if status.log else None,
-        curve=[] if run.id in analysis.withheld else result.curve if result else progress.curve if progress else [],
+        curve=[] if is_withheld else result.curve if result else progress.curve if progress else [],
     )
 
 

@@ -57,7 +57,7 @@ def claim(verdict: Verdict) -> str:
 
 
 def finding(verdict: Verdict) -> str:
-    leads = [name for name, test in verdict.tests.items() if any(one.lead for one in test.contrasts())]
+    leads = dict.fromkeys(test for test, one in verdict.contrasts() if one.lead)
     lead = f" With under five seeds, the win on {some(leads)} is only a lead." if leads else ""
     return f"{verdict.reason}.{lead}"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from heldout.analysis import exports
+from heldout.analysis.contrasts import Contrast
 from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
@@ -12,6 +13,7 @@ from heldout.analysis.verdicts import Verdict
 from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.settings.base import digest
+from heldout.store.results import Provenance
 from heldout.study.runs import Run
 
 Place = tuple[str, str, str]
@@ -37,11 +39,9 @@ def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None)
             return ""
         if runs[0].id in analysis.withheld:
             return "withheld"
-        return (
-            "[diverged]"
-            if any(one.diverged for one in scores)
-            else "?" * bool(not scores and runs[0].locate(score, **at))
-        )
+        if any(one.diverged for one in scores):
+            return "[diverged]"
+        return "?" if not scores and runs[0].locate(score, **at) else ""
     marks = {
         "diverged": any(one.diverged for one in scores),
         "mixed settings": len({(run.settings.model, run.settings.train) for run in runs}) > 1,
@@ -66,35 +66,33 @@ def tests_and_arms(analysis: Analysis, cells: Iterable[Place]) -> tuple[list[str
     return [name for name in settings.tests if name in tests], [name for name in settings.arms if name in arms]
 
 
+def _compared(test: str, one: Contrast, reaches: float | None = None) -> dict[str, str]:
+    return {
+        "test": test,
+        "arm": one.arm.label,
+        "its seeds": sentences.seeds(one.arm),
+        "against": sentences.seeds(one.against) or number(reaches),
+        "difference": number(one.difference, "+.3f", small=True),
+        "margin": number(one.margin, small=True),
+        "result": sentences.result(one),
+    }
+
+
 def comparisons(verdict: Verdict) -> Table:
-    others = sorted({name for test in verdict.tests.values() for one in test.contrasts() for name in one.statistics})
-    columns = (
-        *("test", "arm", "its seeds", "against", "difference", "margin", "result"),
-        *("p (floor)", "Holm p", "Welch 95%", "P(better)", "flags"),
-        *("parameters", "tokens", "training FLOPs", *others),
-    )
-    rows = [
-        (
-            *(
-                name,
-                one.arm.label,
-                sentences.seeds(one.arm),
-                sentences.seeds(one.against) or number(verdict.rule.reaches),
-            ),
-            *(number(one.difference, "+.3f", small=True), number(one.margin, small=True), sentences.result(one)),
-            *("" if one.p is None else f"{one.p:.2g} ({one.p_floor:.2g})", number(one.p_holm, ".2g")),
-            " to ".join(f"{end:.2f}" for end in one.welch_interval or ()),
-            *(number(one.probability_of_improvement, ".2f"), ", ".join(one.flags)),
-            *(
-                " / ".join(number(getattr(side, key), ".3g") for side in (one.arm, one.against) if side)
-                for key in ("parameters", "tokens", "flops")
-            ),
-            *(number(one.statistics.get(other), ".3g") for other in others),
-        )
-        for name, test in verdict.tests.items()
-        for one in test.contrasts()
-    ]
-    return Table(columns, rows)
+    others = sorted({name for _, one in verdict.contrasts() for name in one.statistics})
+    rows = []
+    for test, one in verdict.contrasts():
+        row = _compared(test, one, verdict.rule.reaches) | {
+            "p (floor)": "" if one.p is None else f"{one.p:.2g} ({one.p_floor:.2g})",
+            "Holm p": number(one.p_holm, ".2g"),
+            "Welch 95%": " to ".join(f"{end:.2f}" for end in one.welch_interval or ()),
+            "P(better)": number(one.probability_of_improvement, ".2f"),
+            "flags": ", ".join(one.flags),
+        }
+        for title, key in (("parameters", "parameters"), ("tokens", "tokens"), ("training FLOPs", "flops")):
+            row[title] = " / ".join(number(getattr(side, key), ".3g") for side in (one.arm, one.against) if side)
+        rows.append((*row.values(), *(number(one.statistics.get(other), ".3g") for other in others)))
+    return Table((*row, *others), rows)
 
 
 def verdicts(analysis: Analysis) -> Table:
@@ -108,46 +106,26 @@ def verdicts(analysis: Analysis) -> Table:
 def replications(analysis: Analysis) -> Table:
     """Each lead, then its retests. They are never pooled."""
     rows: list[tuple[Value, ...]] = []
-    for name in dict.fromkeys(
-        one.replicates for one in analysis.verdicts.values() if one.replicates in analysis.verdicts
-    ):
+    judged = analysis.verdicts
+    for name in dict.fromkeys(one.replicates for one in judged.values() if one.replicates in judged):
         assert name
-        retests = {other: one for other, one in analysis.verdicts.items() if one.replicates == name}
-        retested = {
-            (test, c.arm.label) for one in retests.values() for test, t in one.tests.items() for c in t.contrasts()
-        }
-        for other, judged in {name: analysis.verdicts[name], **retests}.items():
-            rows += [
-                (
-                    *("original" if other == name else "retest", other, test, one.arm.label),
-                    *(sentences.seeds(one.arm), sentences.seeds(one.against)),
-                    *(
-                        number(one.difference, "+.3f", small=True),
-                        number(one.margin, small=True),
-                        sentences.result(one),
-                    ),
-                )
-                for test, deciding in judged.tests.items()
-                for one in deciding.contrasts()
-                if other != name or one.lead or (test, one.arm.label) in retested
-            ]
+        retests = {other: one for other, one in judged.items() if one.replicates == name}
+        retested = {(test, one.arm.label) for retest in retests.values() for test, one in retest.contrasts()}
+        for other, verdict in {name: judged[name], **retests}.items():
+            for test, one in verdict.contrasts():
+                if other != name or one.lead or (test, one.arm.label) in retested:
+                    rows.append(("original" if other == name else "retest", other, *_compared(test, one).values()))
     columns = ("role", "hypothesis", "test", "arm", "its seeds", "against", "difference", "margin", "result")
     return Table(columns, rows, "Leads beside their replications")
 
 
 def published(analysis: Analysis) -> Table:
     cells = by_place(analysis.study.runs)
-    rows = [
-        (
-            *(figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm),
-            "; ".join(
-                f"{round_}: {cell_text(analysis, runs, main_score(runs[0]))}"
-                for (round_, *own), runs in cells.items()
-                if own == [figure.test, figure.arm]
-            ),
-        )
-        for figure in analysis.study.settings.published
-    ]
+    rows = []
+    for figure in analysis.study.settings.published:
+        own = {round_: runs for (round_, test, arm), runs in cells.items() if (test, arm) == (figure.test, figure.arm)}
+        ours = "; ".join(f"{round_}: {cell_text(analysis, runs, main_score(runs[0]))}" for round_, runs in own.items())
+        rows.append((figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm, ours))
     columns = ("test", "published system", "published figure", "its source", "our arm", "measured here")
     return Table(columns, rows, "Published figures, which were not measured here")
 
@@ -178,12 +156,9 @@ def categories(analysis: Analysis) -> dict[tuple[str, str], Table]:
     tables = {}
     for (round_, test), arms in means.items():
         names = {name for sums in arms.values() for name in sums}
-        ordered = sorted(
-            names, key=lambda name: (not name.startswith("all "), name.startswith(("first ", "fails ")), name)
-        )
         rows = [
             (name, *(number(sums.get(name, 0.0)) + marks[round_, test, arm] for arm, sums in arms.items()))
-            for name in ordered
+            for name in sorted(names, key=lambda n: (not n.startswith("all "), n.startswith(("first ", "fails ")), n))
         ]
         tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}")
     return {key: table for key, table in tables.items() if table.rows}
@@ -200,34 +175,25 @@ def models(analysis: Analysis) -> Table:
 
 
 def kits(analysis: Analysis) -> Table:
-    rows = [
-        (
-            *(*place, f"{', '.join(str(kit.used) for kit in kits_)} of {kits_[0].parts}"),
-            *(
-                ", ".join(f"{kit.perplexity:.1f}" for kit in kits_),
-                f"{sum(kit.collapsed for kit in kits_)} of {len(kits_)}",
-            ),
-        )
-        for place, seeds in _finished(analysis)
-        if (kits_ := [one.result.kit for one in seeds if one.result.kit])
-    ]
+    rows = []
+    for place, seeds in _finished(analysis):
+        if found := [one.result.kit for one in seeds if one.result.kit]:
+            used = f"{', '.join(str(kit.used) for kit in found)} of {found[0].parts}"
+            perplexities = ", ".join(f"{kit.perplexity:.1f}" for kit in found)
+            rows.append((*place, used, perplexities, f"{sum(kit.collapsed for kit in found)} of {len(found)}"))
     return Table((*_PLACE, "parts used", "perplexity", "collapsed"), rows, "Kit use at the end, by seed")
 
 
 def mistakes(analysis: Analysis) -> Table:
     cells = list(_finished(analysis))
     each = max(1, _MOST_MISTAKES // max(1, len(cells)))
-    rows = [
-        (*place, wrong.category, *(_clipped(text) for text in (wrong.input, wrong.target, wrong.prediction)))
-        for place, seeds in cells
-        for wrong in next(
-            (one.held_out.mistakes for one in seeds if one.held_out and one.held_out.mistakes),
-            [],
-        )[:each]
-    ]
-    return Table(
-        (*_PLACE, "category", "input", "target", "answer up to its first wrong token"), rows, "Sample mistakes"
-    )
+    rows = []
+    for place, seeds in cells:
+        first = next((one.held_out.mistakes for one in seeds if one.held_out and one.held_out.mistakes), [])
+        for wrong in first[:each]:
+            rows.append((*place, wrong.category, *map(_clipped, (wrong.input, wrong.target, wrong.prediction))))
+    columns = (*_PLACE, "category", "input", "target", "answer up to its first wrong token")
+    return Table(columns, rows, "Sample mistakes")
 
 
 def _clipped(text: str) -> str:
@@ -238,9 +204,8 @@ def cost(analysis: Analysis, key: str) -> Table:
     exact = exports.cost_by(analysis, key)
     rows = [(row[0] or "(idle)", *row[1:]) for row in exact.rows]
     if rows:
-        totals = (
-            sum(value for value in column if isinstance(value, float)) for column in list(zip(*rows, strict=True))[1:-1]
-        )
+        hours = list(zip(*rows, strict=True))[1:-1]
+        totals = (sum(value for value in column if isinstance(value, float)) for column in hours)
         rows.append(("(total)", *totals, ""))
     columns = [
         name.replace("_node_hours", "").replace("_hours", "-hours").replace("gpu", "GPU") for name in exact.columns
@@ -252,23 +217,15 @@ def cost(analysis: Analysis, key: str) -> Table:
 def provenance(analysis: Analysis) -> Table:
     counts: Counter[tuple[str, ...]] = Counter()
     for result in {run.id: one.result for run, one in analysis.scored}.values():
-        counts.update(
-            {
-                (
-                    *(
-                        one.node or "",
-                        one.hardware,
-                        (one.code.commit or "none")[:10] + " (dirty)" * bool(one.code.dirty),
-                    ),
-                    *(one.source, ", ".join(f"{name} {version}" for name, version in one.versions.items())),
-                ): 1
-                for one in result.provenance
-            }
-        )
-    rows: list[tuple[Value, ...]] = [(*key, runs) for key, runs in counts.items()]
-    return Table(
-        ("node", "hardware", "commit", "source hash", "versions", "runs"), rows, "What the runs were made with"
-    )
+        counts.update(dict.fromkeys(map(_made_with, result.provenance), 1))
+    columns = ("node", "hardware", "commit", "source hash", "versions", "runs")
+    return Table(columns, [(*key, runs) for key, runs in counts.items()], "What the runs were made with")
+
+
+def _made_with(one: Provenance) -> tuple[str, ...]:
+    commit = (one.code.commit or "none")[:10] + " (dirty)" * bool(one.code.dirty)
+    versions = ", ".join(f"{name} {version}" for name, version in one.versions.items())
+    return one.node or "", one.hardware, commit, one.source, versions
 
 
 def data(analysis: Analysis) -> Table:

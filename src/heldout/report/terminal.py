@@ -18,32 +18,13 @@ def summary(analysis: Analysis) -> str:
     total = len(survey.distinct())
     lines = [f"{study.name}: {total - len(survey.remaining())} of {total} runs finished", ""]
     rows = [
-        (
-            *place,
-            cell_text(analysis, runs, "familiar"),
-            cell_text(analysis, runs, "held_out"),
-            cell_text(analysis, runs, "perplexity"),
-        )
+        (*place, *(cell_text(analysis, runs, score) for score in ("familiar", "held_out", "perplexity")))
         for place, runs in by_place(study.runs).items()
         if any(run.id in analysis.evaluated for run in runs)
     ]
     if 0 < len(rows) <= _MOST_ROWS:
-        lines += [
-            *_aligned(
-                [
-                    (
-                        "round",
-                        "test",
-                        "arm",
-                        "familiar: mean (seeds)",
-                        "held-out: mean (seeds)",
-                        "perplexity" * any(row[-1] for row in rows),
-                    ),
-                    *rows,
-                ]
-            ),
-            "",
-        ]
+        titles = ("round", "test", "arm", "familiar: mean (seeds)", "held-out: mean (seeds)")
+        lines += [*_aligned([(*titles, "perplexity" * any(row[-1] for row in rows)), *rows]), ""]
     if analysis.verdicts:
         lines += [*verdict_lines(analysis.verdicts), ""]
     lines += analysis.caveats()
@@ -57,12 +38,8 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
     lines = []
     for name, judged in verdicts.items():
         lines.append(f"{name}: {judged.outcome}")
-        for text in (
-            f"Claim: {sentences.claim(judged)}.",
-            sentences.finding(judged),
-            sentences.standing(judged),
-            judged.note,
-        ):
+        claim = f"Claim: {sentences.claim(judged)}."
+        for text in (claim, sentences.finding(judged), sentences.standing(judged), judged.note):
             lines += textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
         rows = [
             (

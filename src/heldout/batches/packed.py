@@ -113,9 +113,8 @@ class Encoded:
         wrong = np.append(np.flatnonzero((choices != labels).cpu().numpy()), ends[-1])
         first_wrong = wrong[np.searchsorted(wrong, ends - lengths)]
         flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
-        return [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)], int(
-            (first_wrong >= ends).sum()
-        )
+        given = [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)]
+        return given, int((first_wrong >= ends).sum())
 
 
 def send(array: Indices, device: torch.device) -> Tensor:

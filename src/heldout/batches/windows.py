@@ -47,9 +47,8 @@ class Windows:
         window = send(np.array(rows, np.int64), device)
         tokens, labels = window[:, :-1], window[:, 1:].flatten()
         positions = torch.arange(self.context, device=device).expand_as(tokens)
-        return Batch(
-            tokens, positions, positions >= 0, torch.arange(len(labels), device=device), labels, whole_rows=True
-        )
+        answers = torch.arange(len(labels), device=device)
+        return Batch(tokens, positions, positions >= 0, answers, labels, whole_rows=True)
 
     def shape_for(self, sample: Sequence[Indices]) -> Shape:
         return Shape(len(sample[0]), self.context, len(sample[0]) * self.context)

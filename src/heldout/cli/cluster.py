@@ -39,14 +39,8 @@ def submit(
     from heldout.control.launch import Launch
     from heldout.control.submit import submit_study
 
-    flags = {
-        "rounds": ",".join(rounds) if rounds else None,
-        "node": node,
-        "site": site,
-        "results": results,
-        "mirror": mirror,
-    }
-    launch = Launch(options(study=[study], cluster=True, go_ahead=go_ahead or None, **flags))
+    flags = {"node": node, "site": site, "results": results, "mirror": mirror, "go_ahead": go_ahead or None}
+    launch = Launch(options(study=[study], cluster=True, rounds=",".join(rounds) if rounds else None, **flags))
     try:
         raise Exit(0 if submit_study(launch) else 1)
     finally:

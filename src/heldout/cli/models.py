@@ -64,9 +64,8 @@ def zero_shot(
         raise HeldoutError("A Llama-format checkpoint does not loop. Leave out --passes.")
     else:
         loaded = benchmarking.from_checkpoint(folder if folder.exists() else download_model(model))
-    found = {"model": model, "examples_in_file": len(questions)} | benchmarking.benchmark(
-        *loaded, task, questions[:limit]
-    )
+    scored = benchmarking.benchmark(*loaded, task, questions[:limit])
+    found = {"model": model, "examples_in_file": len(questions)} | scored
     if as_json:
         print(json.dumps(found, indent=1))
         return

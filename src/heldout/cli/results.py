@@ -12,6 +12,7 @@ from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened
 from heldout.errors import count
 
 _WATCH_SECONDS = 10
+_SCORES = "Judge this table instead: test, arm, seed, held_out, and optionally familiar and round."
 
 
 def status(
@@ -38,13 +39,7 @@ def status(
 
 def verdict(
     study: StudyName,
-    scores: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Judge this table instead: test, arm, seed, held_out, and optionally familiar and round.",
-        ),
-    ] = None,
+    scores: Annotated[Path | None, Option(metavar="FILE", help=_SCORES)] = None,
     results: Results = None,
     mirror: Mirror = None,
     as_json: Json = False,

@@ -46,12 +46,8 @@ def check(
         for name in loaded.round_order:
             placement.machine(loaded, name)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
-    print(
-        *notes_on(loaded, store),
-        *_tested_modules(loaded),
-        f"{loaded.document.path} is valid: {runs} in {rounds}.",
-        sep="\n",
-    )
+    closing = f"{loaded.document.path} is valid: {runs} in {rounds}."
+    print(*notes_on(loaded, store), *_tested_modules(loaded), closing, sep="\n")
 
 
 def _tested_modules(study: "Study") -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heldout.specs.measures import Measure
 from heldout.store.results import Result
@@ -53,4 +53,4 @@ class Speed:
         ]
         if not ratios:
             return self
-        return Speed(self.device, self.tflops, self.runs_per_gpu, statistics.median(ratios), len(ratios))
+        return replace(self, scale=statistics.median(ratios), measured_runs=len(ratios))

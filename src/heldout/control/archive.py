@@ -13,6 +13,7 @@ from heldout.store.packs import Pack, pack_folders
 from heldout.study.runs import kept_files
 
 _TAR_MODES = {".tar": "w", ".xz": "w:xz", ".bz2": "w:bz2"}
+_LEFT_OUT = (".safetensors", ".damaged", ".partial", ".bin")
 
 
 def write_archive(analysis: Analysis, target: Path) -> int:
@@ -62,12 +63,7 @@ def _files(analysis: Analysis) -> Iterator[Path]:
     yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
         for path in folder.rglob("*"):
-            is_left_out = path.suffix in (
-                ".safetensors",
-                ".damaged",
-                ".partial",
-                ".bin",
-            ) or path.parent.parent == store.leases(study.name)
+            is_left_out = path.suffix in _LEFT_OUT or path.parent.parent == store.leases(study.name)
             is_commands_own = folder.parent == store.runs and {"output", "code"} & set(path.relative_to(folder).parts)
             if path.is_file() and not (is_left_out or is_commands_own):
                 yield path

@@ -17,8 +17,7 @@ def code_version() -> Code:
 def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
     try:
-        return subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=30
-        ).stdout.strip()
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return ""
+    return done.stdout.strip()

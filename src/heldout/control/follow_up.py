@@ -62,10 +62,8 @@ def _open_leads(analysis: Analysis) -> list[tuple[str, Side, Comparison]]:
         sides = {side.label: side for side in study.settings.hypotheses[name].arm}
         for comparison in plan.comparisons:
             test, label = comparison.test, comparison.arm.label
-            is_lead = any(
-                one.lead and one.arm.label == label for one in analysis.verdicts[name].tests[test].contrasts()
-            )
-            if is_lead and (name, test, label) not in retested:
+            found = analysis.verdicts[name].tests[test].contrasts()
+            if any(one.lead and one.arm.label == label for one in found) and (name, test, label) not in retested:
                 leads.append((name, sides[label], comparison))
     return leads
 

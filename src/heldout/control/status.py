@@ -63,9 +63,7 @@ class StatusView:
 def _line(row: RunRow) -> str:
     bars = "".join(_BARS[round((point.familiar or 0) * (len(_BARS) - 1))] for point in row.curve[-40:])
     left = "" if row.seconds_left is None else f", {progress.duration(row.seconds_left)} left"
-    state = (
-        f"step {row.step} of {row.steps}{left}"
-        if row.held_out is None
-        else f"held-out {row.held_out:.3f}" + "".join(f" [{mark}]" for mark in row.marks)
-    )
+    state = f"step {row.step} of {row.steps}{left}"
+    if row.held_out is not None:
+        state = f"held-out {row.held_out:.3f}" + "".join(f" [{mark}]" for mark in row.marks)
     return f"  {row.round} / {row.test} / {row.arm} / seed {row.seed}  {state}  {row.where}  {bars}"

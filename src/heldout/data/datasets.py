@@ -58,18 +58,15 @@ def inspect(store: Store, settings: AnyData) -> list[str]:
 
 def stored_dataset(store: Store, data_id: str) -> DataSet | None:
     """The data set, if it is there and whole. Shards may be many gigabytes, so only `verify` hashes them."""
-    dataset = DataSet.read(store.dataset(data_id))
+    if not (dataset := DataSet.read(store.dataset(data_id))):
+        return None
 
-    def is_whole(path: Path, dataset: DataSet) -> bool:
+    def is_whole(path: Path) -> bool:
         if path.suffix == ".bin":
             return path.exists() and path.stat().st_size == dataset.file_sizes[path.name]
         return file_sha256(path) == dataset.checksums[path.name]
 
-    return (
-        dataset
-        if dataset and all(is_whole(store.data(data_id) / name, dataset) for name in dataset.checksums)
-        else None
-    )
+    return dataset if all(is_whole(store.data(data_id) / name) for name in dataset.checksums) else None
 
 
 def ensure_dataset(store: Store, settings: StoredData, mirror: str | None = None) -> DataSet:

@@ -41,12 +41,9 @@ def local_files(store: Store, source: Source, kind: str, mirror: str | None) -> 
 def _download(source: Source, kind: str, folder: Path, endpoint: str | None) -> list[str]:
     hub, where = optional("huggingface_hub").HfApi(endpoint=endpoint), {"repo_type": kind, "revision": source.revision}
     try:
-        is_pattern = "*" in source.path
-        names = (
-            sorted(n for n in hub.list_repo_files(source.hub, **where) if fnmatchcase(n, source.path))
-            if is_pattern
-            else [source.path]
-        )
+        names = [source.path]
+        if "*" in source.path:
+            names = sorted(name for name in hub.list_repo_files(source.hub, **where) if fnmatchcase(name, source.path))
         for name in names:
             hub.hf_hub_download(source.hub, name, local_dir=folder, **where)
     except Exception as error:  # the hub's client raises those of several libraries

@@ -70,17 +70,15 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
         """[rows, length, width] to the same, or to [len(only), width] at those flat indices."""
-        q, k, v = (
-            part.transpose(1, 2) for part in self.qkv(x).unflatten(-1, (sum(self.heads), -1)).split(self.heads, 2)
-        )
+        by_head = self.qkv(x).unflatten(-1, (sum(self.heads), -1))
+        q, k, v = (part.transpose(1, 2) for part in by_head.split(self.heads, 2))
         if self.rotary_base:
             q, k = layout.rotate(q, self.rotary_base), layout.rotate(k, self.rotary_base)
         k, v = layout.with_past(self, k, v)
         if (group := self.heads[0] // self.heads[1]) > 1:
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        mixed = F.scaled_dot_product_attention(
-            q, k, v, None if layout.whole_rows else layout.visible, is_causal=layout.whole_rows
-        )
+        mask = None if layout.whole_rows else layout.visible
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=layout.whole_rows)
         result: Tensor = self.out(select(mixed.transpose(1, 2).flatten(2), only))
         return result
 

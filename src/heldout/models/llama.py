@@ -31,12 +31,11 @@ def load_llama(folder: Path) -> Transformer:
         config = json.loads((folder / "config.json").read_text())
         settings = _settings(config, folder)
         with torch.device("meta"):
-            model = Transformer(
-                Design(model=settings), config["vocab_size"], config.get("max_position_embeddings", 2048)
-            )
-        stored = {
-            k: v for path in sorted(folder.glob("*.safetensors")) for k, v in safetensors.torch.load_file(path).items()
-        }
+            longest = config.get("max_position_embeddings", 2048)
+            model = Transformer(Design(model=settings), config["vocab_size"], longest)
+        stored: dict[str, Tensor] = {}
+        for path in sorted(folder.glob("*.safetensors")):
+            stored |= safetensors.torch.load_file(path)
         if not stored:
             raise HeldoutError(f"{folder} has no .safetensors file. Pickled weights are never loaded; convert them.")
         model.load_state_dict(_renamed(stored, settings), assign=True)

@@ -50,9 +50,8 @@ class Block(nn.Module):
         settings = design.model
         gain = (2 * settings.layers) ** -0.5  # all branches together add about as much at any depth
         rotary_base = settings.rotary_base if settings.positions == "rotary" else None
-        self.attention = Attention(
-            settings.width, settings.heads, settings.kv_heads or settings.heads, rotary_base, gain
-        )
+        kv_heads = settings.kv_heads or settings.heads
+        self.attention = Attention(settings.width, settings.heads, kv_heads, rotary_base, gain)
         self.feed_forward = FeedForward(settings, gain)
         self.attention_norm, self.feed_forward_norm = Norm(settings), Norm(settings)
         self.sum_norms = nn.ModuleList(
@@ -60,9 +59,8 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None, scale: float = 1.0) -> Tensor:
-        x = self.sum_norms[0](
-            select(x, only).add(self.attention(self.attention_norm(x, scale), layout, only), alpha=scale)
-        )
+        attended = self.attention(self.attention_norm(x, scale), layout, only)
+        x = self.sum_norms[0](select(x, only).add(attended, alpha=scale))
         result: Tensor = self.sum_norms[1](x.add(self.feed_forward(self.feed_forward_norm(x, scale)), alpha=scale))
         return result
 

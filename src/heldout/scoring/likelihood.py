@@ -28,9 +28,8 @@ class _Tree:
 
 def _trees(number: int, question: Question, tokenizer: Tokenizer, window: int, shares: bool) -> Iterator[_Tree]:
     """A continuation's tokens are those of the joint text, past as many as the context has alone."""
-    context, *joint = tokenizer.encode(
-        [question.context.rstrip(), *(question.context + c for c in question.continuations)]
-    )
+    texts = (question.context + continuation for continuation in question.continuations)
+    context, *joint = tokenizer.encode([question.context.rstrip(), *texts])
     branches = {choice: tokens[len(context) :] for choice, tokens in enumerate(joint)}
     if fitting := {choice: b for choice, b in branches.items() if shares and b and len(context) + len(b) <= window + 1}:
         yield _Tree(number, context, fitting)
@@ -53,10 +52,8 @@ def likelihoods(
     rows = [
         Likelihoods(loglikelihoods=[0.0] * len(one.choices), is_greedy=[True] * len(one.choices)) for one in questions
     ]
-    trees = sorted(
-        (t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.can_cache)),
-        key=len,
-    )
+    trees = [t for n, one in enumerate(questions) for t in _trees(n, one, tokenizer, model.longest, model.can_cache)]
+    trees.sort(key=len)
     while trees:
         between()
         _score(model, [trees.pop() for _ in range(min(len(trees), max(1, _TOKENS_AT_ONCE // len(trees[-1]))))], rows)

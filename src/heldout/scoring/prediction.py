@@ -71,10 +71,9 @@ def decode(
     while len(tokens) <= longest and (len(tokens) == len(prompt) or tokens[-1] != end):
         positions = torch.arange(read, len(tokens), device=device)[None]
         answers = positions[0, max(0, len(prompt) - 1 - read) :] - read
+        unread = torch.tensor([tokens[read:]], device=device)
         with precision(run, device):
-            logits, (first, *_) = model(
-                torch.tensor([tokens[read:]], device=device), Layout(positions, positions >= 0, cache), answers
-            )
+            logits, (first, *_) = model(unread, Layout(positions, positions >= 0, cache), answers)
         read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])
         tokens.append(int(logits[-1].argmax()))
     return tokens[len(prompt) :], firsts

@@ -30,8 +30,8 @@ class Command(Learner):
 
     model_keys: ClassVar[tuple[str, ...]] = ()
     train_keys: ClassVar[tuple[str, ...]] = ("threads",)
-    has_model: ClassVar[bool] = False
-    reads_streams: ClassVar[bool] = False
+    has_model = False
+    reads_streams = False
 
     kind: Literal["command"] = "command"
     run: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words)]
@@ -91,11 +91,8 @@ class Command(Learner):
                         raise Mistake(
                             f"are past the limit of {_MOST_FILES} files or 100 MB. List only the code.", "files"
                         )
-        return {
-            "folder": str(folder),
-            "watched": watched,
-            "frozen": {str(p.relative_to(folder)): content_hash(p) for p in sorted(paths)},
-        }
+        frozen = {str(path.relative_to(folder)): content_hash(path) for path in sorted(paths)}
+        return {"folder": str(folder), "watched": watched, "frozen": frozen}
 
 
 def _is_below(name: str) -> bool:

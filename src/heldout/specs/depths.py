@@ -22,7 +22,7 @@ Passes = Annotated[int, Field(ge=1, le=1000), Listed]
 class DepthSettings(Part):
     """Its module's `build(design, longest)` maps (stack, x, layout, answers) to the normed state of the answers."""
 
-    home: ClassVar[str] = "heldout.models.depths"
+    home = "heldout.models.depths"
     sandwich_norms: ClassVar[bool] = False  # a norm on each residual sum, which keeps a recurrent state bounded
     # If not, autocast must not reuse in a pass with gradient a weight that it cast in one without.
     always_has_gradient: ClassVar[bool] = False
@@ -55,13 +55,13 @@ class ModuleDepth(UserModule, DepthSettings):
 class Standard(PlainPart, DepthSettings):
     """Each layer once."""
 
-    always_has_gradient: ClassVar[bool] = True
+    always_has_gradient = True
 
     kind: Literal["standard"]
 
 
 class Looped(PlainPart, DepthSettings):
-    always_has_gradient: ClassVar[bool] = True
+    always_has_gradient = True
 
     head: Natural = 1
     """Layers run once, first."""
@@ -103,9 +103,9 @@ class AbbieD(Looped):
 class Recurrent(Looped):
     """Recurrent depth (Geiping et al. 2025): a random first state, the input fed to every pass, sandwich norms."""
 
-    can_compile: ClassVar[bool | None] = False  # compiled code would draw other random numbers
-    sandwich_norms: ClassVar[bool] = True
-    always_has_gradient: ClassVar[bool] = False
+    can_compile = False  # compiled code would draw other random numbers
+    sandwich_norms = True
+    always_has_gradient = False
 
     kind: Literal["recurrent"]
     sampled: bool = False

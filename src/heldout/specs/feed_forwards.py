@@ -1,6 +1,6 @@
 """Settings of feed-forward layers. Each kind is built by the module of its name in `models.feed_forwards`."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from heldout.specs.parts import Part
 from heldout.specs.user_module import UserModule
@@ -9,7 +9,7 @@ from heldout.specs.user_module import UserModule
 class FeedForwardSettings(Part):
     """Its module's `build(settings, width)` maps [..., width] to the same, in place of each block's own layer."""
 
-    home: ClassVar[str] = "heldout.models.feed_forwards"
+    home = "heldout.models.feed_forwards"
 
     kind: str = "module"
 

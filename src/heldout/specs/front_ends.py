@@ -24,7 +24,7 @@ Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
 class FrontEndSettings(Part):
     """Its module's `build(settings, vocabulary, width)` maps (tokens, layout) to first vectors."""
 
-    home: ClassVar[str] = "heldout.models.front_ends"
+    home = "heldout.models.front_ends"
     has_table: ClassVar[bool] = False  # `rows`, one for each token
 
     def adjustments(self) -> int | None:
@@ -45,7 +45,7 @@ class ModuleFrontEnd(UserModule, FrontEndSettings):
 class TokenTable(PlainPart, FrontEndSettings):
     """One learned row per token."""
 
-    has_table: ClassVar[bool] = True
+    has_table = True
 
     kind: Literal["table"]
 
@@ -120,7 +120,7 @@ class Static(KitSettings):
 class ClassSnap(PlainPart, FrontEndSettings):
     """The table's row plus its nearest class entry."""
 
-    has_table: ClassVar[bool] = True
+    has_table = True
 
     kind: Literal["class_snap"]
     classes: Parts = 8

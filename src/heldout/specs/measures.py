@@ -18,7 +18,7 @@ CONVERGENCE_TOKENS = 4096
 class Measure(Kind):
     """Its module's `measure(settings, model, scorer)` gives what to store, such as {"metrics": {NAME: VALUE}}."""
 
-    home: ClassVar[str] = "heldout.scoring.measures"
+    home = "heldout.scoring.measures"
     scores: ClassVar[dict[str, bool]] = {}  # that a hypothesis may name, each with whether lower is better
 
     kind: str = "scores"

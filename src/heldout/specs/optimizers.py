@@ -1,6 +1,6 @@
 """Settings of the optimizers. Each kind is built by the module of its name in `training.optimizers`."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from heldout.settings.kinds import Kind
 
@@ -8,7 +8,7 @@ from heldout.settings.kinds import Kind
 class OptimizerSettings(Kind):
     """Its module's `build(model, train)` gives a `training.optimizers.Optimizer`."""
 
-    home: ClassVar[str] = "heldout.training.optimizers"
+    home = "heldout.training.optimizers"
 
 
 class AdamWSettings(OptimizerSettings):

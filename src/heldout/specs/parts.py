@@ -42,9 +42,9 @@ class Part(Kind):
 
 
 class PlainPart(Part):
-    can_compile: ClassVar[bool | None] = True
-    can_cache: ClassVar[bool] = True
-    has_formula: ClassVar[bool] = True
+    can_compile = True
+    can_cache = True
+    has_formula = True
 
 
 class Learner(PlainPart):
@@ -69,8 +69,8 @@ class Learner(PlainPart):
 class Architecture(Learner):
     """A model in place of the one transformer. Its module has `build(design, dataset)`."""
 
-    can_compile: ClassVar[bool | None] = False
-    can_cache: ClassVar[bool] = False
-    has_formula: ClassVar[bool] = False
-    reads_streams: ClassVar[bool] = False
-    has_blocks: ClassVar[bool] = False
+    can_compile = False
+    can_cache = False
+    has_formula = False
+    reads_streams = False
+    has_blocks = False

@@ -30,9 +30,9 @@ class SqWeights(Settings):
 class SqTransformer(Architecture):
     """An encoder-decoder. Of `model`, it uses `layers` (on each side), `width`, `heads` and `hidden`."""
 
-    built_by: ClassVar[str] = "heldout.models.sq.model"
+    built_by = "heldout.models.sq.model"
     model_keys: ClassVar[tuple[str, ...]] = ("layers", "width", "heads", "hidden")
-    takes_pieces: ClassVar[bool] = False
+    takes_pieces = False
 
     kind: Literal["sq_transformer"]
     layer: Literal["sal", "srl", "plain"] = "sal"

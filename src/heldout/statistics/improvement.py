@@ -1,6 +1,6 @@
 """The probability of improvement."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from heldout.statistics.base import Statistic, Values
 class Improvement(Statistic):
     """The chance that a seed of the arm beats one of the other side."""
 
-    fewest_seeds: ClassVar[int] = 1
+    fewest_seeds = 1
 
     kind: Literal["improvement"]
 

@@ -101,12 +101,9 @@ class Survey:
 
     def save_ledger(self) -> None:
         finished = {run.id for run in self.runs if self.statuses[run.id].is_done}
-        Ledger(runs=sorted(finished | self._ledger())).write(self.store.ledger(self.study))
+        earlier = Ledger.read(path := self.store.ledger(self.study))
+        Ledger(runs=sorted(finished.union(earlier.runs if earlier else ()))).write(path)
         save_stamps(self.store, self.study, {work: one.result for work, one in self.statuses.items() if one.result})
-
-    def _ledger(self) -> set[str]:
-        ledger = Ledger.read(self.store.ledger(self.study))
-        return set(ledger.runs if ledger else ())
 
     @cached_property
     def _never_begun(self) -> dict[str, Status]:

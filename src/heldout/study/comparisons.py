@@ -188,9 +188,8 @@ class _Resolver:
         if not run.yields(checkpoint) or (checkpoint != "last" and found[0] != run.id):
             raise Mistake(f"{run.label} has no {checkpoint} score. {CHOOSING}", key)
         trained = run.settings.as_trained()
-        at = {
-            name: None if getattr(scored, name) == value else getattr(scored, name) for name, value in trained.items()
-        }
+        at = {name: getattr(scored, name) for name in trained}
+        at = {name: None if value == trained[name] else value for name, value in at.items()}
         return Cell(
             round=run.round,
             test=run.test,

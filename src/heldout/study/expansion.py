@@ -82,16 +82,14 @@ class Expansion:
                 recipe, data_id = first.recipe(), first.data.id
                 with located("measures", "others"):
                     measures = self.study.measures.of(first, self.benchmarks if first.data.window else {})
-                checkpoint = self.study.arms[arm].checkpoint or (
-                    self.study.checkpoint if first.learner.has_model else "last"
-                )
+                own = self.study.arms[arm].checkpoint
+                checkpoint = own or (self.study.checkpoint if first.learner.has_model else "last")
                 for seed in line.seeds:
                     settings = first.model_copy(update={"seed": seed})
-                    run = Run(
-                        round_, test, arm, seed, settings.id(recipe), recipe, data_id, settings, measures, checkpoint
-                    )
+                    run_id = settings.id(recipe)
+                    run = Run(round_, test, arm, seed, run_id, recipe, data_id, settings, measures, checkpoint)
                     if not run.yields(checkpoint) or (measures and checkpoint != "last"):
-                        where = ("arms", arm) if self.study.arms[arm].checkpoint else ()
+                        where = ("arms", arm) if own else ()
                         raise Mistake(f"{run.label} cannot give it. {CHOOSING}", *where, "checkpoint")
                     yield run
 
@@ -105,9 +103,8 @@ class Expansion:
         with located(*_last_to_set(layers, "train", "batch_size", "gpus", "micro_batches")):
             train.check()
         if (budget := _last_to_set(layers, "train", *_LENGTHS)) and budget[-1] != "steps":
-            plain = ModelSettings(
-                **_merged({key: layer for key, layer in layers.items() if key[:1] != ("arms",)}, "model")
-            )
+            shared = {key: layer for key, layer in layers.items() if key[:1] != ("arms",)}
+            plain = ModelSettings(**_merged(shared, "model"))
             with located(*budget):
                 train = train.model_copy(update={"steps": _budgeted_steps(train, str(budget[-1]), plain, data)})
         train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None})

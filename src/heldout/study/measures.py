@@ -63,9 +63,8 @@ class Measures(Settings):
         made += [ZeroShot(zero_shot=one, passes=other) for one in benchmarks.values() for other in (None, *passes)]
         asked: list[Measure] = [ExitBelow(passes=most, exit_below=kl) for kl in sorted(set(self.adaptive_exit))]
         asked += [Convergence(convergence=max(most, design.passes))] * self.convergence
-        return tuple(
-            {one.id: one for one in (*made, *(m for m in (*asked, *self.others) if m.applies(design)))}.values()
-        )
+        made += [one for one in (*asked, *self.others) if one.applies(design)]
+        return tuple({one.id: one for one in made}.values())
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,8 @@ def _kind(field: dict[str, Any]) -> str:
     if field["type"] == "array":
         return f"list of {_kind(field['items'])}"
     if field["type"] == "object":
-        return (
-            f"names, each a {_kind(inner)}" if isinstance(inner := field.get("additionalProperties"), dict) else "keys"
-        )
+        inner = field.get("additionalProperties")
+        return f"names, each a {_kind(inner)}" if isinstance(inner, dict) else "keys"
     return {"integer": "whole number", "string": "text", "boolean": "true or false"}.get(field["type"], "number")
 
 

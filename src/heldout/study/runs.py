@@ -87,10 +87,8 @@ class Run:
     def yields(self, checkpoint: Checkpoint) -> bool:
         if not self.settings.learner.has_model:  # it chooses for itself, and the study file says how
             return checkpoint == self.checkpoint
-        can_choose = self.settings.train.validate_every and (
-            checkpoint != "best_familiar" or self.settings.data.has_familiar
-        )
-        return checkpoint == "last" or bool(can_choose)
+        has_set = checkpoint != "best_familiar" or self.settings.data.has_familiar
+        return checkpoint == "last" or bool(self.settings.train.validate_every and has_set)
 
     @property
     def data_ids(self) -> set[str]:

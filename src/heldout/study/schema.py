@@ -5,18 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from heldout.settings.base import (
-    Count,
-    Items,
-    Label,
-    Mistake,
-    NonNegative,
-    Positive,
-    Seed,
-    Settings,
-    Several,
-    Whole,
-)
+from heldout.settings.base import Count, Items, Label, Mistake, NonNegative, Positive, Seed, Settings, Several, Whole
 from heldout.specs.design import Slots
 from heldout.specs.model import Checkpoint, ModelSettings, Overrides, TrainSettings
 from heldout.study.hypotheses import Hypothesis
@@ -44,11 +33,8 @@ class Arm(Overrides, Slots):
         for whole in (slot for slot, part in self.parts().items() if part is learner):
             for key in (key for key in self.parts() if key != whole and key in self.model_fields_set):
                 raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
-            for key, given, used in (
-                ("model", self.model, learner.model_keys),
-                ("train", self.train, learner.train_keys),
-            ):
-                if given and (idle := given.model_fields_set.difference(used)):
+            for key, used in (("model", learner.model_keys), ("train", learner.train_keys)):
+                if (given := getattr(self, key)) and (idle := given.model_fields_set.difference(used)):
                     raise Mistake(f"has no effect on this {whole}. Remove it.", key, min(idle))
         return self
 

@@ -63,8 +63,6 @@ def set_familiar_aside(train: Examples, share: float, seed: int) -> tuple[Exampl
 
 def validation_split(examples: int, share: float, seed: int) -> tuple[list[int], list[int]]:
     """The held-out examples that may choose a checkpoint, and the rest, which score it."""
-    order, cut = (
-        random_stream(seed, 2).permutation(examples).tolist(),
-        min(max(1, round(share * examples)), examples - 1),
-    )
+    order = random_stream(seed, 2).permutation(examples).tolist()
+    cut = min(max(1, round(share * examples)), examples - 1)
     return sorted(order[:cut]), sorted(order[cut:])

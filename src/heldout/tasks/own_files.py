@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -32,7 +32,7 @@ Row = tuple[int, list[str]]
 class Files(Task):
     """TSV, CSV or JSONL files of inputs and targets, or files in SCAN's or COGS's format."""
 
-    is_read_first: ClassVar[bool] = True
+    is_read_first = True
 
     kind: Literal["files"]
     examples: AnySource

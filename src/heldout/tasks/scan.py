@@ -22,10 +22,7 @@ SCAN_RULE_SPLITS = (
     "template_opposite_right",
     "template_right",
     "template_jump_around_right",
-    "filler_num0",
-    "filler_num1",
-    "filler_num2",
-    "filler_num3",
+    *(f"filler_num{admitted}" for admitted in range(4)),
 )
 _SCAN_SIMPLE = {
     "train": (

@@ -33,9 +33,9 @@ class Text(Task):
     """Language modelling. Its scores are next-token accuracy, with held-out `perplexity` and `loss` beside them."""
 
     scores: ClassVar[dict[str, bool]] = Task.scores | dict.fromkeys(TEXT_METRICS, True)
-    main_score: ClassVar[str] = "perplexity"
-    batched_by: ClassVar[str] = "heldout.batches.windows"
-    keeps_answers: ClassVar[bool] = False
+    main_score = "perplexity"
+    batched_by = "heldout.batches.windows"
+    keeps_answers = False
 
     kind: Literal["text"]
     corpus: Sources
@@ -145,12 +145,10 @@ def _write_shards(settings: Text, supply: Supply, save: Save) -> dict[str, int]:
 
     corpus, examples = stream(settings.corpus), {}
     held_out = stream(settings.held_out) if settings.held_out else corpus
-    for name, source, most in (
-        ("held_out", held_out, settings.held_out_tokens),
-        ("train", corpus, settings.max_tokens),
-    ):
+    limits = {"held_out": settings.held_out_tokens, "train": settings.max_tokens}
+    for name, source in (("held_out", held_out), ("train", corpus)):
         examples[name] = 0
-        for number, shard in enumerate(source.shards(most or 10**18, settings.context)):
+        for number, shard in enumerate(source.shards(limits[name] or 10**18, settings.context)):
             save(f"{name}-{number:05}.bin", shard.tobytes())
             examples[name] += (len(shard) - 1) // settings.context
         if not examples[name]:

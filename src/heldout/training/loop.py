@@ -55,14 +55,9 @@ def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int)
     samples = {name: np.sort(random_stream(0).permutation(len(sets[name]))[:size]) for name in SCORED_SETS}
     familiar, held_out = (predict(state.model, run, sets[n], samples[n], lambda: None) for n in SCORED_SETS)
     since = history.step - (history.curve[-1].step if history.curve else 0)
+    loss, found = float(state.loss_sum) / since, familiar.statistics or held_out.statistics
     history.curve.append(
-        CurvePoint(
-            step=history.step,
-            loss=float(state.loss_sum) / since,
-            familiar=familiar.score,
-            held_out=held_out.score,
-            statistics=familiar.statistics or held_out.statistics,
-        )
+        CurvePoint(step=history.step, loss=loss, familiar=familiar.score, held_out=held_out.score, statistics=found)
     )
     state.loss_sum.zero_()
     state.model.train()

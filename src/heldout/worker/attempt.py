@@ -16,20 +16,11 @@ from heldout.models.transformer import parameter_count
 from heldout.scoring.prediction import Diverged
 from heldout.scoring.scorer import Scorer
 from heldout.specs.measures import Measure
+from heldout.store import results
 from heldout.store.claims import Claim, Outcome
 from heldout.store.layout import Store
 from heldout.store.packs import Pack
-from heldout.store.results import (
-    PREDICTIONS,
-    WEIGHTS,
-    Progress,
-    Result,
-    checkpoint_step,
-    checkpoints,
-    progress_file,
-    publish,
-    read_result,
-)
+from heldout.store.results import PREDICTIONS, WEIGHTS, Progress, Result
 from heldout.study.runs import RunSettings
 from heldout.training.compiling import should_compile
 from heldout.training.loop import train
@@ -40,6 +31,7 @@ from heldout.worker.runtime import prepare_run
 from heldout.worker.several_gpus import lead
 
 _PROGRESS_SECONDS = 3
+_FROM_HISTORY = ("tokens", "flops", "curve", "provenance", "compiled_steps", "warnings")
 
 
 class Stopped(Exception):
@@ -75,15 +67,14 @@ class Attempt:
     def make(self) -> Outcome:
         prepare_run(self.run.train)
         measure = self.member.works()[self.work]
+        learn = self._train if self.run.learner.has_model else self._command
         try:
-            result, files = (
-                self._measure(measure) if measure else self._train() if self.run.learner.has_model else self._command()
-            )
+            result, files = self._measure(measure) if measure else learn()
             if self.claim.is_superseded():
                 raise Stopped
         except Stopped:
             return "stopped"
-        publish(self.store, self.claim, result, files)
+        results.publish(self.store, self.claim, result, files)
         return result.outcome
 
     def _train(self) -> tuple[Result, dict[str, bytes]]:
@@ -101,10 +92,7 @@ class Attempt:
         history = state.history
         result = Result(
             **self._common(scored, began, self.dataset),
-            **{
-                key: getattr(history, key)
-                for key in ("tokens", "flops", "curve", "provenance", "compiled_steps", "warnings")
-            },
+            **{key: getattr(history, key) for key in _FROM_HISTORY},
             steps=history.step,
             parameters=parameter_count(state.model),
             train_seconds=history.seconds,
@@ -116,7 +104,7 @@ class Attempt:
         if not should_compile(self.run, self.device, self.pack.compile):
             return False
         before = Claim(self.claim.folder.with_name(str(self.claim.number - 1)))
-        if (ending := before.ending()) and ending.outcome == "failed" and not progress_file(before).exists():
+        if (ending := before.ending()) and ending.outcome == "failed" and not results.progress_file(before).exists():
             state.warn("an attempt failed before its first step, so the next ran eagerly, which is slower")
             return False
         return True
@@ -129,7 +117,7 @@ class Attempt:
         return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
 
     def _measure(self, measure: Measure) -> tuple[Result, dict[str, bytes]]:
-        if (trained := read_result(self.store, self.member.run_id)) is None:
+        if (trained := results.read_result(self.store, self.member.run_id)) is None:
             raise HeldoutError("The run that this measures is no longer finished. Start the study again.")
         scored, began = None, time.monotonic()
         if trained.outcome == "finished":
@@ -159,7 +147,7 @@ class Attempt:
 
     def _resumed(self) -> TrainState:
         state = TrainState(self.run, self.dataset, self.device)
-        for path in checkpoints(self.store, self.work):
+        for path in results.checkpoints(self.store, self.work):
             if state.load(path):
                 self.saved_step = state.history.step
                 print(f"Resumed at step {self.saved_step}.")
@@ -186,14 +174,14 @@ class Attempt:
     def _report(self, state: TrainState) -> None:
         history = state.history
         progress = Progress(step=history.step, steps=self.run.train.steps, seconds=history.seconds, curve=history.curve)
-        progress.write(progress_file(self.claim))
+        progress.write(results.progress_file(self.claim))
 
     def _checkpoint(self, state: TrainState) -> None:
         """Keep the one before as well, in case the newest is damaged later."""
         if state.history.step > self.saved_step:
             state.save(self.claim.folder)
-            for path in checkpoints(self.store, self.work):
-                if checkpoint_step(path) < self.saved_step:
+            for path in results.checkpoints(self.store, self.work):
+                if results.checkpoint_step(path) < self.saved_step:
                     path.unlink(missing_ok=True)
             self.saved_step = state.history.step
             print(f"Checkpoint at step {self.saved_step}.")

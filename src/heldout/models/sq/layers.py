@@ -50,10 +50,8 @@ class Layer(nn.Module):
         super().__init__()
         width, hidden = model.width, model.hidden_width
         self.drop = nn.Dropout(settings.dropout)
-        self.attention, self.attention_norm = (
-            Attention(model, settings.dropout, settings.relative_positions),
-            nn.LayerNorm(width),
-        )
+        self.attention = Attention(model, settings.dropout, settings.relative_positions)
+        self.attention_norm = nn.LayerNorm(width)
         if crosses:
             self.cross, self.cross_norm = Attention(model, 0, relative=False), nn.LayerNorm(width)
         self.change = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width), self.drop)

@@ -49,18 +49,16 @@ class Side(nn.Module):
 
     def embed(self, tokens: Tensor, *, for_classes: bool = False) -> Tensor:
         drops = self.training and not (for_classes and self.settings.quantize_before_dropout)
-        return F.dropout(
-            F.embedding(tokens, self.table, PAD) * math.sqrt(self.table.shape[1]), self.settings.dropout, drops
-        )
+        vectors = F.embedding(tokens, self.table, PAD) * math.sqrt(self.table.shape[1])
+        return F.dropout(vectors, self.settings.dropout, drops)
 
     def forward(self, given: Streams, source: Streams | None = None) -> Streams:
         out, visible = Streams(given.words, given.classes, given.real), visibility(given.real, self.decodes)
         for layer in self.layers:
             if self.settings.layer == "sal":
                 keys = source and (source.classes if self.settings.cross_keys == "classes" else source.words)
-                out.words, out.classes = layer(
-                    [out.words, out.classes], visible, source and (keys, source.words, source.real)
-                )
+                memory = source and (keys, source.words, source.real)
+                out.words, out.classes = layer([out.words, out.classes], visible, memory)
                 continue
             (out.words,) = layer([out.words], visible, source and (source.words, source.words, source.real))
             if out.classes is not None:
@@ -143,9 +141,8 @@ class SqModel(Model):
         if self.masks:  # one word of each sentence, never its EOS
             chosen = (torch.rand(len(real), device=real.device) * (real.sum(1) - 1)).long()
             asked = F.one_hot(chosen, real.shape[1]).bool()
-            hidden = _predicted(
-                self.source_predictor, torch.where(asked[..., None], book.rows[-1], book.row_of(vectors)), real, False
-            )
+            masked = torch.where(asked[..., None], book.rows[-1], book.row_of(vectors))
+            hidden = _predicted(self.source_predictor, masked, real, False)
             terms = {"source_context": book.context(vectors[asked], hidden[asked])}
             terms |= {"source_balance": book.balance(vectors[asked])} if real.shape[1] > 2 else {}
         else:
@@ -163,9 +160,8 @@ class SqModel(Model):
         book, real, output = self.target_book, given.real, self._output(decoded)[given.real]
         book.remember(vectors)
         assert given.classes is not None
-        hidden = _predicted(
-            self.target_predictor, given.classes, real, True, (encoded.words, encoded.words, encoded.real)
-        )
+        memory = encoded.words, encoded.words, encoded.real
+        hidden = _predicted(self.target_predictor, given.classes, real, True, memory)
         return {
             "target_context": book.context(vectors[real], hidden[real]),
             "target_balance": book.balance(vectors[real]),

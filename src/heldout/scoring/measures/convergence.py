@@ -30,9 +30,8 @@ def convergence(
     for batch in batches:
         layout, directions = batch.layout(), []
         before = last_chances = torch.empty(0)
-        for number, (state, chances) in enumerate(
-            each_pass(model, model.embed(batch.tokens, layout)[0], layout, batch.answers)
-        ):
+        x, _ = model.embed(batch.tokens, layout)
+        for number, (state, chances) in enumerate(each_pass(model, x, layout, batch.answers)):
             between()
             now = select(state.held, batch.answers) / state.scale
             directions.append(F.normalize(now, dim=-1, eps=1e-300))

@@ -23,11 +23,7 @@ class AdamW(Optimizer):
     def update(self, gradients: dict[str, Tensor], rate: float | Tensor) -> None:
         settings = self.settings
         for decays in (True, False):
-            names = [
-                name
-                for name, gradient in gradients.items()
-                if (gradient.ndim > 1 or settings.decay_on == "all") == decays
-            ]
+            names = [name for name, one in gradients.items() if (one.ndim > 1 or settings.decay_on == "all") == decays]
             decay = settings.weight_decay * decays
             if settings.decay_as == "l2":
                 for name in names:

@@ -53,9 +53,7 @@ def write_report(analysis: Analysis) -> None:
         "data",
         "registrations",
     )
-    raised = {
-        flag for one in verdicts.values() for test in one.tests.values() for c in test.contrasts() for flag in c.flags
-    }
+    raised = {flag for one in verdicts.values() for _, contrast in one.contrasts() for flag in contrast.flags}
     page = render(
         "report.html",
         analysis,

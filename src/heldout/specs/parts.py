@@ -42,14 +42,15 @@ class Part(Kind):
 
 
 class PlainPart(Part):
-    can_compile: ClassVar[bool | None] = True
-    can_cache: ClassVar[bool] = True
-    has_formula: ClassVar[bool] = True
+    can_compile = True
+    can_cache = True
+    has_formula = True
 
 
 class Learner(PlainPart):
     """What learns from the examples. By itself, the one transformer."""
 
+    called: ClassVar[str] = "this architecture"  # in messages
     model_keys: ClassVar[tuple[str, ...]] = tuple(ModelSettings.model_fields)  # the settings that reach it
     train_keys: ClassVar[tuple[str, ...]] = tuple(TrainSettings.model_fields)
     has_model: ClassVar[bool] = True  # if not, it trains itself and chooses its own checkpoint
@@ -69,8 +70,8 @@ class Learner(PlainPart):
 class Architecture(Learner):
     """A model in place of the one transformer. Its module has `build(design, dataset)`."""
 
-    can_compile: ClassVar[bool | None] = False
-    can_cache: ClassVar[bool] = False
-    has_formula: ClassVar[bool] = False
-    reads_streams: ClassVar[bool] = False
-    has_blocks: ClassVar[bool] = False
+    can_compile = False
+    can_cache = False
+    has_formula = False
+    reads_streams = False
+    has_blocks = False

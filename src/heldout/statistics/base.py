@@ -27,7 +27,10 @@ class DecisionRule(Statistic):
         return min_effect
 
     def wins(self, found: Mapping[str, Any], min_effect: float, family: int) -> bool | None:
-        """From a comparison's figures, as verdicts.json has them. None if these seeds have too little power."""
+        """From a comparison's figures, as verdicts.json has them. None if these seeds have too little power.
+
+        The figures of a kind from another package are under "statistics".
+        """
         raise NotImplementedError
 
     def words(self) -> str:

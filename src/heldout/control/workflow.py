@@ -108,7 +108,7 @@ class Invocation:
         ended = sorted(marker.stem for marker in Path(self._path(_PLACE, name)).glob("*.evaluated"))
         if is_forced := bool(_RULES & {rule.name for rule in dag.forcerules}):
             self.controller.say_once("Finished runs are never trained again or deleted. `heldout rerun` does that.")
-        if is_forced or not (coming or self.controller.is_settled(name)):
+        if is_forced or coming or not self.controller.is_settled(name):  # a missing marker alone reruns nothing
             self._force(self.derived("scores.csv").format(study=name))
         return [self._path(PACK_EVALUATED, name, pack=id_) for id_ in (*ended, *coming)]
 

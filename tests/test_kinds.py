@@ -117,8 +117,8 @@ def test_a_measure_gives_the_scores_that_it_declares(tmp_path, least, name):
 @pytest.mark.parametrize("name", Statistic.kinds())
 def test_a_statistic_ignores_the_order_of_seeds_and_a_shift_of_both_arms(name):
     statistic, a, b = Statistic.of({"kind": name}), [0.5, 0.61, 0.58, 0.7], [0.2, 0.52, 0.3]
-    moved = statistic.figures([value + 0.1 for value in reversed(a)], [value + 0.1 for value in b])
-    assert {key: pytest.approx(value) for key, value in statistic.figures(a, b).items()} == moved
+    moved = statistic.figures([value + 0.1 for value in reversed(a)], [value + 0.1 for value in b], False)
+    assert {key: pytest.approx(value) for key, value in statistic.figures(a, b, False).items()} == moved
 
 
 @pytest.mark.parametrize("name", DecisionRule.kinds())

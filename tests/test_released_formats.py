@@ -28,6 +28,10 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+def with_keys_of(old, new):
+    return {key: with_keys_of(value, new[key]) for key, value in old.items()} if isinstance(old, dict) else new
+
+
 def as_released(folder):
     """A project with the release's own Snakefile, rules, profiles and results."""
     project = Project(folder)
@@ -59,7 +63,8 @@ def test_it_opens_verifies_and_keeps_its_finished_runs(project, heldout, fixture
     for table in stored.glob("*.csv"):
         old, new = rows(table), rows(derived / table.name)
         assert [{key: now[key] for key in row} for row, now in zip(old, new, strict=True)] == old
-    assert json.loads((derived / "verdicts.json").read_text()) == json.loads((stored / "verdicts.json").read_text())
+    new, old = (json.loads((folder / "verdicts.json").read_text()) for folder in (derived, stored))
+    assert with_keys_of(old, new) == old and list(new) == list(old)
 
 
 @pytest.fixture(scope="module")

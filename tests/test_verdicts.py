@@ -221,7 +221,7 @@ def test_error_rates_match_the_reference_values():
         error = (rate / 200_000) ** 0.5  # the reference values are simulated too, from 200,000 draws
         assert two_mode_false_positives(n, n, 2, high_share) == pytest.approx(rate, abs=4 * error)
     assert [margin_pass_rate(n, n, 2, 1.5) for n in (*sizes, 20)] == pytest.approx([0.37, 0.30, 0.23, 0.11], abs=0.006)
-    assert [seeds_for_permutation(0.05, d) for d in (0.5, 1, 1.5, 2, 3)] == [51, 14, 7, 4, 3]
+    assert [seeds_for_permutation(0.05, d) for d in (0.5, 1, 1.5, 2, 3)] == [51, 14, 7, 5, 3]
     assert [seeds_for_permutation(0.05 / 4, d) for d in (0.5, 1, 1.5, 2)] == [78, 21, 10, 7]
 
 
@@ -232,7 +232,7 @@ def test_plan_gives_cost_and_error_rates(heldout):
     assert "FLOPs" in plan["basis"] and 19 < plan["disk_gb"] < 25  # 447 sets of weights, of 43 MB or more
     assert main["false_positive_rate_overall"] == pytest.approx(0.0071, abs=5e-5)
     assert (main["power"], main["seeds_needed"]) == (pytest.approx(0.85, abs=0.006), 3)
-    assert "no number is enough under this rule; 21 with rule: permutation" in heldout(
+    assert "no number is enough under this rule; 19 with rule: permutation" in heldout(
         "plan", "front-ends", "--effect", "1"
     )
 

@@ -26,9 +26,12 @@ hypotheses:
   d-beats-standard: {<<: *rule, arm: abbie-d, against: standard}
   d-beats-standard-at-equal-compute: {<<: *rule, arm: abbie-d, against: standard-matched}
   eight-passes-beat-two: {<<: *rule, arm: {arm: abbie-d, passes: 8}, against: abbie-d}
-  the-step-keeps-shrinking:
+  step-keeps-shrinking-more-than-untrained: &shrinking
     <<: *rule
     score: direction_step
-    arm: {arm: abbie-d, passes: 32}
-    against: {arm: abbie-d, passes: 8}
-    note: Read literally, AbbIE-D's direction converges for any weights. Compare the untrained control.
+    arm: {from: {arm: abbie-d, passes: 8}, to: {arm: abbie-d, passes: 32}}
+    against: {from: {arm: abbie-d, passes: 8, untrained: true}, to: {arm: abbie-d, passes: 32, untrained: true}}
+    note: Read literally, AbbIE-D's direction converges for any weights, so it must beat a control.
+  step-keeps-shrinking-more-than-in-abbie-c:
+    <<: *shrinking
+    against: {from: {arm: abbie-c, passes: 8}, to: {arm: abbie-c, passes: 32}}

@@ -23,6 +23,8 @@ arms:
   standard-matched:  {model: {layers: 48}}  # 2 + 2 x 22 + 2: the compute of two passes
   abbie-c:           {depth: {kind: abbie_c, head: 2, tail: 2, passes: 2}}
   abbie-d:           {depth: {kind: abbie_d, head: 2, tail: 2, passes: 2}}
+  # Read literally, the state doubles each pass, which switches the Tail off. A norm before the Tail keeps it on.
+  abbie-d-norm:      {depth: {kind: abbie_d, head: 2, tail: 2, passes: 2, reading: norm_before_tail}}
   recurrent-fixed:   {depth: {kind: recurrent, head: 2, tail: 2, passes: 2}}
   # A step may draw many passes, and keeps the activations of up to 8.
   recurrent-sampled: {depth: {kind: recurrent, head: 2, tail: 2, passes: 2, sampled: true}, train: {micro_batches: 64}}
@@ -56,29 +58,121 @@ rounds:
   small:
     node: h100
     runs:
-      - arms: &arms [standard, standard-matched, abbie-c, abbie-d, recurrent-fixed, recurrent-sampled]
+      - arms: [standard, standard-matched, abbie-c, abbie-d, abbie-d-norm, recurrent-fixed, recurrent-sampled]
         tests: [200M]
         seeds: [0, 1, 2, 3, 4]
   large:
     node: h100
     after: [small]
+    # The paper finds gains from more passes mainly at 350M, so any of its claims at 200M is enough to go on.
+    only_if: [beats-standard, d-four-passes, norm-four-passes]
     runs:
-      - {arms: *arms, tests: [350M], seeds: [0, 1, 2, 3, 4]}
+      - {arms: [standard, standard-matched, abbie-d, abbie-d-norm, recurrent-sampled], tests: [350M], seeds: [0, 1, 2, 3, 4]}
 
-x-both: &both {round: [small, large], tests: [200M, 350M], rule: permutation}
-x-more: &more {<<: *both, arm: {arm: abbie-d, passes: 8}, against: {arm: abbie-d, passes: 2}}
+# Each size is judged by itself. The smallest effects that count are our choice, made before any run: 0.2 in
+# perplexity, a point of accuracy, and a hundredth in the step of a unit vector.
+x-small: &small {round: small, tests: [200M], rule: permutation}
+x-large: &large {round: large, tests: [350M], rule: permutation}
+x-perplexity: &perplexity {<<: *small, score: perplexity, min_effect: 0.2}
+x-hellaswag: &hellaswag {<<: *small, score: hellaswag.acc_norm, min_effect: 0.01}
+x-lambada: &lambada {<<: *small, score: lambada_openai.acc, min_effect: 0.01}
+x-arc: &arc {<<: *small, score: arc_easy.acc, min_effect: 0.01}
+x-csqa: &commonsense {<<: *small, score: commonsense_qa.acc, min_effect: 0.01}
+x-step: &step
+  <<: *small
+  score: direction_step
+  min_effect: 0.01
+  note: Objection 4. The step shrinks for any weights, so it must shrink more than in a control, by one common measure.
+x-at:
+  - &d8 {arm: abbie-d, passes: 8}
+  - &norm8 {arm: abbie-d-norm, passes: 8}
+  - &either [abbie-d, abbie-d-norm]
+x-over-standard: &over-standard {arm: [*d8, *norm8], against: standard, note: "Objection 2: the gains on benchmarks."}
+x-d-eight: &d-eight {arm: *d8, against: abbie-d, note: &third "Objection 3: gains from more passes, on five seeds."}
+x-norm-eight: &norm-eight {arm: *norm8, against: abbie-d-norm, note: *third}
+x-shrinking:
+  - &d-shrinks {from: abbie-d, to: *d8}
+  - &norm-shrinks {from: abbie-d-norm, to: *norm8}
+  - &d-goes-on {from: *d8, to: {arm: abbie-d, passes: 32}}
+  - &norm-goes-on {from: *norm8, to: {arm: abbie-d-norm, passes: 32}}
 
 hypotheses:
-  d-beats-standard: {<<: *both, score: perplexity, arm: abbie-d, against: standard}
-  d-beats-standard-at-equal-compute: {<<: *both, score: perplexity, arm: abbie-d, against: standard-matched}
-  d-beats-sampled-recurrent-depth: {<<: *both, score: perplexity, arm: abbie-d, against: recurrent-sampled}
-  eight-passes-beat-two: {<<: *more, score: perplexity}
-  eight-passes-beat-two-on-hellaswag: {<<: *more, score: hellaswag.acc_norm}
-  eight-passes-beat-two-on-lambada: {<<: *more, score: lambada_openai.acc}
-  eight-passes-beat-two-on-arc: {<<: *more, score: arc_easy.acc}
-  eight-passes-beat-two-on-commonsense-qa: {<<: *more, score: commonsense_qa.acc}
-  the-step-shrinks: &shrinks
-    <<: *more
-    score: direction_step
-    note: Read literally, AbbIE-D's direction converges for any weights. Compare the untrained control.
-  the-step-keeps-shrinking: {<<: *shrinks, arm: {arm: abbie-d, passes: 32}, against: {arm: abbie-d, passes: 8}}
+  beats-standard: &beats-standard
+    <<: *perplexity
+    arm: *either
+    against: standard
+    note: "Objection 5: the gain in perplexity, with its interval."
+  beats-standard-at-equal-compute: &equal-compute {<<: *beats-standard, against: standard-matched}
+
+  sampling-saves-recurrent-depth:
+    <<: *perplexity
+    arm: {arm: recurrent-sampled, passes: 8}
+    against: {arm: recurrent-fixed, passes: 8}
+    note: Objection 1. Does the baseline collapse at other r only because it was trained at one?
+  beats-recurrent-depth: &recurrent
+    <<: *perplexity
+    arm: [*d8, *norm8]
+    against: {arm: recurrent-sampled, passes: 8}
+    note: Objection 1. The baseline is trained as its authors did, with a sampled r.
+
+  beats-standard-on-hellaswag: &s1 {<<: [*over-standard, *hellaswag]}
+  beats-standard-on-lambada: &s2 {<<: [*over-standard, *lambada]}
+  beats-standard-on-arc: &s3 {<<: [*over-standard, *arc]}
+  beats-standard-on-commonsense-qa: &s4 {<<: [*over-standard, *commonsense]}
+
+  d-four-passes: &d0 {<<: [*d-eight, *perplexity], arm: {arm: abbie-d, passes: 4}}
+  d-eight-passes-on-hellaswag: &d1 {<<: [*d-eight, *hellaswag]}
+  d-eight-passes-on-lambada: &d2 {<<: [*d-eight, *lambada]}
+  d-eight-passes-on-arc: &d3 {<<: [*d-eight, *arc]}
+  d-eight-passes-on-commonsense-qa: &d4 {<<: [*d-eight, *commonsense]}
+  norm-four-passes: &n0 {<<: [*norm-eight, *perplexity], arm: {arm: abbie-d-norm, passes: 4}}
+  norm-eight-passes-on-hellaswag: &n1 {<<: [*norm-eight, *hellaswag]}
+  norm-eight-passes-on-lambada: &n2 {<<: [*norm-eight, *lambada]}
+  norm-eight-passes-on-arc: &n3 {<<: [*norm-eight, *arc]}
+  norm-eight-passes-on-commonsense-qa: &n4 {<<: [*norm-eight, *commonsense]}
+
+  step-shrinks-more-than-in-abbie-c:
+    <<: *step
+    arm: [*d-shrinks, *norm-shrinks]
+    against: {from: abbie-c, to: {arm: abbie-c, passes: 8}}
+  step-keeps-shrinking-more-than-in-abbie-c:
+    <<: *step
+    min_effect: 0.001  # the steps are already small at r = 8
+    arm: [*d-goes-on, *norm-goes-on]
+    against: {from: {arm: abbie-c, passes: 8}, to: {arm: abbie-c, passes: 32}}
+  d-step-shrinks-more-than-untrained:
+    <<: *step
+    arm: *d-shrinks
+    against: {from: {arm: abbie-d, untrained: true}, to: {<<: *d8, untrained: true}}
+  d-step-keeps-shrinking-more-than-untrained:
+    <<: *step
+    min_effect: 0.001
+    arm: *d-goes-on
+    against: {from: {<<: *d8, untrained: true}, to: {arm: abbie-d, passes: 32, untrained: true}}
+  norm-step-shrinks-more-than-untrained:
+    <<: *step
+    arm: *norm-shrinks
+    against: {from: {arm: abbie-d-norm, untrained: true}, to: {<<: *norm8, untrained: true}}
+  norm-step-keeps-shrinking-more-than-untrained:
+    <<: *step
+    min_effect: 0.001
+    arm: *norm-goes-on
+    against: {from: {<<: *norm8, untrained: true}, to: {arm: abbie-d-norm, passes: 32, untrained: true}}
+
+  beats-standard-350M: {<<: [*large, *beats-standard]}
+  beats-standard-at-equal-compute-350M: {<<: [*large, *equal-compute]}
+  beats-recurrent-depth-350M: {<<: [*large, *recurrent]}
+  beats-standard-on-hellaswag-350M: {<<: [*large, *s1]}
+  beats-standard-on-lambada-350M: {<<: [*large, *s2]}
+  beats-standard-on-arc-350M: {<<: [*large, *s3]}
+  beats-standard-on-commonsense-qa-350M: {<<: [*large, *s4]}
+  d-four-passes-350M: {<<: [*large, *d0]}
+  d-eight-passes-on-hellaswag-350M: {<<: [*large, *d1]}
+  d-eight-passes-on-lambada-350M: {<<: [*large, *d2]}
+  d-eight-passes-on-arc-350M: {<<: [*large, *d3]}
+  d-eight-passes-on-commonsense-qa-350M: {<<: [*large, *d4]}
+  norm-four-passes-350M: {<<: [*large, *n0]}
+  norm-eight-passes-on-hellaswag-350M: {<<: [*large, *n1]}
+  norm-eight-passes-on-lambada-350M: {<<: [*large, *n2]}
+  norm-eight-passes-on-arc-350M: {<<: [*large, *n3]}
+  norm-eight-passes-on-commonsense-qa-350M: {<<: [*large, *n4]}

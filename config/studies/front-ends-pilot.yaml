@@ -26,12 +26,14 @@ tests:
 rounds:
   first:
     node: a100
+    pilot: true
     runs:
       - arms: [table]
         tests: &eight [pairs, roles, names, pairs-20k, roles-20k, names-20k, scan-jump, scan-around-right]
         seeds: [0]
   follow-up:
     node: h100
+    pilot: true
     runs:
       - {arms: [table], tests: &later [roles-large-a, roles-large-b, names-5k, cogs], seeds: [0]}
 

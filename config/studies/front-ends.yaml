@@ -1,5 +1,7 @@
 # Does a shared kit of parts beat the plain embedding table? 447 runs in three rounds.
 # Run front-ends-pilot first: the training settings are a starting point, untried at this size.
+# docs/models.md says what differs from the original write-up. Above all: the dense arms have no balance loss,
+# names-5k only stands in for its rebinding test, and no model can score above 0.922 on COGS's held-out set.
 name: front-ends
 question: >-
   Does building a token's first vector from a small shared kit of parts, mixed according to its context,
@@ -79,6 +81,13 @@ hypotheses:
     <<: *main
     tests: [pairs, roles, roles-20k, names-20k]
     note: The original write-up's prose makes the third test pairs, and its table suggests roles. This is the second reading.
+  refined-sparse-beats-dense: &refined
+    <<: *main
+    arm: sparse-r2
+    against: dense-r2
+    note: The main rule, on the arms with two adjustments. The write-up reports these arms but does not judge them.
+  sparse-beats-dense-at-one-adjustment: {<<: *refined, round: [first, second], arm: sparse-r1, against: dense-r1, note: ""}
+  sparse-beats-dense-at-four-adjustments: {<<: *refined, round: [first, second], arm: sparse-r4, against: dense-r4, note: ""}
   refinement-in-training:
     <<: *readable
     round: [first, second]
@@ -132,6 +141,19 @@ hypotheses:
     <<: *retest
     tests: [roles-large-a, roles-large-b]
     wins_needed: 2
+  sparse-beats-dense-on-cogs: &cogs
+    <<: *readable
+    round: follow-up
+    arm: sparse
+    against: dense
+    tests: [cogs]
+    familiar_within: 0.02
+    note: 7.8% of COGS's held-out targets have a token that no training target has, so scores stop at 0.922.
+  refined-sparse-beats-dense-on-cogs: {<<: *cogs, arm: sparse-r2, against: dense-r2}
+  sparse-beats-dense-on-names-5k:
+    <<: *cogs
+    tests: [names-5k]
+    note: Each example defines one word and never rebinds it, so this is not the write-up's rebinding test.
   any-arm-beats-table-on-new-seeds:
     <<: *readable
     exploratory: true

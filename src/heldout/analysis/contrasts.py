@@ -1,22 +1,21 @@
 """One comparison's numbers: the difference that the rule looks at, and the context beside it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from pydantic import Field
 
 from heldout.analysis import seed_groups
-from heldout.analysis.evaluation import Score
+from heldout.analysis.background import Background
+from heldout.analysis.evidence import Evidence, Interval, Lookup, weigh
 from heldout.settings.base import Fields
-from heldout.statistics.base import TOLERANCE, Statistic
+from heldout.statistics.base import TOLERANCE, Statistic, Values
 from heldout.statistics.improvement import Improvement
 from heldout.statistics.permutation import Permutation
-from heldout.statistics.welch import Welch
+from heldout.statistics.welch import Welch, intervals
 from heldout.study.comparisons import Cell, Comparison, Sample
 from heldout.study.hypotheses import Rule
-
-Lookup = Callable[[Cell], Score | None]
 
 CEILING = 0.98
 _ALWAYS = (Improvement(kind="improvement"), Permutation(kind="permutation"), Welch(kind="welch"))
@@ -25,6 +24,7 @@ _ALWAYS = (Improvement(kind="improvement"), Permutation(kind="permutation"), Wel
 class Seeds(Fields):
     label: str
     planned: int
+    planned_seeds: tuple[int, ...] = ()
     values: dict[int, float]
     mean: float | None
     familiar_mean: float | None
@@ -38,37 +38,60 @@ class Contrast(Fields, frozen=False):
     arm: Seeds
     against: Seeds | None
     complete: bool
+    evidence: Evidence = "cannot_tell"
+    because: list[str] = Field(default_factory=list)
+    paired: bool = False
+    chance: float | None = None
     difference: float | None = None
     margin: float | None = None
     win: bool | None = None  # None: it cannot be told
     lead: bool = False
     p: float | None = None
     p_floor: float | None = None
-    p_holm: float | None = None
+    p_holm: float | None = None  # over all comparisons
+    p_adjusted: float | None = None  # for the choices that the rule leaves
+    interval: Interval | None = None  # 95%
+    interval_90: Interval | None = None
     welch_interval: tuple[float, float] | None = None
     probability_of_improvement: float | None = None
     familiar_difference: float | None = None
     baseline_familiar: float | None = None
     flags: list[str]
     missing: list[str]
+    reruns: dict[str, list[float | None]] = Field(default_factory=dict)  # the earlier scores of each run set aside
     statistics: dict[str, float] = Field(default_factory=dict, exclude_if=lambda found: not found)
 
 
-def contrast(comparison: Comparison, rule: Rule, lookup: Lookup, others: Sequence[Statistic] = ()) -> Contrast:
-    arm = _seeds(comparison.arm, lookup)
+def contrast(
+    comparison: Comparison,
+    rule: Rule,
+    lookup: Lookup,
+    others: Sequence[Statistic] = (),
+    background: Background | None = None,
+) -> Contrast:
+    arm, background = _seeds(comparison.arm, lookup), background or Background()
     against = _seeds(comparison.against, lookup) if comparison.against else None
     missing = [cell.label for cell in _missing(comparison, rule, lookup)]
     made = Contrast(arm=arm, against=against, complete=not missing, flags=[], missing=missing)
+    made.paired, ends = comparison.is_paired, []
     if comparison.baseline:
         made.baseline_familiar = _familiar_mean(comparison.baseline.cells, lookup)
     # A diverged run has no perplexity, and leaving it out would flatter its arm. Then nothing can be told.
     if not missing and all(len(side.values) == side.planned for side in (arm, against) if side):
-        assert arm.mean is not None
+        other = against.values.values() if against else [rule.reaches or 0] * arm.planned
+        a, b = ([_sign(rule) * value for value in side] for side in (arm.values.values(), other))
+        made.difference, made.chance = fmean(a) - fmean(b), background.chance(comparison.test, rule.score)
+        if min(len(a), len(b)) > 1:
+            ends = [(low, high) for low, high in intervals(a, b, made.paired, 0.95, 0.9).tolist()]
+            made.interval, made.interval_90 = ends
         if against:
-            _compare(made, against, rule, others)
+            _compare(made, a, b, rule, others)
         else:
-            assert rule.reaches is not None
-            made.difference, made.margin = _sign(rule) * (arm.mean - rule.reaches), 0.0
+            made.margin = 0.0
+    made.evidence, made.because = weigh(comparison, rule, lookup, background, ends)
+    made.reruns = {
+        cell.label: earlier for cell in comparison.cells() if lookup(cell) and (earlier := background.earlier(cell))
+    }
     made.flags = _flags(made, comparison, rule, lookup)
     return made
 
@@ -81,8 +104,8 @@ def _missing(comparison: Comparison, rule: Rule, lookup: Lookup) -> list[Cell]:
         cell
         for cell, score in scores.items()
         if score is None
-        or (score.value(cell.metric) is None and not score.diverged)
-        or (needs_familiar and score.familiar is None)
+        or (score.value(cell.metric) is None and not (score.diverged or score.leaked))
+        or (needs_familiar and score.familiar is None and not score.leaked)
     ]
 
 
@@ -100,16 +123,15 @@ def _start(cell: Cell, lookup: Lookup) -> float | None:
     return None if (score := lookup(cell)) and score.diverged else _value(cell, lookup)
 
 
-def _compare(made: Contrast, against: Seeds, rule: Rule, others: Sequence[Statistic]) -> None:
-    a, b = ([_sign(rule) * value for value in side.values.values()] for side in (made.arm, against))
-    made.difference = fmean(a) - fmean(b)
-    if made.arm.familiar_mean is not None and against.familiar_mean is not None:
+def _compare(made: Contrast, a: Values, b: Values, rule: Rule, others: Sequence[Statistic]) -> None:
+    against = made.against
+    if against and made.arm.familiar_mean is not None and against.familiar_mean is not None:
         made.familiar_difference = made.arm.familiar_mean - against.familiar_mean
     if min(len(a), len(b)) > 1:
-        made.margin = rule.test.margin(a, b, rule.min_effect)
+        made.margin = rule.test.margin(a, b, made.paired, rule.min_effect)
     fitting = (one for one in (*_ALWAYS, *others, rule.test) if min(len(a), len(b)) >= one.fewest_seeds)
     for one in {one.kind: one for one in fitting}.values():
-        for name, value in one.figures(a, b).items():
+        for name, value in one.figures(a, b, made.paired).items():
             if one.is_built_in():
                 setattr(made, name, value)
             elif math.isfinite(value):
@@ -132,6 +154,7 @@ def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
         flops=flops,
         label=sample.label,
         planned=len(sample.cells),
+        planned_seeds=tuple(cell.seed for cell in sample.cells),
         values=values,
         mean=fmean(values.values()) if values else None,
         familiar_mean=_familiar_mean(sample.cells, lookup),
@@ -151,6 +174,8 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -
         "unreadable": floor is not None and baseline is not None and baseline < floor - TOLERANCE,
         "ceiling": made.complete and not rule.lower_is_better and _at_ceiling(comparison, lookup),
         "diverged run": any(score.diverged for score in scores),
+        "leak": any(score.leaked for score in scores),
+        "rerun": bool(made.reruns),
         "collapsed kit": any(score.collapsed for score in scores),
         "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
         **{mark: True for score in scores for mark in score.marks},

@@ -3,18 +3,23 @@
 A job is charged to the study that submitted it, so a run that two studies share is counted once.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from heldout.analysis.gaps import expected_packs
+from heldout.store.inventory import Inventory
 from heldout.store.layout import Store
 from heldout.store.packs import LOCAL, Accounting, Pack, PackFolder, PoolStart, pack_folders
+from heldout.store.registrations import registration_numbers
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 
 USES = ("training", "measuring", "failed", "unfinished", "idle")
 SACCT, PROVISIONAL, CLOCK = "sacct", "sacct (not final)", "clock"
+UNKNOWN = "unknown"  # its hours are NaN, and so is every total that they belong to
 
 
 @dataclass(frozen=True)
@@ -44,14 +49,41 @@ class _Charge:
 
 def cost_lines(store: Store, study: Study, unsaved: dict[str, Accounting] | None = None) -> list[CostLine]:
     """Every second of every job is in exactly one line. Runs that the study no longer lists still count."""
-    current = {run.id: run for run in reversed(study.runs)}
-    lines: list[CostLine] = []
+    by_pack = _lines_by_pack(store, study, unsaved or {})
+    lines = [line for own in by_pack.values() for line in own]
+    gone = _shrunk(store, study, by_pack)
+    return lines + [CostLine("", UNKNOWN, id_, UNKNOWN, "", "", None, "", *(math.nan,) * 3, UNKNOWN) for id_ in gone]
+
+
+def _lines_by_pack(store: Store, study: Study, unsaved: dict[str, Accounting]) -> dict[str, list[CostLine]]:
+    current, lines = {run.id: run for run in reversed(study.runs)}, {}
     for folder in pack_folders(store):
         if (pack := Pack.read(folder.file)) and pack.study == study.name:
             renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
             round_ = pack.round if pack.round in study.settings.rounds else next(renamed, pack.round)
-            lines += _pack_lines(folder, pack, round_, current, (unsaved or {}).get(folder.id))
+            lines[pack.id] = list(_pack_lines(folder, pack, round_, current, unsaved.get(pack.id)))
     return lines
+
+
+def _shrunk(store: Store, study: Study, by_pack: dict[str, list[CostLine]]) -> list[str]:
+    """Packs whose records now show less than they once did. Only sacct's final word may lower a cost."""
+    return [
+        id_
+        for id_, hours in expected_packs(store, study).items()
+        if (lines := by_pack.get(id_)) is None
+        or (node_hours(lines) < hours * (1 - 1e-9) and {line.source for line in lines} != {SACCT})
+    ]
+
+
+def save_inventory(store: Store, study: Study) -> None:
+    by_pack, expected = _lines_by_pack(store, study, {}), expected_packs(store, study)
+    gone = {id_: expected[id_] for id_ in _shrunk(store, study, by_pack)}
+    packs = {id_: node_hours(lines) for id_, lines in by_pack.items()} | gone
+    Inventory(registrations=registration_numbers(store, study.name)[1], packs=packs).write(store.inventory(study.name))
+
+
+def hours_text(hours: float, form: str = ".3f") -> str:
+    return "an unknown number of" if math.isnan(hours) else format(hours, form)
 
 
 def damaged_packs(store: Store) -> list[str]:

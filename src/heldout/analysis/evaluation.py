@@ -27,6 +27,7 @@ class Score:
     familiar: float | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     diverged: bool = False
+    leaked: bool = False
     collapsed: bool = False
     capped: bool = False
     checkpoint: str = "last"
@@ -142,6 +143,9 @@ class Evaluator:
             with suppress(OSError):  # only a cache: a read-only copy of the results can still be judged
                 evaluation.write(path)
         return evaluation
+
+    def answers_of(self, settings: StoredData) -> Any:
+        return self._answers(settings.id, settings)[1]
 
     def _load_answers(self, data_id: str, settings: StoredData) -> tuple[DataSet, Any]:
         if not settings.keeps_answers and (dataset := DataSet.read(self.store.dataset(data_id))):

@@ -7,6 +7,7 @@ from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
 from heldout.specs.measures import STEP_METRICS, Convergence
+from heldout.store.files import names_in
 from heldout.store.results import KIT_STATISTICS
 from heldout.study.measures import SHARES
 from heldout.study.runs import Run
@@ -40,7 +41,7 @@ def scores(analysis: Analysis) -> Table:
     columns = (
         *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
         *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
-        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", *others),
+        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", "reruns", "kit_use_by", *others),
     )
     rows: list[tuple[Value, ...]] = []
     for run, one in analysis.scored:
@@ -52,8 +53,9 @@ def scores(analysis: Analysis) -> Table:
         work = (result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS))
         use = (kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)
         made_with = (" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources)))
+        later = (len(names_in(analysis.store.set_aside(run.id))), getattr(kit, "counted", "picks") if kit else None)
         statistics = map(result.statistics.get, others)
-        rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *statistics))
+        rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *later, *statistics))
     for run in analysis.study.runs:
         if run.id in analysis.withheld and run.id in analysis.evaluated:
             row = (*_place(analysis, run), None, None, None, "withheld")

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
+from heldout.analysis.cost import save_inventory
+from heldout.analysis.pilots import ever_shown, mark_pilots
+from heldout.store.files import names_in
 from heldout.store.layout import Store
 from heldout.store.registrations import (
     RegisteredPlan,
@@ -19,7 +22,7 @@ from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
 from heldout.study.loading import Study
 
-StandingKind = Literal["registered", "amended", "withdrawn", "exploratory"]
+StandingKind = Literal["registered", "amended", "withdrawn", "exploratory", "unknown"]
 _Runs = dict[str, list[RegisteredRun]]
 
 
@@ -33,23 +36,38 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     plans = {name: plan for name, plan in study.plans.items() if not set(plan.rounds).isdisjoint(rounds)}
     last_runs = {name: listed for record in earlier for name, listed in record.rounds.items()}
     last_plans = {name: entry.plan.model_dump() for record in earlier for name, entry in record.hypotheses.items()}
+    pilots = {name: name in record.pilots for record in earlier for name in record.rounds}
+    if any(pilots.get(name) != study.settings.rounds[name].pilot for name in rounds):
+        return runs, plans
     if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
         return None
     return runs, plans
 
 
-def register(store: Store, study: Study, rounds: Collection[str], code: Code) -> None:
-    if not (new := unregistered(store, study, rounds)):
-        return
-    runs, plans = new
-    known = ever_finished(store)
-    finished = {id_ for plan in plans.values() for id_ in plan.run_ids() if id_ in known}
-    hypotheses = {
-        name: RegisteredPlan(plan=plan, finished_before=len(plan.run_ids() & finished)) for name, plan in plans.items()
-    }
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    record = Registration(time=now, code=code, study_sha256=study.sha256, rounds=runs, hypotheses=hypotheses)
-    add_registration(store, study.name, record)
+def register(store: Store, study: Study, rounds: Collection[str], code: Code, study_code: Code | None = None) -> None:
+    if new := unregistered(store, study, rounds):
+        finished, shown = ever_finished(store), ever_shown(store)
+        piloted = {run for run in names_in(store.pilots) if store.attempts(run).exists()}
+        hypotheses = {
+            name: RegisteredPlan(
+                plan=plan,
+                finished_before=len(plan.run_ids() & finished),
+                seen_before=len(plan.run_ids() & (shown | piloted if plan.rule.score == "familiar" else shown)),
+            )
+            for name, plan in new[1].items()
+        }
+        record = Registration(
+            time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            code=code,
+            study_code=study_code or Code(),
+            study_sha256=study.sha256,
+            rounds=new[0],
+            hypotheses=hypotheses,
+            pilots=tuple(name for name in rounds if study.settings.rounds[name].pilot),
+        )
+        add_registration(store, study.name, record)
+    mark_pilots(store, study, rounds)
+    save_inventory(store, study)
 
 
 @dataclass(frozen=True)
@@ -62,8 +80,19 @@ class Standing:
     amended_at: tuple[str, ...] = ()
 
 
-def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
-    """Today's hypotheses, then registered ones that the file no longer has."""
+def standings(study: Study, records: list[Registration], intact: int | None = None) -> dict[str, Standing]:
+    """Today's hypotheses, then registered ones that the file no longer has.
+
+    If a record is missing, only the first `intact` of them are known to have nothing before them.
+    """
+    found = _standings(study, records)
+    for name, one in found.items() if intact is not None else ():
+        if one.first not in records[:intact] and not one.plan.exploratory:
+            found[name] = Standing("unknown", "a record of the study's registrations is missing", one.plan)
+    return found
+
+
+def _standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
     firsts = _first_records(records)
     gone = {name: record for name, (record, in_time) in firsts.items() if in_time and name not in study.plans}
     renamed = {record.hypotheses[name].plan.fingerprint(): name for name, record in reversed(gone.items())}
@@ -79,7 +108,7 @@ def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
         first, in_time = firsts[known_as]
         original = first.hypotheses[known_as]
         if not in_time:
-            late = f"it was added after {original.finished_before} of its runs had finished"
+            late = f"it was recorded when {original.seen} of its runs could already have shown a score"
             why = "the study file says so" if original.plan.exploratory else late
             result[name] = Standing("exploratory", why, plan, first, original)
         elif original.plan.fingerprint() == plan.fingerprint():
@@ -94,30 +123,43 @@ def standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
 
 
 def _first_records(records: list[Registration]) -> dict[str, tuple[Registration, bool]]:
-    """For each name, the record that first put it forward as a claim, and whether that was in time."""
+    """For each name, the record that first put it forward as a claim, and whether none of its scores was known then."""
     firsts: dict[str, tuple[Registration, bool]] = {}
-    started: set[str] = set()
     for record in records:
         for name, entry in record.hypotheses.items():
             if name not in firsts or firsts[name][0].hypotheses[name].plan.exploratory:
-                firsts[name] = record, _was_in_time(entry, started)
-        started.update(run.run_id for runs in record.rounds.values() for run in runs)
+                firsts[name] = record, not entry.plan.exploratory and not entry.seen
     return firsts
-
-
-def _was_in_time(entry: RegisteredPlan, started: set[str]) -> bool:
-    """Some of its runs may have finished in another study, such as a pilot; never all, and none in this one."""
-    runs = entry.plan.run_ids()
-    if entry.plan.exploratory or entry.finished_before == len(runs):
-        return False
-    return entry.finished_before == 0 or started.isdisjoint(runs)
 
 
 def _early_runs(entry: RegisteredPlan) -> str:
     early, total = entry.finished_before, len(entry.plan.run_ids())
-    return f"{early} of its {total} runs had already finished" if early else "before any of its runs finished"
+    return (
+        f"when {early} of its {total} runs had finished in a pilot, their held-out scores hidden"
+        if early
+        else "before any of its runs finished"
+    )
 
 
 def _changes(name: str, records: list[Registration]) -> tuple[str, ...]:
     prints = [(r.time, r.hypotheses[name].plan.fingerprint()) for r in records if name in r.hypotheses]
     return tuple(when for (_, before), (when, after) in pairwise(prints) if before != after)
+
+
+def looks(plan: Plan, records: list[Registration]) -> int:
+    """How often its comparisons could have been judged: once, and again whenever runs were added to seen ones.
+
+    Earlier plans are matched by their runs, so a new name does not start the count again.
+    """
+    runs, sides = plan.run_ids(), _sides(plan)
+    entries = (entry for record in records for entry in record.hypotheses.values())
+    seen_at: dict[frozenset[str], int] = {}
+    for entry in entries:
+        if entry.plan.rule.score == plan.rule.score and _sides(entry.plan) == sides and entry.plan.run_ids() & runs:
+            seen_at.setdefault(frozenset(entry.plan.run_ids()), entry.seen)
+    seen_at.setdefault(frozenset(runs), 1)  # not yet recorded, so assume the worst
+    return 1 + sum(map(bool, list(seen_at.values())[1:]))
+
+
+def _sides(plan: Plan) -> set[tuple[str, ...]]:
+    return {(one.test, *(sample.label for sample in (one.arm, one.against) if sample)) for one in plan.comparisons}

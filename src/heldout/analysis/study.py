@@ -2,10 +2,13 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from heldout.analysis.cost import CLOCK, PROVISIONAL, CostLine, cost_lines, damaged_packs
+from heldout.analysis.background import Background
+from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
 from heldout.analysis.evaluation import Evaluated, Evaluator, Score
+from heldout.analysis.gaps import Gaps, registration_gaps
+from heldout.analysis.pilots import familiar_only, hidden_runs
+from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
 from heldout.data.datasets import DataSet
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
@@ -14,17 +17,15 @@ from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.runs import Run
-
-if TYPE_CHECKING:
-    from heldout.analysis.study_verdicts import RegisteredVerdict
+from heldout.study.runs import Run, run_id_of
 
 
 class Analysis:
     def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
         self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
+        self.background, self.hidden = Background(study, evaluator), hidden_runs(self.store, study)
         self.evaluated: dict[str, Evaluated] = {
-            work: evaluated
+            work: familiar_only(evaluated) if run_id_of(work) in self.hidden else evaluated
             for work, status in survey.statuses.items()
             if status.result and (evaluated := evaluator.of(work, status.result))
         }
@@ -40,25 +41,31 @@ class Analysis:
         return one.at(run.checkpoint) if one else None
 
     def _withheld_tests(self) -> dict[str, str]:
-        """It takes the hypothesis as first registered, so an amendment cannot release a score."""
         waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
-        if not waits:
-            return {}
-        from heldout.analysis.study_verdicts import judge_study
+        outcomes = self.registered_outcomes(set(waits.values())) if waits else {}
+        return {test: name for test, name in waits.items() if outcomes[name] != "supported"}
 
-        judged = judge_study(self.study, self.registrations, self._score, set(waits.values()))
-        as_registered = {name: one.registration.original or one for name, one in judged.items()}
-        return {test: name for test, name in waits.items() if as_registered[name].outcome != "supported"}
+    def registered_outcomes(self, names: set[str]) -> dict[str, str]:
+        """Of hypotheses as first registered, so that an amendment can release no score and start no round."""
+        return {
+            name: "unknown" if one.registration.status == "unknown" else (one.registration.original or one).outcome
+            for name, one in self._judged(names).items()
+        }
+
+    def _judged(self, only: set[str] | None) -> dict[str, RegisteredVerdict]:
+        return judge_study(self.study, self.registrations, self._score, only, self.background, self.gaps.intact)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return registration_gaps(self.store, self.study.name, self.registrations)
 
     @cached_property
     def registrations(self) -> list[Registration]:
         return read_registrations(self.store, self.study.name)
 
     @cached_property
-    def verdicts(self) -> dict[str, "RegisteredVerdict"]:
-        from heldout.analysis.study_verdicts import judge_study  # scipy is slow to import, and `status` needs none
-
-        return judge_study(self.study, self.registrations, self._score)
+    def verdicts(self) -> dict[str, RegisteredVerdict]:
+        return self._judged(None)
 
     @cached_property
     def cost(self) -> list[CostLine]:
@@ -69,6 +76,7 @@ class Analysis:
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
         is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
+        is_withheld |= cell.run_id in self.hidden and cell.metric != "familiar"
         return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
 
     def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[Score, float | None] | None:
@@ -99,6 +107,10 @@ class Analysis:
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if dataset := DataSet.read(self.store.dataset(test.id)):
                 notes += [f"In {name}, {note}" for note in dataset.notes]
+        if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
+            notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
+        if leaked := [run.label for run, one in self.scored if one.score.leaked]:
+            notes.append(f"No score for {some(leaked, 3)}: the model reads later tokens or other examples.")
         if diverged := [run.label for run, one in self.scored if one.score.diverged]:
             notes.append(f"{count(len(diverged), 'run')} diverged, each scored as 0: {some(diverged, 3)}.")
         for text, times in Counter(text for _, one in self.scored for text in one.result.warnings).most_common(5):
@@ -110,6 +122,11 @@ class Analysis:
             )
         if free := len({run.id for run, _ in self.scored} - {line.run_id for line in self.cost}):
             notes.append(f"The cost leaves out {count(free, 'finished run')} that no job of this study trained.")
+        if gone := [line.job for line in self.cost if line.source == UNKNOWN]:
+            known = node_hours(line for line in self.cost if line.source != UNKNOWN)
+            notes.append(
+                f"Records of pack {some(gone)} are missing, so the cost is unknown: over {known:.3f} node-hours."
+            )
         if damaged := damaged_packs(self.store):
             notes.append(f"The record of pack {some(damaged)} is damaged, so its cost is in no total.")
         return notes

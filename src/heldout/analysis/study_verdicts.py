@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from heldout.analysis.contrasts import Lookup
-from heldout.analysis.registration import StandingKind, standings
+from heldout.analysis.background import Background
+from heldout.analysis.evidence import Lookup
+from heldout.analysis.registration import StandingKind, looks, standings
 from heldout.analysis.verdicts import Verdict, judge
 from heldout.settings.base import Fields
 from heldout.store.registrations import Registration
@@ -17,6 +18,7 @@ class Registered(Fields):
     time: str | None
     hash: str | None
     commit: str | None
+    study_commit: str | None = None
     amended_at: tuple[str, ...]
     original: Verdict | None  # of an amended hypothesis: its first rule, on the runs first registered
 
@@ -25,14 +27,20 @@ class RegisteredVerdict(Verdict):
     rounds: tuple[str, ...]
     replicates: str | None
     note: str
+    looks: int = 1
     registration: Registered
 
 
 def judge_study(
-    study: Study, records: list[Registration], lookup: Lookup, only: set[str] | None = None
+    study: Study,
+    records: list[Registration],
+    lookup: Lookup,
+    only: set[str] | None = None,
+    background: Background | None = None,
+    intact: int | None = None,
 ) -> dict[str, RegisteredVerdict]:
-    judged = {}
-    for name, standing in standings(study, records).items():
+    judged, background = {}, background or Background(study)
+    for name, standing in standings(study, records, intact).items():
         if only and name not in only:
             continue
         plan, first, original = standing.plan, standing.first, standing.original
@@ -42,11 +50,12 @@ def judge_study(
             time=first.time if first else None,
             hash=original.plan.fingerprint() if original else None,
             commit=first.code.commit if first else None,
+            study_commit=first.study_code.commit if first else None,
             amended_at=standing.amended_at,
-            original=judge(original.plan, lookup) if original and standing.status == "amended" else None,
+            original=judge(original.plan, lookup, background) if original and standing.status == "amended" else None,
         )
-        own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note}
-        judged[name] = RegisteredVerdict(**dict(judge(plan, lookup)), **own, registration=registered)
+        own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note, "looks": looks(plan, records)}
+        judged[name] = RegisteredVerdict(**dict(judge(plan, lookup, background)), **own, registration=registered)
     return judged
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ def _cell(value: Value) -> str:
         return as_text(value)
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and math.isnan(value):
+        return "unknown"  # a blank would be summed as 0
     return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 

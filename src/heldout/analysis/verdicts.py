@@ -1,18 +1,19 @@
 """The decision rule. It alone gives the outcome; every other statistic is context."""
 
+from itertools import chain
 from typing import Literal
 
-from heldout.analysis.contrasts import Contrast, Lookup, contrast
+from heldout.analysis.background import Background
+from heldout.analysis.contrasts import Contrast, contrast
+from heldout.analysis.evidence import FEWEST_SEEDS, Lookup
 from heldout.errors import count, some
 from heldout.settings.base import Fields
 from heldout.statistics.base import TOLERANCE
-from heldout.statistics.permutation import holm
+from heldout.statistics.permutation import adjusted_for_choices, holm
 from heldout.study.comparisons import Plan
 from heldout.study.hypotheses import Rule
 
 Outcome = Literal["supported", "failed", "inconclusive", "incomplete"]
-
-FEWEST_SEEDS = 5  # a win on fewer is only a lead
 
 
 class TestVerdict(Contrast):
@@ -39,15 +40,17 @@ class Verdict(Fields):
         return [(name, one) for name, test in self.tests.items() for one in test.contrasts()]
 
 
-def judge(plan: Plan, lookup: Lookup) -> Verdict:
-    contrasts = [contrast(comparison, plan.rule, lookup, plan.statistics) for comparison in plan.comparisons]
-    for one, adjusted in zip(contrasts, holm([one.p or 1.0 for one in contrasts]), strict=True):
-        one.p_holm = None if one.p is None else adjusted
-        one.win = _wins(one, plan.rule, len(contrasts))
-        one.lead = bool(one.win and one.against and min(one.arm.planned, one.against.planned) < FEWEST_SEEDS)
+def judge(plan: Plan, lookup: Lookup, background: Background | None = None) -> Verdict:
     by_test: dict[str, list[Contrast]] = {test: [] for test in plan.tests}
-    for comparison, one in zip(plan.comparisons, contrasts, strict=True):
-        by_test[comparison.test].append(one)
+    for comparison in plan.comparisons:
+        by_test[comparison.test].append(contrast(comparison, plan.rule, lookup, plan.statistics, background))
+    contrasts = [one for arms in by_test.values() for one in arms]
+    ps = [[one.p or 1.0 for one in arms] for arms in by_test.values()]
+    corrected = zip(holm([*chain(*ps)]), chain(*adjusted_for_choices(ps, plan.wins_needed)), strict=True)
+    for one, adjusted in zip(contrasts, corrected, strict=True):
+        one.p_holm, one.p_adjusted = (None, None) if one.p is None else adjusted
+        one.win = _wins(one, plan.rule, plan.family)
+        one.lead = bool(one.win and one.against and min(one.arm.planned, one.against.planned) < FEWEST_SEEDS)
     tests = {test: _deciding(arms, plan.rule) for test, arms in by_test.items()}
     wins = sum(test.win is True for test in tests.values())
     outcome, reason = _outcome(plan, tests, wins, [name for one in contrasts for name in one.missing])
@@ -94,7 +97,7 @@ def _outcome(plan: Plan, tests: dict[str, TestVerdict], wins: int, missing: list
     untold = [name for name, test in tests.items() if test.win is None]
     if wins + len(untold) < needed:
         return "failed", tally
-    readable = {name: test for name, test in tests.items() if "unreadable" not in test.flags}
+    readable = {name: test for name, test in tests.items() if {"unreadable", "leak"}.isdisjoint(test.flags)}
     if apart := [name for name, test in readable.items() if _is_apart(test, rule)]:
         return "failed", f"{tally}, but familiar scores are over {rule.familiar_within:g} apart on {some(apart)}"
     if wins < needed:
@@ -106,7 +109,8 @@ def _outcome(plan: Plan, tests: dict[str, TestVerdict], wins: int, missing: list
 
 
 def _why_untold(test: TestVerdict) -> str:
-    return next((flag for flag in test.flags if flag in ("unreadable", "too little power", "diverged run")), "one seed")
+    causes = ("unreadable", "too little power", "diverged run", "leak")
+    return next((flag for flag in test.flags if flag in causes), "one seed")
 
 
 def _lacks_familiar(test: TestVerdict, rule: Rule) -> bool:

@@ -3,7 +3,7 @@
 import sys
 
 from heldout.analysis import exports
-from heldout.analysis.cost import SACCT, cost_lines
+from heldout.analysis.cost import SACCT, UNKNOWN, cost_lines, save_inventory
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
@@ -11,7 +11,7 @@ from heldout.cluster.accounting import save_accounting
 from heldout.report.status_page import write_status_page
 from heldout.settings.base import digest
 from heldout.store.code_hash import source_hash
-from heldout.store.files import file_sha256, write_if_changed
+from heldout.store.files import file_sha256, names_in, write_if_changed
 from heldout.store.layout import TABLES, Store
 from heldout.store.states import Survey
 from heldout.study.loading import Study
@@ -30,6 +30,7 @@ def write_tables(store: Store, study: Study, mirror: str | None = None, patience
     store.create()
     if slurm.is_installed() and (problem := save_accounting(store, patience)):
         print(f"Cost is not final: {problem}.", file=sys.stderr)
+    save_inventory(store, study)
     records = _records_digest(store, study)  # first, since a run may finish meanwhile
     analysis = analyse(store, study, mirror)
     analysis.survey.save_ledger()
@@ -49,7 +50,9 @@ def aggregate(store: Store, study: Study, mirror: str | None = None, patience: f
 
 def tables_are_current(store: Store, study: Study) -> bool:
     """Told by content, since file times do not survive a copy or a purge."""
-    if slurm.is_installed() and any(line.source != SACCT for line in cost_lines(store, study) if line.job):
+    if slurm.is_installed() and any(
+        line.source not in (SACCT, UNKNOWN) for line in cost_lines(store, study) if line.job
+    ):
         return False  # sacct may know more by now
     path = store.basis(study.name)
     return path.is_file() and path.read_bytes() == _basis(store, study, _records_digest(store, study))
@@ -58,7 +61,8 @@ def tables_are_current(store: Store, study: Study) -> bool:
 def _records_digest(store: Store, study: Study) -> str:
     results = (store.result(work) for run in study.runs for work in run.works())
     files = [file_sha256(path) for path in (*results, *sorted(store.registrations(study.name).glob("*.json")))]
-    return digest([study.sha256, files, repr(cost_lines(store, study))])
+    asides = [names_in(store.set_aside(run.id)) for run in study.runs]
+    return digest([study.sha256, files, asides, names_in(store.pilots), repr(cost_lines(store, study))])
 
 
 def _basis(store: Store, study: Study, records: str) -> bytes:

@@ -59,6 +59,7 @@ def _files(analysis: Analysis) -> Iterator[Path]:
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
     folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]
     yield store.format_file
+    yield from filter(Path.exists, (store.pilots / run for run in runs))
     frozen = {sha256 for _, files in kept_files(study.runs) for sha256 in files.values()}
     yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):

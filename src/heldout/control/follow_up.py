@@ -85,7 +85,7 @@ def _merged(lines: dict[tuple[str, str], dict[str, Any]]) -> list[dict[str, Any]
 
 def _written(side: Side) -> Any:
     start, to = (
-        one and (one.arm if one.label == one.arm else one.model_dump(exclude_none=True))
+        one and (one.arm if one.label == one.arm else one.model_dump(exclude_defaults=True))
         for one in (side.start, side.to)
     )
     return {"from": start, "to": to} if start else to

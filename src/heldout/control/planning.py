@@ -1,5 +1,6 @@
 """`heldout plan`: what a study will cost, and what it can detect."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -14,9 +15,12 @@ from heldout.study.sizes import estimated_parameters, scored_examples
 _BYTES_PER_TOKEN = 4  # in a text file
 
 
-def plan_study(study: Study, survey: Survey, placement: Placement, effect: float) -> dict[str, Any]:
+def plan_study(
+    study: Study, survey: Survey, placement: Placement, effect: float, sd: float | None = None
+) -> dict[str, Any]:
     pack_plan = PackPlan(placement)
     pack_plan.add(study, survey, survey.unfinished())
+    spent = cluster_node_hours(cost_lines(survey.store, study))
     rounds = {
         name: {
             "node": placement.machine(study, name).name,
@@ -32,11 +36,13 @@ def plan_study(study: Study, survey: Survey, placement: Placement, effect: float
         "remaining": len(survey.remaining()),
         "node_hours": sum(pack.node_hours for pack in pack_plan.packs),
         "basis": pack_plan.basis() if pack_plan.packs else "nothing remains",
-        "spent_node_hours": cluster_node_hours(cost_lines(survey.store, study)),
+        "spent_node_hours": None if math.isnan(spent) else spent,
         "disk_gb": _disk_bytes(study, survey.distinct()) / 1e9,
         "rounds": rounds,
         "effect_sds": effect,
-        "hypotheses": {name: (one := sensitivity(plan, effect)) and asdict(one) for name, plan in study.plans.items()},
+        "hypotheses": {
+            name: (one := sensitivity(plan, effect, sd)) and asdict(one) for name, plan in study.plans.items()
+        },
     }
 
 

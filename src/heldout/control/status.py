@@ -1,9 +1,10 @@
 """`heldout status`: the status page's content, for a terminal or a script."""
 
+import math
 from collections import Counter
 from typing import Any, get_args
 
-from heldout.analysis.cost import node_hours
+from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
@@ -41,7 +42,7 @@ class StatusView:
             "remaining": len(self.survey.remaining()),
             "measures_remaining": sum(len(self.survey.remaining_measures(run)) for run in runs),
             **{state: states[state] for state in get_args(State)},
-            "node_hours": node_hours(self.analysis.cost),
+            "node_hours": None if math.isnan(hours := node_hours(self.analysis.cost)) else hours,
             "notes": self.analysis.caveats(),
             "runs": [
                 {key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(self.analysis)
@@ -54,9 +55,9 @@ class StatusView:
         if running := [row for row in rows if row.state == "running"]:
             lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
         if every:
-            lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged"))]
+            lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged", "leaked"))]
         states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
-        lines.append(f"{states}. {node_hours(self.analysis.cost):.3f} node-hours so far.")
+        lines.append(f"{states}. So far {hours_text(node_hours(self.analysis.cost))} node-hours.")
         return "\n".join([*lines, *self.analysis.caveats()])
 
 

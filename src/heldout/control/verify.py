@@ -1,9 +1,15 @@
 """`heldout verify`: recompute everything from the raw records, and name each difference."""
 
+import csv
+import io
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
+from typing import Any
 
 from heldout.analysis import exports
+from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
 from heldout.data.datasets import DataSet
@@ -15,6 +21,10 @@ from heldout.store.states import Survey
 from heldout.study.loading import Study
 
 _LINES_SHOWN = 5
+_LATER_KEYS = {
+    *("evidence", "because", "paired", "chance", "interval", "interval_90", "p_adjusted", "reruns"),
+    *("planned_seeds", "equivalent_within", "looks", "study_commit"),
+}
 
 
 def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[str], int]:
@@ -24,9 +34,13 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
     evaluator = Evaluator(store, mirror, afresh=True)
     analysis = Analysis(study, survey, evaluator)
     found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
-    for work, evaluated in analysis.evaluated.items():
-        path = store.evaluation(work)
-        if path.exists() and Evaluation.read(path) != evaluated.evaluation:
+    found += analysis.gaps.registrations
+    found += [
+        f"{store.pack(c.job)} has lost records, so the cost is unknown." for c in analysis.cost if c.source == UNKNOWN
+    ]
+    for work in analysis.evaluated:
+        path, evaluated = store.evaluation(work), evaluator.of(work)
+        if path.exists() and evaluated and Evaluation.read(path) != evaluated.evaluation:
             found.append(f"{path} differs from what the predictions give.")
     for name, text in exports.files(analysis).items():
         found += _derived(store, study, name, text)
@@ -73,7 +87,11 @@ def _derived(store: Store, study: Study, name: str, expected: str) -> list[str]:
     path = store.derived(study.name) / name
     if not path.exists():
         return [f"{path} is missing. `heldout report` builds it."]
-    pairs = zip_longest(path.read_text("utf-8", "replace").splitlines(), expected.splitlines(), fillvalue="(nothing)")
+    stored_text = path.read_text("utf-8", "replace")
+    if not store.basis(study.name).exists():  # the first release wrote it, with fewer fields
+        with suppress(ValueError, csv.Error):
+            expected = _with_fields_of(stored_text, expected, name)
+    pairs = zip_longest(stored_text.splitlines(), expected.splitlines(), fillvalue="(nothing)")
     lines = [
         f"{path}:{number}: differs from the records.\n    stored:     {stored.strip()}\n    recomputed: {right.strip()}"
         for number, (stored, right) in enumerate(pairs, 1)
@@ -81,3 +99,18 @@ def _derived(store: Store, study: Study, name: str, expected: str) -> list[str]:
     ]
     rest = [f"{path}: and {len(lines) - _LINES_SHOWN} more lines differ."] * (len(lines) > _LINES_SHOWN)
     return lines[:_LINES_SHOWN] + rest
+
+
+def _with_fields_of(stored: str, expected: str, name: str) -> str:
+    if name.endswith(".json"):
+        return json.dumps(_keys_of(json.loads(stored), json.loads(expected)), indent=2, ensure_ascii=False)
+    width, text = len(next(csv.reader(io.StringIO(stored)), [])), io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(row[:width] for row in csv.reader(io.StringIO(expected)))
+    return text.getvalue()
+
+
+def _keys_of(stored: Any, expected: Any) -> Any:
+    if not (isinstance(stored, dict) and isinstance(expected, dict)):
+        return expected
+    kept = (key for key in expected if key in stored or key not in _LATER_KEYS)
+    return {key: _keys_of(stored.get(key), expected[key]) for key in kept}

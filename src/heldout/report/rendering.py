@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from heldout.analysis.cost import node_hours
+from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.study import Analysis
 from heldout.report.run_rows import RunRow, run_rows
 
@@ -44,8 +44,8 @@ def render(template: str, analysis: Analysis, **more: Any) -> bytes:
         rows=rows,
         states=states,
         total=states.total(),
-        done=states["finished"] + states["diverged"],
-        node_hours=node_hours(analysis.cost),
+        done=states.total() - len(survey.remaining()),
+        node_hours=hours_text(node_hours(analysis.cost)),
         caveats=analysis.caveats(),
         filters={key: list(dict.fromkeys(getattr(row, key) for row in rows)) for key in _FILTERS},
         built=time.time(),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from heldout.analysis.pilots import familiar_curve
 from heldout.analysis.study import Analysis
 from heldout.store.results import CurvePoint
 from heldout.store.states import Status, Survey
@@ -41,6 +42,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
     result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
     is_going = status.state == "running" and progress and progress.step
     is_withheld = run.id in analysis.withheld
+    curve = [] if is_withheld else result.curve if result else progress.curve if progress else []
     return RunRow(
         round=run.round,
         test=run.test,
@@ -57,7 +59,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
         held_out=score.held_out if score else None,
         marks=score.marks if score else [],
         log=str(status.log) if status.log else None,
-        curve=[] if is_withheld else result.curve if result else progress.curve if progress else [],
+        curve=familiar_curve(curve) if run.id in analysis.hidden else curve,
     )
 
 

@@ -1,14 +1,20 @@
 """Verdicts in plain words, for the page and the terminal alike."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
 from heldout.analysis.contrasts import Contrast, Seeds
 from heldout.analysis.study_verdicts import RegisteredVerdict
 from heldout.analysis.verdicts import Verdict
-from heldout.errors import some
+from heldout.errors import count, some
 
 FLAGS = {
     "unreadable": "the baseline missed its floor on the familiar set, so the test gives no verdict",
     "ceiling": "both sides score at least 0.98, so there is no room for a difference",
     "diverged run": "a run's loss stopped being finite; it scores 0, and has no perplexity to judge",
+    "leak": "a run's model reads later tokens or other examples, so it has no score",
+    "rerun": "a run was set aside and trained again; its earlier score is beside the verdict",
     "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
     "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
     "capped": "scored on a sample of each set",
@@ -19,23 +25,43 @@ FLAGS = {
     "mixed source": "the model or training code differed between the runs",
     "too little power": "these seeds can neither show the registered effect nor rule it out",
 }
+CAUSES = {
+    "wide_interval": "the interval is too wide",
+    "floor": "both sides are at chance",
+    "ceiling": "at the ceiling, with no room for the effect sought",
+    "not_learned": "the familiar set was not learned",
+    "too_few_seeds": "under five seeds",
+    "diverged": "a run diverged",
+    "leak": "a run reads later tokens or other examples",
+    "incomplete": "scores are missing",
+    "differ_in_learning": "one side failed the familiar set, so they differ in learning, not only in generalising",
+    "slightly_better": "surely better, but by too little to matter",
+    "slightly_worse": "surely worse, but by too little to matter",
+}
 
 
 def number(value: float | None, form: str = ".3f", small: bool = False) -> str:
     """A value too small for the decimals asked for keeps two digits."""
+    if value is not None and math.isnan(value):
+        return "unknown"
     is_tiny = value and abs(value) < 0.0005 and form.endswith("3f")
     return "" if value is None else format(value, form.replace(".3f", ".1e") if is_tiny and small else form)
 
 
-def mean_and_seeds(mean: float | None, values: list[float], planned: int) -> str:
-    listed = ", ".join([*(f"{value:.2f}" for value in values), *["?"] * (planned - len(values))])
-    return f"{'?' if mean is None else format(mean, '.3f')} ({listed})"
+def mean_and_seeds(
+    mean: float | None, values: Sequence[float | None], planned: int, forms: Sequence[str] = (".3f", ".2f")
+) -> str:
+    """A seed with no score keeps its place, as a question mark."""
+    listed = ", ".join(number(value, forms[1]) or "?" for value in [*values, *[None] * (planned - len(values))])
+    return f"{number(mean, forms[0]) or '?'} ({listed})"
 
 
 def seeds(side: Seeds | None) -> str:
-    if side and side.mean is not None and 0 < max(map(abs, side.values.values())) < 0.005:
-        return f"{side.mean:.2g} ({', '.join(f'{value:.1g}' for value in side.values.values())})"
-    return mean_and_seeds(side.mean, list(side.values.values()), side.planned) if side else ""
+    if side is None:
+        return ""
+    is_tiny = 0 < max(map(abs, side.values.values()), default=0) < 0.005
+    values = [side.values.get(seed) for seed in side.planned_seeds]
+    return mean_and_seeds(side.mean, values, side.planned, (".2g", ".1g") if is_tiny else (".3f", ".2f"))
 
 
 def claim(verdict: Verdict) -> str:
@@ -48,7 +74,7 @@ def claim(verdict: Verdict) -> str:
     score = named + " (lower is better)" * rule.lower_is_better
     if first.against is None:
         return f"{arm} reaches {rule.reaches:g}{score} on {where}"
-    terms = [rule.test.words()]
+    terms = [rule.test.words(first.paired)]
     if rule.min_effect:
         terms.append(f"by at least {rule.min_effect:g}")
     if rule.familiar_within is not None:
@@ -64,14 +90,16 @@ def finding(verdict: Verdict) -> str:
 
 def standing(judged: RegisteredVerdict) -> str:
     entry = judged.registration
-    if entry.status == "exploratory":
-        return f"Exploratory: {entry.why}."
+    if entry.status in ("exploratory", "unknown"):
+        return f"{'Exploratory' if entry.status == 'exploratory' else 'Its standing is unknown'}: {entry.why}."
     commit = f", commit {entry.commit[:10]}" if entry.commit else ""
+    commit += f", study's commit {entry.study_commit[:10]}" if entry.study_commit else ""
     recorded = f"Registered {entry.time} (hash {(entry.hash or '')[:10]}{commit})"
     if entry.status == "registered":
         return f"{recorded}, {entry.why}." + " It was changed, and changed back." * bool(entry.amended_at)
     when = f" {', '.join(entry.amended_at)}" if entry.amended_at else ""
-    original = f" As registered: {entry.original.outcome}, {entry.original.reason}." if entry.original else ""
+    first = entry.original
+    original = f" As registered: {first.outcome}, {first.reason}; evidence: {all_evidence(first)}." if first else ""
     return f"{recorded}, then {entry.status}{when}: {entry.why}.{original}"
 
 
@@ -79,3 +107,29 @@ def result(one: Contrast) -> str:
     if not one.complete:
         return "incomplete"
     return "no verdict" if one.win is None else "lead" if one.lead else "win" if one.win else "no win"
+
+
+def evidence(one: Contrast) -> str:
+    causes = "; ".join(CAUSES[cause] for cause in one.because)
+    return one.evidence.replace("_", " ") + f" ({causes})" * bool(causes)
+
+
+def all_evidence(verdict: Verdict) -> str:
+    """Of each test, with the tests that agree together."""
+    tests = defaultdict(list)
+    for name, test in verdict.tests.items():
+        tests[evidence(test) + f" for the best of {len(test.arms or ())} arms" * bool(test.arms)].append(name)
+    return "; ".join(f"{words} on {', '.join(names)}" for words, names in tests.items())
+
+
+def history(judged: RegisteredVerdict) -> str:
+    """What was done after scores had been seen."""
+    reruns = {label: earlier for _, one in judged.contrasts() for label, earlier in one.reruns.items()}
+    said = [
+        f"{label} was trained again {count(len(earlier), 'time')}; earlier: "
+        + ", ".join(number(score, small=True) or "no score" for score in earlier)
+        + "."
+        for label, earlier in reruns.items()
+    ]
+    looks = f"This is look {judged.looks}: runs were added after scores were seen, which makes a false win likelier."
+    return " ".join([looks] * (judged.looks > 1) + said)

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from heldout.analysis import exports
 from heldout.analysis.contrasts import Contrast
+from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluated, marks_of
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
@@ -13,7 +14,7 @@ from heldout.analysis.verdicts import Verdict
 from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.settings.base import digest
-from heldout.store.results import Provenance
+from heldout.store.results import Code, Provenance
 from heldout.study.runs import Run
 
 Place = tuple[str, str, str]
@@ -32,7 +33,12 @@ def by_place(runs: Iterable[Run]) -> dict[Place, list[Run]]:
 
 def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None) -> str:
     """`mean (seeds)`, with ? for a seed that has no score yet."""
-    found = [one for run in runs if (one := analysis.at(run, score, **at))]
+    by_seed = [analysis.at(run, score, **at) for run in runs]
+    found, placed = list(filter(None, by_seed)), [one[1] if one else None for one in by_seed]
+    if runs and score != "familiar" and all(run.id in analysis.hidden for run in runs):
+        return "pilot" if score in runs[0].settings.data.scores else ""
+    if any(one.leaked for one, _ in found):  # what its other seeds do is in doubt too
+        return "[reads later tokens]" if score in runs[0].settings.data.scores or at else ""
     scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
         if not runs or score not in ("familiar", "held_out", main_score(runs[0])):
@@ -48,8 +54,8 @@ def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None)
     }
     notes = marks_of(scores) + "".join(f" [{mark}]" for mark, applies in marks.items() if applies)
     if marks["diverged"] and len(values) < len(found):  # a mean of the others would flatter the arm
-        return f"no mean ({', '.join(map(number, values))}){notes}"
-    return sentences.mean_and_seeds(fmean(values), values, len(runs)) + notes
+        return f"no mean ({', '.join(number(value) or '?' for value in placed)}){notes}"
+    return sentences.mean_and_seeds(fmean(values), placed, len(runs)) + notes
 
 
 def scores(analysis: Analysis, round_: str, score: str) -> Table:
@@ -75,6 +81,7 @@ def _compared(test: str, one: Contrast, reaches: float | None = None) -> dict[st
         "difference": number(one.difference, "+.3f", small=True),
         "margin": number(one.margin, small=True),
         "result": sentences.result(one),
+        "evidence": sentences.evidence(one),
     }
 
 
@@ -84,8 +91,10 @@ def comparisons(verdict: Verdict) -> Table:
     for test, one in verdict.contrasts():
         row = _compared(test, one, verdict.rule.reaches) | {
             "p (floor)": "" if one.p is None else f"{one.p:.2g} ({one.p_floor:.2g})",
-            "Holm p": number(one.p_holm, ".2g"),
-            "Welch 95%": " to ".join(f"{end:.2f}" for end in one.welch_interval or ()),
+            "corrected p": number(one.p_adjusted, ".2g"),
+            "95% interval": " to ".join(number(end, small=True) for end in one.interval or ())
+            + " (paired)" * one.paired,
+            "chance": number(one.chance, small=True),
             "P(better)": number(one.probability_of_improvement, ".2f"),
             "flags": ", ".join(one.flags),
         }
@@ -97,10 +106,18 @@ def comparisons(verdict: Verdict) -> Table:
 
 def verdicts(analysis: Analysis) -> Table:
     rows = [
-        (name, one.outcome, one.registration.status, sentences.claim(one), sentences.finding(one))
+        (
+            name,
+            one.outcome,
+            one.registration.status,
+            sentences.claim(one),
+            sentences.finding(one),
+            sentences.all_evidence(one),
+            sentences.history(one),
+        )
         for name, one in analysis.verdicts.items()
     ]
-    return Table(("hypothesis", "outcome", "standing", "claim", "finding"), rows, "Verdicts")
+    return Table(("hypothesis", "outcome", "standing", "claim", "finding", "evidence", "history"), rows, "Verdicts")
 
 
 def replications(analysis: Analysis) -> Table:
@@ -115,7 +132,18 @@ def replications(analysis: Analysis) -> Table:
             for test, one in verdict.contrasts():
                 if other != name or one.lead or (test, one.arm.label) in retested:
                     rows.append(("original" if other == name else "retest", other, *_compared(test, one).values()))
-    columns = ("role", "hypothesis", "test", "arm", "its seeds", "against", "difference", "margin", "result")
+    columns = (
+        "role",
+        "hypothesis",
+        "test",
+        "arm",
+        "its seeds",
+        "against",
+        "difference",
+        "margin",
+        "result",
+        "evidence",
+    )
     return Table(columns, rows, "Leads beside their replications")
 
 
@@ -144,6 +172,8 @@ def categories(analysis: Analysis) -> dict[tuple[str, str], Table]:
     means: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(dict)
     marks = {}
     for (round_, test, arm), seeds in _finished(analysis):
+        if any(one.score.leaked or one.result.work in analysis.hidden for one in seeds):
+            continue
         marks[round_, test, arm] = marks_of(one.score for one in seeds)
         sums: dict[str, float] = defaultdict(float)
         for held_out in filter(None, (one.held_out for one in seeds)):
@@ -179,9 +209,10 @@ def kits(analysis: Analysis) -> Table:
     for place, seeds in _finished(analysis):
         if found := [one.result.kit for one in seeds if one.result.kit]:
             used = f"{', '.join(str(kit.used) for kit in found)} of {found[0].parts}"
+            counted = " and ".join(sorted({getattr(kit, "counted", "picks") for kit in found}))
             perplexities = ", ".join(f"{kit.perplexity:.1f}" for kit in found)
-            rows.append((*place, used, perplexities, f"{sum(kit.collapsed for kit in found)} of {len(found)}"))
-    return Table((*_PLACE, "parts used", "perplexity", "collapsed"), rows, "Kit use at the end, by seed")
+            rows.append((*place, used, perplexities, f"{sum(kit.collapsed for kit in found)} of {len(found)}", counted))
+    return Table((*_PLACE, "parts used", "perplexity", "collapsed", "counted by"), rows, "Kit use at the end, by seed")
 
 
 def mistakes(analysis: Analysis) -> Table:
@@ -202,7 +233,7 @@ def _clipped(text: str) -> str:
 
 def cost(analysis: Analysis, key: str) -> Table:
     exact = exports.cost_by(analysis, key)
-    rows = [(row[0] or "(idle)", *row[1:]) for row in exact.rows]
+    rows = [(row[0] or ("(unknown)" if row[-1] == UNKNOWN else "(idle)"), *row[1:]) for row in exact.rows]
     if rows:
         hours = list(zip(*rows, strict=True))[1:-1]
         totals = (sum(value for value in column if isinstance(value, float)) for column in hours)
@@ -222,10 +253,13 @@ def provenance(analysis: Analysis) -> Table:
     return Table(columns, [(*key, runs) for key, runs in counts.items()], "What the runs were made with")
 
 
+def _commit(code: Code) -> str:
+    return (code.commit or "none")[:10] + " (dirty)" * bool(code.dirty)
+
+
 def _made_with(one: Provenance) -> tuple[str, ...]:
-    commit = (one.code.commit or "none")[:10] + " (dirty)" * bool(one.code.dirty)
     versions = ", ".join(f"{name} {version}" for name, version in one.versions.items())
-    return one.node or "", one.hardware, commit, one.source, versions
+    return one.node or "", one.hardware, _commit(one.code), one.source, versions
 
 
 def data(analysis: Analysis) -> Table:
@@ -236,7 +270,14 @@ def data(analysis: Analysis) -> Table:
 
 def registrations(analysis: Analysis) -> Table:
     rows = [
-        (one.time, ", ".join(one.rounds), len(one.hypotheses), one.study_sha256[:16], (one.code.commit or "none")[:10])
+        (
+            one.time,
+            ", ".join(one.rounds),
+            len(one.hypotheses),
+            one.study_sha256[:16],
+            _commit(one.code),
+            _commit(one.study_code),
+        )
         for one in analysis.registrations
     ]
-    return Table(("time", "rounds", "hypotheses", "study hash", "commit"), rows, "Registrations")
+    return Table(("time", "rounds", "hypotheses", "study hash", "commit", "study's commit"), rows, "Registrations")

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from heldout.analysis.cost import node_hours
+from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.study import Analysis
 from heldout.analysis.study_verdicts import RegisteredVerdict
 from heldout.report import sentences
@@ -28,7 +28,7 @@ def summary(analysis: Analysis, with_report: bool = True) -> str:
     if analysis.verdicts:
         lines += [*verdict_lines(analysis.verdicts), ""]
     lines += analysis.caveats()
-    lines.append(f"Cost:   {node_hours(analysis.cost):.3f} node-hours")
+    lines.append(f"Cost:   {hours_text(node_hours(analysis.cost))} node-hours")
     lines.append(f"Scores: {analysis.store.derived(study.name) / 'scores.csv'}")
     lines += [f"Report: {analysis.store.report(study.name)}"] * with_report
     return "\n".join(lines)
@@ -39,7 +39,8 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
     for name, judged in verdicts.items():
         lines.append(f"{name}: {judged.outcome}")
         claim = f"Claim: {sentences.claim(judged)}."
-        for text in (claim, sentences.finding(judged), sentences.standing(judged), judged.note):
+        evidence, standing = f"Evidence: {sentences.all_evidence(judged)}.", sentences.standing(judged)
+        for text in (evidence, claim, sentences.finding(judged), standing, sentences.history(judged), judged.note):
             lines += textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
         rows = [
             (
@@ -47,6 +48,7 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
                 f"difference {one.difference:+.4g}",
                 f"margin {one.margin:.3g}" if one.margin is not None else "no margin",
                 sentences.result(one),
+                ": ".join(filter(None, (one.evidence, ", ".join(one.because)))),
                 ", ".join(one.flags),
             )
             for test, one in judged.tests.items()

@@ -1,6 +1,8 @@
-"""What every statistic and every decision rule answers for itself. Effects are in standard deviations between seeds."""
+"""What every statistic and every decision rule answers for itself."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from heldout.settings.kinds import Kind
@@ -9,20 +11,31 @@ Values = Sequence[float]
 
 TOLERANCE = 1e-12  # so that rounding in the last digit never decides a tie
 POWER = 0.8
+_MOST_SEEDS = 10_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One planned comparison. Sizes are in standard deviations: between seeds, or of the pairs' differences."""
+
+    n: int
+    m: int
+    effect: float
+    min_effect: float = 0.0
+    family: int = 1  # the choices of a test and an arm that the hypothesis leaves
+    paired: bool = False
 
 
 class Statistic(Kind):
     fewest_seeds: ClassVar[int] = 2
 
-    def figures(self, a: Values, b: Values) -> dict[str, Any]:
-        """By name. `a` is the arm's scores, and `b` the other side's."""
+    def figures(self, a: Values, b: Values, paired: bool) -> dict[str, Any]:
+        """By name. `a` is the arm's scores and `b` the other side's; if `paired`, a[i] and b[i] are of one run."""
         return {}
 
 
 class DecisionRule(Statistic):
-    """A `family` is all the comparisons of one hypothesis."""
-
-    def margin(self, a: Values, b: Values, min_effect: float) -> float:
+    def margin(self, a: Values, b: Values, paired: bool, min_effect: float) -> float:
         """What is shown beside the difference."""
         return min_effect
 
@@ -33,18 +46,24 @@ class DecisionRule(Statistic):
         """
         raise NotImplementedError
 
-    def words(self) -> str:
+    def words(self, paired: bool = False) -> str:
         """They follow "A beats B"."""
         return f"by the {self.kind} rule"
 
-    def pass_rate(self, n: int, m: int, effect: float, family: int) -> float | None:
-        """Of one comparison, with normal scores. With no effect, it is the false-positive rate."""
+    def pass_rate(self, trial: Trial) -> float | None:
+        """With normal scores. With no effect, it is the false-positive rate."""
         return None
 
-    def two_mode_rate(self, n: int, m: int) -> float | None:
+    def two_mode_rate(self, trial: Trial) -> float | None:
         """False positives when seeds land either high or low, if that differs."""
         return None
 
-    def seeds_needed(self, effect: float, family: int) -> int | None:
-        """For 80% power."""
-        return None
+    def seeds_needed(self, trial: Trial) -> int | None:
+        """For 80% power; None if no number is enough."""
+
+        def is_enough(n: int) -> bool:
+            return (self.pass_rate(replace(trial, n=n, m=n)) or 0) >= POWER
+
+        few = next(filter(is_enough, range(3, 12)), None)
+        many = few or bisect_left(range(_MOST_SEEDS), True, 12, key=is_enough)
+        return many if many < _MOST_SEEDS else None

@@ -14,8 +14,9 @@ class Improvement(Statistic):
 
     kind: Literal["improvement"]
 
-    def figures(self, a: Values, b: Values) -> dict[str, Any]:
-        return {"probability_of_improvement": probability_of_improvement(a, b)}
+    def figures(self, a: Values, b: Values, paired: bool) -> dict[str, Any]:
+        sides = (np.subtract(a, b).tolist(), [0.0]) if paired else (a, b)
+        return {"probability_of_improvement": probability_of_improvement(*sides)}
 
 
 def probability_of_improvement(a: Values, b: Values) -> float:

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from heldout.settings.base import NonNegative
-from heldout.statistics.base import POWER, TOLERANCE, DecisionRule, Values
+from heldout.statistics.base import TOLERANCE, DecisionRule, Trial, Values
 
+_QUANTILES = 4000
 # Seeds that land high or low, shaped after the front-end study's roles test.
 _MODES, _MODE_SD = (0.20, 0.58), 0.05
 
@@ -21,23 +22,21 @@ class Margin(DecisionRule):
     kind: Literal["margin"]
     margin_sds: NonNegative = 2.0
 
-    def margin(self, a: Values, b: Values, min_effect: float) -> float:
-        return self.margin_sds * pooled_sd(a, b)
+    def margin(self, a: Values, b: Values, paired: bool, min_effect: float) -> float:
+        return self.margin_sds * (statistics.stdev(np.subtract(a, b).tolist()) if paired else pooled_sd(a, b))
 
     def wins(self, found: Mapping[str, Any], min_effect: float, family: int) -> bool:
         return bool(min_effect - TOLERANCE <= found["difference"] > found["margin"] + TOLERANCE)
 
-    def words(self) -> str:
-        return f"by more than {self.margin_sds:g} pooled standard deviations"
+    def words(self, paired: bool = False) -> str:
+        unit = "standard deviations of the runs' own differences" if paired else "pooled standard deviations"
+        return f"by more than {self.margin_sds:g} {unit}"
 
-    def pass_rate(self, n: int, m: int, effect: float, family: int) -> float:
-        return margin_pass_rate(n, m, self.margin_sds, effect)
+    def pass_rate(self, trial: Trial) -> float:
+        return rate_above(self.margin_sds, trial)
 
-    def two_mode_rate(self, n: int, m: int) -> float:
-        return two_mode_false_positives(n, m, self.margin_sds)
-
-    def seeds_needed(self, effect: float, family: int) -> int | None:
-        return seeds_for_margin(self.margin_sds, effect)
+    def two_mode_rate(self, trial: Trial) -> float | None:
+        return None if trial.paired else two_mode_false_positives(trial.n, trial.m, self.margin_sds)
 
 
 def pooled_sd(a: Values, b: Values) -> float:
@@ -46,12 +45,26 @@ def pooled_sd(a: Values, b: Values) -> float:
     return math.sqrt(squares / (len(a) + len(b) - 2))
 
 
-def margin_pass_rate(n: int, m: int, margin_sds: float, effect: float) -> float:
-    """Exact for normal scores. With no effect, it is the false-positive rate."""
+def freedom_and_error(trial: Trial) -> tuple[int, float]:
+    """The degrees of freedom of its standard deviation, and the standard error of its difference."""
+    n, m = trial.n, trial.m
+    return (n - 1, n**-0.5) if trial.paired else (n + m - 2, math.sqrt(1 / n + 1 / m))
+
+
+def rate_above(sds: float, trial: Trial) -> float:
+    """How often the difference passes both `min_effect` and that many sample deviations. Exact for normal scores."""
     from scipy import stats  # slow to import, and a dry run needs none
 
-    root = math.sqrt(n * m / (n + m))
-    return float(stats.nct.sf(margin_sds * root, n + m - 2, effect * root))
+    freedom, error = freedom_and_error(trial)
+    if not trial.min_effect:
+        return float(stats.nct.sf(sds / error, freedom, trial.effect / error))
+    deviations = stats.chi.ppf((np.arange(_QUANTILES) + 0.5) / _QUANTILES, freedom) / math.sqrt(freedom)
+    needed = np.maximum(sds * deviations, trial.min_effect)
+    return float(stats.norm.sf(needed, trial.effect, error).mean())
+
+
+def margin_pass_rate(n: int, m: int, margin_sds: float, effect: float) -> float:
+    return rate_above(margin_sds, Trial(n, m, effect))
 
 
 @cache
@@ -66,5 +79,4 @@ def two_mode_false_positives(n: int, m: int, margin_sds: float, high_share: floa
 
 def seeds_for_margin(margin_sds: float, effect: float) -> int | None:
     """None when the effect is within the margin: then more seeds only make the rule stricter."""
-    tried = range(3, 1000) if effect > margin_sds else ()
-    return next((n for n in tried if margin_pass_rate(n, n, margin_sds, effect) >= POWER), None)
+    return Margin(kind="margin", margin_sds=margin_sds).seeds_needed(Trial(0, 0, effect))

@@ -22,6 +22,7 @@ class Store:
         self.downloads = self.root / "data" / "downloads"
         self.records = self.root / "records"
         self.studies = self.records / "studies"
+        self.pilots = self.records / "pilots"  # an empty file for each run whose held-out scores are hidden
         self.packs = self.records / "packs"
         if self.root.exists() and not self.root.is_dir():
             raise HeldoutError(f"{self.root} is a file. Results need a folder; choose another.")
@@ -80,6 +81,9 @@ class Store:
 
     def ledger(self, study: str) -> Path:
         return self.studies / study / "finished.json"
+
+    def inventory(self, study: str) -> Path:
+        return self.studies / study / "inventory.json"
 
     def stamps(self, study: str) -> Path:
         return self.studies / study / "stamps.json"

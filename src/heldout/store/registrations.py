@@ -3,6 +3,7 @@
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
 from heldout.store.files import Record, names_in, write_bytes
+from heldout.store.inventory import Inventory, read_inventory
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.comparisons import Plan
@@ -18,6 +19,11 @@ class RegisteredRun(Fields):
 class RegisteredPlan(Fields):
     plan: Plan
     finished_before: int  # of its runs, when it was recorded
+    seen_before: int | None = None  # runs that could have shown its score by then, finished or not
+
+    @property
+    def seen(self) -> int:
+        return self.finished_before if self.seen_before is None else self.seen_before
 
 
 class Registration(Record):
@@ -26,6 +32,8 @@ class Registration(Record):
     study_sha256: str
     rounds: dict[str, list[RegisteredRun]]
     hypotheses: dict[str, RegisteredPlan]
+    study_code: Code = Code()  # the commit of the study file's folder
+    pilots: tuple[str, ...] = ()  # among `rounds`
 
 
 def read_registrations(store: Store, study: str) -> list[Registration]:
@@ -36,13 +44,18 @@ def read_registrations(store: Store, study: str) -> list[Registration]:
         if (registration := Registration.read(path)) is None:
             raise HeldoutError(
                 f"{path} is damaged or was edited, so what was registered is unknown. Restore it from a "
-                "copy, or move it out of that folder: hypotheses recorded only there become exploratory."
+                "copy, or move it out of that folder: the standing of what it may have held is then unknown."
             )
         registrations.append(registration)
     return registrations
 
 
+def registration_numbers(store: Store, study: str) -> tuple[list[int], int]:
+    """Those that are there, and the highest that there ever was."""
+    numbers = [int(name[:4]) for name in names_in(store.registrations(study)) if name[:4].isdigit()]
+    return numbers, max([*numbers, (read_inventory(store, study) or Inventory()).registrations])
+
+
 def add_registration(store: Store, study: str, registration: Registration) -> None:
-    folder = store.registrations(study)
-    number = max((int(name[:4]) for name in names_in(folder)), default=0) + 1
-    write_bytes(folder / f"{number:04}.json", registration.encode(), overwrite=False)
+    number = registration_numbers(store, study)[1] + 1
+    write_bytes(store.registrations(study) / f"{number:04}.json", registration.encode(), overwrite=False)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from heldout.settings.base import Mistake, Settings, digest, located
 from heldout.settings.kinds import AnyKind
-from heldout.specs.measures import scores_of
+from heldout.specs.measures import STEP_METRICS, scores_of
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
 from heldout.study.expansion import CHOOSING, require_known
@@ -53,6 +53,9 @@ class Sample(Settings):
             [f"{cell.work} {cell.metric} {cell.checkpoint}" for cell in cells] for cells in (self.cells, self.starts)
         ]
 
+    def run_ids(self) -> list[str]:
+        return [cell.run_id for cell in self.cells]
+
 
 class Comparison(Settings):
     test: str
@@ -66,6 +69,11 @@ class Comparison(Settings):
     def cells(self) -> Iterator[Cell]:
         for sample in self.samples():
             yield from (*sample.cells, *sample.starts)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether both sides are the same runs, scored in two ways."""
+        return self.against is not None and self.arm.run_ids() == self.against.run_ids()
 
 
 class Plan(Settings):
@@ -86,6 +94,11 @@ class Plan(Settings):
     @property
     def wins_needed(self) -> int:
         return self.rule.wins_needed or len(self.tests)
+
+    @property
+    def family(self) -> int:
+        """The comparisons that a p must be corrected for: none but its own, if one arm must win every test."""
+        return (len(self.tests) - self.wins_needed + 1) * len(self.comparisons) // len(self.tests)
 
     def run_ids(self) -> set[str]:
         return {cell.run_id for comparison in self.comparisons for cell in comparison.cells()}
@@ -115,6 +128,10 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
             require_known([test.withhold_until], plans, "hypothesis", "tests", name, "withhold_until")
             if any(study.tests[other].withhold_until for other in plans[test.withhold_until].tests):
                 raise Mistake("is judged on withheld scores itself. Name another.", "tests", name, "withhold_until")
+    for name, round_ in study.rounds.items():
+        require_known(round_.only_if, plans, "hypothesis", "rounds", name, "only_if")
+        for other in (other for other in round_.only_if if not set(plans[other].rounds) <= set(round_.after)):
+            raise Mistake(f"'{other}' must be judged on rounds that this one comes 'after'.", "rounds", name, "only_if")
     return plans
 
 
@@ -129,6 +146,8 @@ class _Resolver:
         given = self.hypothesis
         require_known(given.round, self.study.rounds, "round", "round")
         require_known(given.tests, self.study.tests, "test", "tests")
+        for name in (name for name in given.round if self.study.rounds[name].pilot and given.score != "familiar"):
+            raise Mistake(f"'{name}' is a pilot, which shows familiar scores alone. Set score: familiar.", "round")
         return Plan(
             rule=Rule(**{key: getattr(given, key) for key in Rule.model_fields}),
             comparisons=tuple(self.comparison(test, side) for test in given.tests for side in given.arm),
@@ -184,6 +203,8 @@ class _Resolver:
                 "and that it applies to this arm and test.",
                 key,
             )
+        if scored.untrained and score not in STEP_METRICS:
+            raise Mistake(f"{score} is not measured on first weights. Remove 'untrained'.", key)
         checkpoint = scored.checkpoint or run.checkpoint
         if not run.yields(checkpoint) or (checkpoint != "last" and found[0] != run.id):
             raise Mistake(f"{run.label} has no {checkpoint} score. {CHOOSING}", key)
@@ -196,7 +217,7 @@ class _Resolver:
             arm=run.arm,
             seed=run.seed,
             work=found[0],
-            metric=found[1],
+            metric="untrained_" * scored.untrained + found[1],
             checkpoint=checkpoint,
             benchmark=score.rpartition(".")[0],
             **at,

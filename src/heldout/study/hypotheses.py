@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from heldout.settings.base import Count, Label, Mistake, NonNegative, Settings, Several, Share
+from heldout.settings.base import Count, Label, Mistake, NonNegative, Positive, Settings, Several, Share
 from heldout.settings.kinds import AnyKind
 from heldout.specs.depths import Passes
 from heldout.specs.front_ends import Adjustments
@@ -31,10 +31,13 @@ class Scored(Settings):
     refine: Adjustments | None = None
     passes: Passes | None = None
     checkpoint: Checkpoint | None = None
+    untrained: bool = False
+    """The arm's first weights, as a control. Only convergence scores have one."""
 
     @property
     def label(self) -> str:
-        return self.arm + at_words(self.refine, self.passes) + (f" ({self.checkpoint})" if self.checkpoint else "")
+        notes = (f" ({note})" for note in (self.checkpoint, "untrained" * self.untrained) if note)
+        return self.arm + at_words(self.refine, self.passes) + "".join(notes)
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]
@@ -84,9 +87,11 @@ class Rule(Settings):
     margin_sds: NonNegative = 2.0
     """Under the margin rule, a win is a difference above this many pooled standard deviations."""
     alpha: Alpha = 0.05
-    """Under the permutation rule, a win is a one-sided p of at most this, after Holm's correction."""
+    """Under the permutation rule, a win is a one-sided p of at most this, corrected for the rule's choices."""
     min_effect: NonNegative = 0.0
     """The smallest difference that counts as a win."""
+    equivalent_within: Positive | None = None
+    """Arms this close count as equivalent; by default `min_effect`, or else 0.02 of a share."""
     familiar_within: Share | None = None
     """How far apart the two sides' familiar means may be, on each readable test."""
     familiar_floor: Share | None = None
@@ -100,6 +105,11 @@ class Rule(Settings):
     @property
     def lower_is_better(self) -> bool:
         return is_lower_better(self.score)
+
+    @property
+    def band(self) -> float | None:
+        """A score with units of its own has no default."""
+        return self.equivalent_within or self.min_effect or (None if self.lower_is_better else 0.02)
 
     @property
     def uses_familiar(self) -> bool:
@@ -133,7 +143,7 @@ class Hypothesis(Rule):
             raise Mistake("a gain can only be compared with a gain. Give 'from' on both sides.", "against")
         if self.against in self.arm:
             raise Mistake("is the arm under test. Name another.", "against")
-        for key in ("reaches", "min_effect"):
+        for key in ("reaches", "min_effect", "equivalent_within"):
             if (getattr(self, key) or 0) > 1 and not self.lower_is_better:
                 raise Mistake(f"is above 1, and {self.score} is a share. Write it like 0.9 or 90%.", key)
         if self.uses_familiar and self.score not in scores_of(Task):

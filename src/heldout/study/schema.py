@@ -63,6 +63,10 @@ class Round(Settings):
     """A kind of node from the site file; by default its first."""
     after: Items[Label] = ()
     """Rounds whose runs must all finish before this one starts."""
+    only_if: Items[Label] = ()
+    """Hypotheses on those rounds. This round is run only if one of them, as first registered, is supported."""
+    pilot: bool = False
+    """Show only familiar scores, so that settings can be tried without seeing a held-out one."""
     runs: Annotated[tuple[RunsLine, ...], Field(min_length=1)]
 
 

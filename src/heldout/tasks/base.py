@@ -1,5 +1,6 @@
 """What every kind of test answers for itself: its examples, their files, and how answers are checked."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,11 +134,17 @@ class Task(DataSettings):
     scores: ClassVar[dict[str, bool]] = {"held_out": False, "familiar": False}  # each with whether lower is better
     main_score: ClassVar[str] = "held_out"
     batched_by: ClassVar[str] = "heldout.batches.packed"  # a module with `load(store, dataset, name)`
+    learned_above: ClassVar[float] = 0.5  # an arm with a lower familiar score has not learned the task
     is_read_first: ClassVar[bool] = False  # before any job, since a user may have made a mistake in it
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
         """The sets train, familiar and held_out. All that is random must follow from `data_seed`."""
         raise NotImplementedError
+
+    def chance(self, score: str, answers: Callable[[], Any]) -> float:
+        """What a model scores without the skill. With no formula: the share of the set's commonest target."""
+        targets = Counter(answers()[score].targets)
+        return max(targets.values(), default=0) / max(1, targets.total())
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
         """What a reader of its scores must know of these examples."""

@@ -1,9 +1,9 @@
 """The grid tests: their settings, and their choice of held-out combinations."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import Size, Supply, Task
 from heldout.tasks.examples import Examples, random_stream
 from heldout.tasks.grid_programs import Programs, match_lengths, share_evenly
-from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, ROLES, SHIFTS, count_programs
+from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, POINTS, ROLES, SHIFTS, count_programs
 
 
 class GridSettings(Task):
@@ -118,6 +118,10 @@ class GridSettings(Task):
             return ""
         pairs = zip_longest(tokens := target.split(), answer.split()[: len(tokens)])
         return next((str(i // 2 + 1) for i, (a, b) in enumerate(pairs) if a != b), "end")
+
+    def chance(self, score: str, answers: Callable[[], Any]) -> float:
+        """A held-out program has one new step. A model that knows all the others must still guess one point."""
+        return 1 / len(POINTS)
 
 
 def first_absent(wanted: Iterable[str], present: Iterable[str]) -> str | None:

@@ -35,6 +35,7 @@ class Text(Task):
     scores: ClassVar[dict[str, bool]] = Task.scores | dict.fromkeys(TEXT_METRICS, True)
     main_score = "perplexity"
     batched_by = "heldout.batches.windows"
+    learned_above = 0.05  # most tokens cannot be foretold
     keeps_answers = False
 
     kind: Literal["text"]
@@ -116,6 +117,9 @@ class Text(Task):
             raise HeldoutError(f"The input has {len(tokens)} tokens. Give 1 to {self.context}.")
         longest = min(self.context, len(tokens) + _CONTINUED_TOKENS)
         return Prompt(tokens, tokenizer.end, longest, lambda ids: [tokenizer.decode(ids)])
+
+    def chance(self, score: str, answers: Callable[[], Any]) -> float:
+        return {"perplexity": self.vocabulary, "loss": math.log(self.vocabulary)}.get(score, 1 / self.vocabulary)
 
 
 def check_text(dataset: Contents, name: str, windows: Sequence[Sequence[float]]) -> tuple[SetScores, float]:

@@ -34,6 +34,8 @@ TASK_METRICS = {
     "commonsense_qa": ("acc",),
     "commonsense_qa_cloze": ("acc", "acc_norm"),
 }
+# One over the usual number of choices. LAMBADA has none to choose among.
+TASK_CHANCES = {"hellaswag": 0.25, "arc_easy": 0.25, "commonsense_qa": 0.2, "commonsense_qa_cloze": 0.2}
 # Rows in each whole benchmark, and tokens read for a row, for estimates.
 _TASK_SIZES = {"hellaswag": (10_042, 170), "lambada_openai": (5153, 80), "arc_easy": (2376, 50)}
 

@@ -9,7 +9,7 @@ from heldout.statistics.base import DecisionRule
 class MedianGap(DecisionRule):
     kind: Literal["median_gap"]
 
-    def figures(self, a, b):
+    def figures(self, a, b, paired):
         return {"median_gap": median(a) - median(b)}
 
     def wins(self, found, min_effect, family):

@@ -1,0 +1,51 @@
+"""What a verdict knows besides the scores: each test's chance level, and scores that a rerun replaced."""
+
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from heldout.analysis.evaluation import Evaluator
+from heldout.errors import HeldoutError
+from heldout.store.files import names_in
+from heldout.store.results import Result
+from heldout.study.comparisons import Cell
+from heldout.study.loading import Study
+from heldout.study.measures import is_lower_better
+from heldout.tasks.base import Task
+from heldout.tasks.zero_shot import TASK_CHANCES
+
+
+class Background:
+    """By itself it knows only what settings tell, as for a table of scores from elsewhere."""
+
+    def __init__(self, study: Study | None = None, evaluator: Evaluator | None = None) -> None:
+        self.tests, self.evaluator = study.tests if study else {}, evaluator
+        self.chance = cache(self._chance)
+
+    def _chance(self, test: str, score: str) -> float | None:
+        """None if it has none. A share that is not known is taken as 0."""
+        if (task := self.tests.get(test)) and score in task.scores:
+            with suppress(HeldoutError):
+                return task.chance(score, partial(self._answers, task))
+        return None if is_lower_better(score) else TASK_CHANCES.get(score.partition(".")[0], 0.0)
+
+    def _answers(self, task: Task) -> Any:
+        if self.evaluator is None:
+            raise HeldoutError("Its data is not at hand.")
+        return self.evaluator.answers_of(task)
+
+    def learned_above(self, test: str) -> float:
+        return self.tests.get(test, Task).learned_above
+
+    def earlier(self, cell: Cell) -> list[float | None]:
+        """One for each time that its run was set aside; None if that left no score."""
+        if (evaluator := self.evaluator) is None:
+            return []
+        store, scores = evaluator.store, list[float | None]()
+        times = max((int(name) for name in names_in(store.set_aside(cell.run_id)) if name.isdigit()), default=0)
+        for number in range(1, times + 1):
+            work = cell.work.replace(cell.run_id, f"{cell.run_id}/set-aside/{number}", 1)
+            result = Result.read(store.result(work))
+            one = result and evaluator.of(work, result.model_copy(update={"work": work}))
+            scores.append(one.at(cell.checkpoint).score.value(cell.metric) if one else None)
+        return scores

@@ -78,6 +78,9 @@ def test_graphs_summaries_and_reports_before_and_after_the_runs(folder):
     assert stages() == five and "4 of 4 runs remain" in folder.ask("-n", "count.txt")
     assert not folder.results.exists() and not (folder.folder / ".snakemake/heldout").exists()
 
+    folder.ask("--touch", "--config", "study=small")
+    assert not folder.store.packs.exists() and "4 of 4 runs remain" in folder.ask("-n", "count.txt")
+
     folder.ask("--until", "data", "--config", "study=small")
     assert folder.store.dataset(folder.study.runs[0].data_id).exists()
     assert not folder.store.packs.exists() and not folder.store.registrations("tiny").exists()

@@ -333,7 +333,9 @@ def test_the_whole_front_end_study_shrunk(cluster):
     for layer in (study, *study["tests"].values(), *(one for r in study["rounds"].values() for one in r["runs"])):
         layer |= {"model": {"layers": 1, "width": 16, "heads": 2}, "train": {"steps": 2, "batch_size": 4}}
     for test in study["tests"].values():
-        test |= {"max_scored": 8} | ({"programs": 200, "familiar": 20} if "grid" in test["kind"] else {})
+        test |= {"max_scored": 8} | (
+            {"programs": test["programs"] // 100, "familiar": 20} if "programs" in test else {}
+        )
     cluster.write(study, record={"curve_points": 1, "curve_examples": 4})
     assert "447 of 447 runs finished" in cluster.on_slurm(mirror=MIRROR).ends(seconds=1800)
     assert len(cluster.table()) == 447

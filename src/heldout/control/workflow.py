@@ -167,7 +167,7 @@ class Invocation:
         }
 
     def start(self) -> None:
-        if not self.is_in_use:
+        if not self.is_in_use or self.controller.is_dry:  # --touch calls the hooks too
             return
         # A script's background command starts with SIGINT ignored, and that is the one way to stop in order.
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -191,7 +191,7 @@ class Invocation:
 
     def finish(self, succeeded: bool) -> None:
         with explained():
-            if self.is_in_use and not self.controller.finish(succeeded):
+            if self.is_in_use and not self.controller.is_dry and not self.controller.finish(succeeded):
                 sys.exit(1)
 
 

@@ -15,6 +15,7 @@ PARTS = {
     "demo": training.demo_rows,
     "sparse": training.sparse_rows,
     "scoring": training.scoring_rows,
+    "audit": training.audit_rows,
     "many-runs": workflow.many_runs_rows,
     "slots": workflow.slot_rows,
     "dry-run": workflow.dry_run_rows,

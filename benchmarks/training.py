@@ -14,9 +14,12 @@ from benchmarks.timing import Row, Turn, against, alternate, ratio
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError
+from heldout.scoring.audit import audit
 from heldout.scoring.prediction import predict
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
+from heldout.study.schema import Recording
+from heldout.training.loop import train
 from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
@@ -105,6 +108,18 @@ def sparse_rows(bench: Bench) -> Iterator[Row]:
     yield Row(
         "A step of `sparse` with refine 2, over `table`", ratio(sparse, table), most=1.05, detail=against(sparse, table)
     )
+
+
+def audit_rows(bench: Bench) -> Iterator[Row]:
+    """Against training alone, which is less than a whole run."""
+    for kind in ("table", "sparse"):
+        ours = bench.stepper(DEMO, SMALL, front_end={"kind": kind}, train={"learning_rate": 3e-3})
+        state, run, sets = ours.state, ours.run, load_data(bench.folder, ours.run.data.id)[1]
+        train(state, run, sets, Recording(), lambda: None)
+        (seconds,) = alternate(5, lambda _, given=(state.model, run, sets): audit(*given))
+        whole = [state.history.seconds] * len(seconds)
+        work = f"The leak audit, over a run of the demo's `{kind}`"
+        yield Row(work, ratio(seconds, whole), most=0.02, detail=against(seconds, whole), form="{:.1%}")
 
 
 def scoring_rows(bench: Bench) -> Iterator[Row]:

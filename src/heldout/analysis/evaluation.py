@@ -34,6 +34,7 @@ class Score:
     hardware: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
     effort: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
+    leaked: bool = False
 
     @property
     def marks(self) -> list[str]:
@@ -53,7 +54,7 @@ class Score:
 @dataclass(frozen=True)
 class Evaluated:
     result: Result
-    evaluation: Evaluation | None  # None if the run diverged
+    evaluation: Evaluation | None  # None if the run diverged or leaked
     checkpoint: str = "last"
 
     def at(self, checkpoint: str) -> "Evaluated":
@@ -74,12 +75,15 @@ class Evaluated:
         """A diverged model answers nothing right, so its shares are 0. It is flagged, and never dropped."""
         result, found = self.result, self.evaluation
         sets = (found.familiar, found.held_out) if found else ()
-        familiar, held_out = (one.score if one else None for one in sets) if found else (0.0, 0.0)
+        leaked = result.outcome == "leaked"
+        unscored = (None, None) if leaked else (0.0, 0.0)
+        familiar, held_out = (one.score if one else None for one in sets) if found else unscored
         return Score(
             held_out=held_out,
             familiar=familiar,
-            metrics=found.metrics if found else {"acc": 0.0, "acc_norm": 0.0},
-            diverged=found is None,
+            metrics=found.metrics if found else {} if leaked else {"acc": 0.0, "acc_norm": 0.0},
+            diverged=found is None and not leaked,
+            leaked=leaked,
             collapsed=bool(result.kit and result.kit.collapsed),
             capped=any(one and one.total < one.full_size for one in sets),
             hardware=frozenset(attempt.hardware for attempt in result.provenance),
@@ -116,7 +120,7 @@ class Evaluator:
         return self._known[work]
 
     def _evaluation(self, result: Result) -> Evaluation | None:
-        if result.outcome == "diverged":
+        if result.outcome != "finished":
             return None
         basis, path = (digest([checking.REVISION, result.files, result.data]), self.store.evaluation(result.work))
         stored = None if self.afresh else Evaluation.read(path)

@@ -13,6 +13,7 @@ from heldout.errors import count
 
 _WATCH_SECONDS = 10
 _SCORES = "Judge this table instead: test, arm, seed, held_out, and optionally familiar and round."
+_AUDIT = "Also test the stored weights for leaks. This runs the code of the study's modules."
 
 
 def status(
@@ -71,13 +72,23 @@ def report(study: StudyName, results: Results = None, mirror: Mirror = None) -> 
     print(summary(aggregate(store, loaded, mirror, patience=10)))
 
 
-def verify(study: StudyName, results: Results = None, mirror: Mirror = None) -> None:
+def verify(
+    study: StudyName,
+    results: Results = None,
+    mirror: Mirror = None,
+    audit: Annotated[bool, Option("--audit", help=_AUDIT)] = False,
+) -> None:
     """Recompute scores, verdicts and cost from the raw records. Exits with 1 on any difference."""
+    from heldout.control.stored_audit import audit_stored
     from heldout.control.verify import differences
 
     loaded, store, mirror = opened(study, results, mirror)
     found, checked = differences(store, loaded, mirror)
     print(*found, f"Checked {count(checked, 'result')}: {count(len(found), 'difference')}.", sep="\n")
+    if audit:
+        audited = audit_stored(store, loaded, mirror)
+        print(*audited.lines(), sep="\n")
+        found += audited.leaks + audited.failures
     raise Exit(1 if found else 0)
 
 

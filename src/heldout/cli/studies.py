@@ -2,17 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from heldout.cli.arguments import Json, Mirror, Results, SiteFile, StudyName, opened, options
 from heldout.errors import HeldoutError, count, suggest
-
-if TYPE_CHECKING:
-    from heldout.study.loading import Study
 
 
 def init(
@@ -37,6 +33,7 @@ def check(
 ) -> None:
     """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
     from heldout.control.launch import notes_on
+    from heldout.control.module_tests import check_modules
     from heldout.control.pack_plan import Placement
     from heldout.study.site import load_site
 
@@ -47,17 +44,7 @@ def check(
             placement.machine(loaded, name)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
     closing = f"{loaded.document.path} is valid: {runs} in {rounds}."
-    print(*notes_on(loaded, store), *_tested_modules(loaded), closing, sep="\n")
-
-
-def _tested_modules(study: "Study") -> Iterator[str]:
-    for arm, design in {run.arm: run.settings for run in study.runs if run.settings.modules()}.items():
-        from heldout.scoring.conformance import examine
-
-        problems, parameters = examine(design)
-        if problems:
-            raise study.document.error(("arms", arm), f"fails the shared tests: {'; '.join(problems)}.")
-        yield f"{arm} passes the shared tests, with {parameters:,} parameters in its blocks."
+    print(*notes_on(loaded, store), *check_modules(loaded), closing, sep="\n")
 
 
 def plan(

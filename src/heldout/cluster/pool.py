@@ -102,7 +102,7 @@ class Pool:
         if stopping and not self.is_stopping:
             self.is_stopping = True
             self.folder.say(f"Stopping: {stopping}")
-        for worker, assignment in self.workers.items():
+        for worker, assignment in list(self.workers.items()):
             if assignment and (stopping or assignment.run_id in cancelled):
                 worker.stop(self.grace_seconds)
             elif worker.is_ready and not assignment and not stopping:
@@ -115,10 +115,13 @@ class Pool:
 
     def _assign(self, worker: WorkerProcess) -> None:
         place = {"pack": self.pack.id, "job": self.job, "node": self.pack.node, "gpu": worker.gpu}
-        if assignment := self.queue.claim_next(Holder.of(worker.process.pid, **place)):
-            self.workers[worker] = assignment
-            worker.send(member=assignment.member, work=assignment.work, attempt=assignment.claim.number)
-            self.folder.say(f"{assignment.work}: attempt {assignment.claim.number} starts")
+        if assignment := self.queue.claim_next(Holder.of(worker.process.pid, **place), worker.is_fresh):
+            self.workers[worker], worker.is_fresh = assignment, False
+            attempt = assignment.claim.number
+            worker.send(member=assignment.member, measure=assignment.measure, work=assignment.work, attempt=attempt)
+            self.folder.say(f"{assignment.work}: attempt {attempt} starts")
+        elif not worker.is_fresh and self.queue.waiting_alone() > sum(other.is_fresh for other in self.workers):
+            self._replace(worker)
 
     def _hear(self, worker: WorkerProcess) -> None:
         message, assignment = worker.receive(), self.workers[worker]
@@ -139,14 +142,16 @@ class Pool:
                 cause = "cancelled" if cancelled else self.stop_reason or self.problem or "its worker was stopped"
             self.folder.say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
             self.queue.settle(assignment, outcome, cause)
+            if assignment.is_alone and worker in self.workers:
+                self._replace(worker, is_needed=bool(self.queue.waiting))
 
-    def _replace(self, worker: WorkerProcess) -> str:
+    def _replace(self, worker: WorkerProcess, is_needed: bool = True) -> str:
         del self.workers[worker]
         death = worker.close()
         self.failed_starts += not worker.is_ready and not self.stop_reason
         if self.failed_starts >= MOST_FAILURES * self.pack.slots and not self.problem:
             self.problem = f"No worker can start ({death}). Check the site file's setup lines."
-        if not (self.stop_reason or self.problem):
+        if is_needed and not (self.stop_reason or self.problem):
             self._start_worker(worker.gpu)
         return death
 

@@ -32,9 +32,10 @@ class WorkerProcess:
         theirs.close()
         self.connection = Connection(ours.detach())
         self.gpu, self.is_ready = gpu, False
+        self.is_fresh = True  # it has been given no work yet
         self.told_to_stop_at: float | None = None
 
-    def send(self, **message: str | int) -> None:
+    def send(self, **message: str | int | None) -> None:
         with suppress(OSError):  # its death shows when its reply is read
             self.connection.send_bytes(json.dumps(message).encode())
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from heldout.errors import HeldoutError
 from heldout.store.claims import Claim, Holder, Outcome, take
-from heldout.store.packs import Journal, Pack, PackFolder
-from heldout.store.results import WEIGHTS, Result, read_result, saved_step
+from heldout.store.packs import Journal, Pack, PackFolder, needs_own_process
+from heldout.store.results import ENDED, WEIGHTS, Result, read_result, saved_step
+from heldout.study.runs import RunSettings, work_id
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
@@ -17,6 +19,8 @@ class Assignment:
     work: str
     claim: Claim
     from_step: int
+    measure: int | None = None  # its place among the member's
+    is_alone: bool = False  # in a process that does nothing before it or after it
 
 
 class WorkQueue:
@@ -27,6 +31,7 @@ class WorkQueue:
         self.given_up: list[str] = []
         self.made_progress = False
         self.last_family: dict[int, tuple[str, str]] = {}  # by worker's process id
+        self._alone: dict[str, bool] = {}
 
     def drop_cancelled(self) -> None:
         if cancelled := self.folder.cancelled():
@@ -34,22 +39,37 @@ class WorkQueue:
                 self.waiting.remove(index)
                 self.given_up += filter(None, [self._next_work(index)])
 
-    def claim_next(self, holder: Holder) -> Assignment | None:
-        """The longest waiting work that nobody alive has. What another job has stays waiting."""
+    def claim_next(self, holder: Holder, is_fresh: bool = True) -> Assignment | None:
+        """The longest waiting work that nobody alive has, and that this worker may do. The rest stays waiting."""
         self.drop_cancelled()
         for index in self._preferred(holder.pid):
             run_id, work = self.pack.members[index].run_id, self._next_work(index)
             if work is None:
                 self.waiting.remove(index)
-            elif claim := take(self.store.attempts(work), holder):
+            elif (is_fresh or not self._is_alone(index, work)) and (claim := take(self.store.attempts(work), holder)):
                 if result := read_result(self.store, work):  # its last holder finished it just now
                     claim.end(result.outcome, "by the attempt before")
                     continue
                 self.waiting.remove(index)
                 self.last_family[holder.pid] = self.pack.members[index].family
                 self.journal.add("begin", work=work, attempt=claim.number, gpu=holder.gpu)
-                return Assignment(index, run_id, work, claim, saved_step(self.store, work))
+                member, step = self.pack.members[index], saved_step(self.store, work)
+                measure = next((n for n, one in enumerate(member.measures) if work_id(run_id, one) == work), None)
+                return Assignment(index, run_id, work, claim, step, measure, self._is_alone(index, work))
         return None
+
+    def waiting_alone(self) -> int:
+        """How many pieces of work wait for a fresh worker."""
+        return sum(self._is_alone(index, work) for index in self.waiting if (work := self._next_work(index)))
+
+    def _is_alone(self, index: int, work: str) -> bool:
+        if work not in self._alone:
+            member = self.pack.members[index]
+            try:
+                self._alone[work] = needs_own_process(RunSettings(**member.settings), member.works()[work])
+            except (ValueError, HeldoutError):  # a kind that only the worker's setup lines make known
+                self._alone[work] = True
+        return self._alone[work]
 
     def _preferred(self, worker: int) -> list[int]:
         """Where runs are compiled: first the family whose code this worker has, then those that no other has."""
@@ -59,7 +79,7 @@ class WorkQueue:
         return sorted(self.waiting, key=lambda index: ranks.get(self.pack.members[index].family, 0))
 
     def settle(self, done: Assignment, outcome: Outcome, cause: str) -> None:
-        progressed = outcome in ("finished", "diverged") or saved_step(self.store, done.work) > done.from_step
+        progressed = outcome in ENDED or saved_step(self.store, done.work) > done.from_step
         self.made_progress |= progressed
         self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
         if self.failures[done.work] >= MOST_FAILURES:

@@ -14,6 +14,7 @@ from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import latest_accounting
 from heldout.control.code_version import code_version
+from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
 from heldout.data.datasets import StoredData, fetch_all, inspect, stored_dataset
@@ -108,6 +109,7 @@ class Launch:
         plan.packs = [pack for pack in plan.packs if only is None or pack.id in only]
         self._require_go_ahead()
         self._require_acceptance()
+        self._require_sound_modules()
         self._take_leases()
         self.store.create()
         plan.leave_out(self._fetch(needed))
@@ -246,6 +248,14 @@ class Launch:
         for node, request in {pack.node: pack.request for pack in longest}.items():
             if request and (reason := preflight.refusal(node, request)):
                 raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
+
+    def _require_sound_modules(self) -> None:
+        packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
+        to_train = [
+            (study, [run for run in self.surveys[study.name].remaining() if run.id in packed]) for study in self.studies
+        ]
+        for warning in require_no_leak(to_train):
+            say(warning)
 
     def announce_packs(self) -> None:
         if packs := self.pack_plan.packs:

@@ -6,6 +6,7 @@ from heldout.data.datasets import DataSet, ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
 from heldout.models.transformer import Transformer
+from heldout.models.user_module import forget_imports, seeded_everywhere
 from heldout.specs.design import Design
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, Result, read_file
@@ -13,10 +14,13 @@ from heldout.study.runs import RunSettings
 
 
 def build_model(design: Design, dataset: DataSet) -> Model:
-    if design.architecture:
-        model: Model = design.architecture.module().build(design, dataset)
-        return model
-    return Transformer(design, dataset.vocabulary_size, dataset.longest)
+    """The same in any process, whatever was built there before."""
+    forget_imports()
+    with seeded_everywhere(design.seed, "building"):
+        if design.architecture:
+            model: Model = design.architecture.module().build(design, dataset)
+            return model
+        return Transformer(design, dataset.vocabulary_size, dataset.longest)
 
 
 def load_model(store: Store, result: Result, dataset: DataSet) -> Model:

@@ -1,12 +1,17 @@
 """Build a user's module from its frozen source. Run as a program, it checks the settings given for one."""
 
 import json
+import random
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
@@ -14,6 +19,33 @@ from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import digest
 from heldout.settings.validation import explain
 from heldout.specs.user_module import UserModule
+
+
+def seed_everything(seed: int) -> None:
+    """Every global generator that a user's code may draw from. A run on a GPU may draw on the CPU too."""
+    random.seed(seed)
+    np.random.seed(divmod(seed % 2**64, 2**32))
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def seeded_everywhere(seed: int, purpose: str) -> Iterator[None]:
+    """The generators are then put back as they were."""
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        seed_everything(int(digest([seed, purpose])[:8], 16))
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
+def forget_imports() -> None:
+    """The next model runs its files anew, so what they draw or count at their top is its own."""
+    _imported.cache_clear()
 
 
 @cache

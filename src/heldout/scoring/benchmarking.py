@@ -10,6 +10,7 @@ from heldout.models.building import load_run
 from heldout.models.depths.looped import loop_of
 from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
+from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.likelihood import likelihoods
 from heldout.scoring.prediction import Diverged
 from heldout.store.layout import Store
@@ -24,6 +25,8 @@ def from_checkpoint(folder: Path) -> tuple[Transformer, Tokenizer]:
 
 
 def from_run(store: Store, result: Result, passes: int | None, mirror: str | None) -> tuple[Transformer, Tokenizer]:
+    if result.outcome == "leaked":
+        raise HeldoutError(f"{result.work} leaked: {result.cause}.")
     model, run, _ = load_run(store, result, mirror)
     if not (isinstance(run.data, Text) and isinstance(model, Transformer)):
         raise HeldoutError(f"{result.work} was trained on {run.data.kind}. Zero-shot tasks need a run on text.")
@@ -39,7 +42,10 @@ def benchmark(
 ) -> dict[str, Any]:
     """In float32, on a GPU if there is one."""
     try:
-        rows = likelihoods(model.to("cuda" if torch.cuda.is_available() else "cpu"), tokenizer, questions, lambda: None)
+        with seeded_everywhere(0, "measuring"):
+            rows = likelihoods(
+                model.to("cuda" if torch.cuda.is_available() else "cpu"), tokenizer, questions, lambda: None
+            )
     except Diverged:
         raise HeldoutError("The model's logits are not finite, so it has no score.") from None
     return {

@@ -1,63 +1,149 @@
-"""The tests that any variant must pass, for `heldout check` to put a user's module through."""
+"""The tests that any variant must pass, on made-up examples and before it is trained.
 
+`python -m heldout.scoring.conformance` reads a run's settings, and prints what it finds.
+"""
+
+import json
+import sys
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from heldout.models.attention import Layout
+from heldout.batches.packed import Batch, Encoded
+from heldout.data.datasets import DataSet
+from heldout.models.building import build_model
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import describe
-from heldout.models.weights import seeded
+from heldout.models.user_module import describe, seeded_everywhere
+from heldout.scoring.leaks import Effort, LeakTest, leak_test
 from heldout.specs.design import Design
+from heldout.store.results import Leak
+from heldout.study.runs import RunSettings
+from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream
 
-_VOCABULARY, _TOLERANCE = 24, 1e-4
-# Two rows: examples of 4, 5 and 3 tokens; then one of 7, one of 3, and padding.
-_POSITIONS = torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3, 4, 0, 1, 2], [0, 1, 2, 3, 4, 5, 6, 0, 1, 2, 0, 0]])
-_REAL = torch.arange(24).view(2, 12) < 22
+_EFFORT = Effort(tolerance=1e-4, rounds=8, examples=3)
+_WORDS = [SEPARATOR, END, *"abcdefghijklmnopqrstuv"]
+_SIZES = [(1, 10), (2, 7), (3, 5), (1, 6), (4, 2), (2, 2), (1, 3), (1, 1)]  # of input and target: two padded rows
+_LONGEST = 12
+_SAID: dict[Leak, str] = {
+    "later tokens": "a token sees later tokens, and a model that reads later tokens can copy its answer",
+    "other examples": "a token sees other examples in its batch, or where they put it. "
+    "Mask with layout.visible, count with layout.positions, and keep tokens apart",
+}
+_UNREPEATABLE = (
+    "it gives other outputs on the same seed, so its runs will not repeat or resume exactly. Draw from the global "
+    "generators of torch, random or numpy.random, and keep any state in buffers"
+)
+
+
+@dataclass
+class Findings:
+    leaks: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    parameters: int | None = None  # apart from those that depend on the data
 
 
 def examine(design: Design) -> tuple[list[str], int | None]:
     """What is wrong with the design, and its parameters apart from those that depend on the data."""
+    found = findings(design)
+    return [*found.faults, *found.leaks], found.parameters
+
+
+def findings(design: Design) -> Findings:
+    """A test that raises does not keep the others from finding a leak."""
+    found, run = Findings(), design if isinstance(design, RunSettings) else None
+    batch = _windows() if run and run.data.window else _packed()
     try:
-        model = Transformer(design, _VOCABULARY, 12)
-        count = parameter_count(model.stack) + parameter_count(model.depth)
-        with seeded(0, "check"), torch.no_grad():
-            for parameter in model.parameters():  # a layer that starts at zero would hide what it sees
-                parameter.add_(0.05 * torch.randn_like(parameter))
-        return list(dict.fromkeys([*_gradients(model), *_leaks(model.train()), *_leaks(model.eval())])), count
+        model = build_model(design, _made_up_data(design))
     except Exception as error:
-        texts = [
-            describe(error, getattr(part, "file", None) or str(part.module().__file__)) for part in design.modules()
-        ]
-        return [f"it cannot be built and run: {max(texts, key=len, default=repr(error))}"], None
+        return Findings(faults=[_failure(design, error)])
+    bodies = [model.stack, model.depth] if isinstance(model, Transformer) else [model]
+    found.parameters = sum(map(parameter_count, bodies))
+    with seeded_everywhere(0, "check"), torch.no_grad():
+        for parameter in (one for one in model.parameters() if one.is_floating_point()):
+            parameter.add_(0.05 * torch.randn_like(parameter))  # a layer that starts at zero would hide what it sees
+    for is_training, into, examination in (
+        (True, found.faults, _gradients),
+        (True, found.notes, _repeats),
+        (True, found.leaks, _changed_tokens),
+        (False, found.leaks, _changed_tokens),
+        (False, found.leaks, _decoding),
+    ):
+        try:
+            with leak_test(model.train(is_training), run, batch, _EFFORT) as test:
+                into += [text for text in examination(test, batch) if text not in into]
+        except Exception as error:
+            found.faults += [] if (text := _failure(design, error)) in found.faults else [text]
+    return found
 
 
-def _logits(model: Transformer, tokens: Tensor) -> Tensor:
-    with seeded(0, "noise"):
-        logits: Tensor = model(tokens, Layout(_POSITIONS, _REAL), torch.arange(tokens.numel()))[0]
-    return logits
+def _failure(design: Design, error: Exception) -> str:
+    texts = [describe(error, getattr(part, "file", None) or str(part.module().__file__)) for part in design.modules()]
+    return f"it cannot be built and run: {max(texts, key=len, default=repr(error))}"
 
 
-def _gradients(model: Transformer) -> Iterator[str]:
-    tokens = torch.arange(24).view(2, 12)
-    logits = _logits(model.train(), tokens)
-    torch.nn.functional.cross_entropy(logits, tokens.flatten().roll(1)).backward()
-    learning = {name: value.grad for name, value in model.named_parameters() if value.requires_grad}
-    if not logits.isfinite().all() or not all(grad is None or grad.isfinite().all() for grad in learning.values()):
+def _made_up_data(design: Design) -> DataSet:
+    ids = list(range(2, len(_WORDS)))
+    known = {"vocabulary": _WORDS, "input_ids": ids, "target_ids": ids, "longest": _LONGEST}
+    return DataSet.model_construct(**known, settings=getattr(design, "data", None))  # type: ignore[arg-type]
+
+
+def _packed() -> Batch:
+    random = random_stream(0)
+    rows = ([" ".join(random.choice(_WORDS[2:], size)) for size in sizes] + [""] for sizes in _SIZES)
+    return Encoded(Examples.of(rows), _WORDS).batch(np.arange(len(_SIZES)), torch.device("cpu"))
+
+
+def _windows() -> Batch:
+    """Text is never packed, so a module for it need not keep the examples of a row apart."""
+    text = torch.tensor(random_stream(0).randint(len(_WORDS), size=(4, _LONGEST + 1)))
+    positions, labels = torch.arange(_LONGEST).repeat(4, 1), text[:, 1:].flatten()
+    return Batch(text[:, :-1], positions, positions >= 0, torch.arange(len(labels)), labels, whole_rows=True)
+
+
+def _logits(model: nn.Module, batch: Batch, seed: int) -> tuple[Tensor, Tensor | None]:
+    with seeded_everywhere(seed, "check"):
+        logits, extras = model(batch.tokens, batch.layout(), batch.answers)
+    return logits, extras.loss
+
+
+def _changed_tokens(test: LeakTest, batch: Batch) -> Iterator[str]:
+    return (_SAID[leak] for leak in test.on_changed_tokens(batch))
+
+
+def _decoding(test: LeakTest, batch: Batch) -> Iterator[str]:
+    return (_SAID[leak] for leak in test.on_decoding(batch))
+
+
+def _gradients(test: LeakTest, batch: Batch) -> Iterator[str]:
+    """Over several draws, since a random module may leave a layer out of one."""
+    learning = {name: value for name, value in test.model.named_parameters() if value.requires_grad}
+    for seed in range(20):
+        logits, own = _logits(test.model, batch, seed)
+        (nn.functional.cross_entropy(logits, batch.labels) + (0 if own is None else own)).backward()
+        if not (unused := [name for name, value in learning.items() if value.grad is None]):
+            break
+    gradients = [value.grad for value in learning.values() if value.grad is not None]
+    if not all(one.isfinite().all() for one in (logits, *gradients)):
         yield "its output or its gradients are not finite"
-    if unused := [name for name, gradient in learning.items() if gradient is None]:
+    if unused:
         yield f"{unused[0]} gets no gradient. Use it, or make it with requires_grad=False"
 
 
 @torch.no_grad()
-def _leaks(model: Transformer) -> Iterator[str]:
-    tokens, example = torch.arange(24), (_POSITIONS.flatten() == 0).cumsum(0)
-    before = _logits(model, tokens.view(2, 12))
-    for changed in range(24):
-        other = tokens.index_fill(0, torch.tensor(changed), (changed + 7) % _VOCABULARY)
-        moved = ((_logits(model, other.view(2, 12)) - before).abs().amax(-1) > _TOLERANCE) & _REAL.flatten()
-        if (moved & (example == example[changed]))[:changed].any():
-            yield "a token sees later tokens, so it could read the answer that it should predict"
-        if (moved & (example != example[changed])).any():
-            yield "a token sees other examples in its batch. Mask with layout.visible, and keep tokens apart"
+def _repeats(test: LeakTest, batch: Batch) -> Iterator[str]:
+    model = test.model
+    saved, outputs = {name: value.clone() for name, value in model.state_dict().items()}, []
+    for _ in range(6):
+        outputs.append(_logits(model, batch, 0)[0])
+        model.load_state_dict(saved)
+    if not all(torch.allclose(one, outputs[0], atol=1e-4, equal_nan=True) for one in outputs):
+        yield _UNREPEATABLE
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)  # this may be a login node
+    print("\nreply: " + json.dumps(asdict(findings(RunSettings(**json.load(sys.stdin))))))

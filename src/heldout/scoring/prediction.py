@@ -12,6 +12,7 @@ from heldout.batches.windows import Windows
 from heldout.models.attention import Cache, Layout
 from heldout.models.outputs import FirstVectors
 from heldout.models.transformer import device_of
+from heldout.models.user_module import seeded_everywhere
 from heldout.study.runs import RunSettings
 
 
@@ -41,10 +42,10 @@ def predict(
     answers: dict[int, list[Any]] = {}
     totals: dict[str, Any] = {}
     right = 0.0
-    for chunk in examples.in_chunks(chosen):
+    for number, chunk in enumerate(examples.in_chunks(chosen)):
         between()
         batch = examples.batch(chunk, device)
-        with precision(run, device):
+        with precision(run, device), seeded_everywhere(run.seed, f"scoring {number}"):
             logits, extras = model(batch.tokens, batch.layout(), batch.answers)
         if not logits.isfinite().all():
             raise Diverged
@@ -72,7 +73,7 @@ def decode(
         positions = torch.arange(read, len(tokens), device=device)[None]
         answers = positions[0, max(0, len(prompt) - 1 - read) :] - read
         unread = torch.tensor([tokens[read:]], device=device)
-        with precision(run, device):
+        with precision(run, device), seeded_everywhere(run.seed, "scoring 0"):
             logits, (first, *_) = model(unread, Layout(positions, positions >= 0, cache), answers)
         read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])
         tokens.append(int(logits[-1].argmax()))

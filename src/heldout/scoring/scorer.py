@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
 from heldout.models.depths.looped import loop_of
+from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import predict
 from heldout.specs.measures import Measure
 from heldout.store.layout import Store
@@ -48,5 +49,6 @@ class Scorer:
             model.front_end.refine = measure.refine
         if measure.passes:
             loop_of(model).passes = measure.passes
-        content: dict[str, Any] = measure.module().measure(measure, model, self)
+        with seeded_everywhere(self.run.seed, "measuring"):
+            content: dict[str, Any] = measure.module().measure(measure, model, self)
         return content

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 READER_WIDTH = 32
 READER_HEADS = 2
 REFINER_WIDTH = 64
+_LEAST_USE = 0.01  # of an even share: a softmax gives some weight to every part that is picked
 
 Parts = Annotated[int, Field(ge=1, le=2**16), Whole]
 Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
@@ -65,9 +66,13 @@ class KitSettings(PlainPart, FrontEndSettings):
         return self
 
     def summary(self, totals: dict[str, Any]) -> dict[str, float]:
-        shares = [float(picks / totals["kit_picks"].sum()) for picks in totals["kit_picks"] if picks]
+        """By each part's share of the weight. The released `kit_health` gives counts of picks instead."""
+        use = totals["kit_weights"] if "kit_weights" in totals else totals["kit_picks"]
+        shares = [float(share) for share in use / use.sum() if share]
+        least = _LEAST_USE / self.parts if "kit_weights" in totals else 0
         perplexity = math.exp(-sum(share * math.log(share) for share in shares))
-        return {"kit_parts": self.parts, "parts_used": len(shares), "kit_perplexity": perplexity}
+        used = sum(share >= least for share in shares)
+        return {"kit_parts": self.parts, "parts_used": used, "kit_perplexity": perplexity}
 
 
 class ReaderSettings(PlainPart, FrontEndSettings):

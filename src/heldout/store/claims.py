@@ -22,7 +22,7 @@ from heldout.store.files import Record, names_in, scratch_name
 HEARTBEAT_SECONDS = 10
 LAPSE_SECONDS = 120  # NFS may show a file's time up to a minute late
 
-Outcome = Literal["finished", "diverged", "stopped", "failed"]
+Outcome = Literal["finished", "diverged", "leaked", "stopped", "failed"]
 
 
 class Holder(Record):

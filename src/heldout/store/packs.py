@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
@@ -16,12 +16,20 @@ from heldout.specs.measures import Measure
 from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.results import Code
-from heldout.study.runs import data_ids_of, works_of
+from heldout.study.runs import RunSettings, data_ids_of, works_of
 from heldout.study.schema import Recording
 from heldout.study.site import Device
 
+R = TypeVar("R", bound=Record)
+
 PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"
 LOCAL = "local"  # the kind of node when there is no cluster
+
+
+def needs_own_process(run: RunSettings, measure: Measure | None = None) -> bool:
+    """Whether the work runs a user's code, which may change anything in its process."""
+    kinds = (run.data, run.train.optimizer, *filter(None, [measure]))
+    return bool(run.modules()) or not all(kind.is_built_in() for kind in kinds)
 
 
 class Member(Fields):
@@ -122,6 +130,18 @@ class Pack(Record):
         return (self.allowed_seconds or 60 * self.request.minutes) / 3600 * self.nodes * self.request.node_share
 
 
+class UnreadPack(Record, extra="allow"):
+    """A pack whose members are still plain data. Reading a measure from another package imports that package."""
+
+    members: list[dict[str, Any]]
+
+    def narrowed(self, member: int | None = None, measure: int | None = None) -> Pack:
+        """With at most that member, and of its measures at most that one."""
+        members = [] if member is None else [self.members[member]]
+        kept = [one | {"measures": [] if measure is None else [one["measures"][measure]]} for one in members]
+        return Pack.model_validate((self.model_extra or {}) | {"members": kept})
+
+
 def may_compile(device: Device, asked: bool | None) -> bool:
     return device == "cuda" if asked is None else asked
 
@@ -177,7 +197,13 @@ class PackFolder:
         self.job_logs.mkdir()
 
     def read(self) -> Pack:
-        if pack := Pack.read(self.file):
+        return self._read_as(Pack)
+
+    def unread(self) -> UnreadPack:
+        return self._read_as(UnreadPack)
+
+    def _read_as(self, kind: type[R]) -> R:
+        if pack := kind.read(self.file):
             return pack
         raise HeldoutError(f"{self.file} is missing or damaged. Start the study again to make a new pack.")
 

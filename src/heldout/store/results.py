@@ -1,9 +1,10 @@
 """The records of one piece of work: its progress, its result and its evaluation."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, computed_field, model_validator
 
@@ -20,11 +21,21 @@ WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
 KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity"}
 
+Ended = Literal["finished", "diverged", "leaked"]
+ENDED: tuple[Ended, ...] = get_args(Ended)
+Leak = Literal["later tokens", "other examples"]
+Counted = Literal["picks", "weights"]
+
+
+def leak_cause(leaks: Collection[Leak]) -> str:
+    return f"its model reads {' and '.join(leaks)}"
+
 
 class KitHealth(Fields):
     parts: int
     used: int
     perplexity: float
+    counted: Counted = "picks"  # as the first release did, which overstates the use of parts with little weight
 
     @property
     def collapsed(self) -> bool:
@@ -35,18 +46,20 @@ class WithStatistics(Fields):
     """Holds the named statistics of a model's parts. Format 1 also spells a kit's as `kit`."""
 
     statistics: dict[str, float] = Field(default_factory=dict)
+    kit_counted: Counted = "picks"
 
     @model_validator(mode="before")
     @classmethod
     def _from_kit(cls, given: dict[str, Any]) -> dict[str, Any]:
         kit = dict(given.get("kit") or {})
-        return {"statistics": {name: kit[key] for key, name in KIT_STATISTICS.items() if kit}} | given
+        statistics = {name: kit[key] for key, name in KIT_STATISTICS.items() if kit}
+        return {"statistics": statistics, "kit_counted": kit.get("counted", "picks")} | given
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kit(self) -> KitHealth | None:
         found = {key: self.statistics.get(name) for key, name in KIT_STATISTICS.items()}
-        return None if None in found.values() else KitHealth.model_validate(found)
+        return None if None in found.values() else KitHealth.model_validate(found | {"counted": self.kit_counted})
 
 
 class CurvePoint(WithStatistics):
@@ -87,7 +100,7 @@ class Progress(Record):
 
 class Result(Record, WithStatistics):
     work: str
-    outcome: Literal["finished", "diverged"]
+    outcome: Ended
     attempt: int
     settings: dict[str, Any]
     measure: dict[str, Any] | None = None
@@ -105,6 +118,14 @@ class Result(Record, WithStatistics):
     provenance: list[Provenance]  # every attempt whose steps are in the model
     compiled_steps: int = 0
     warnings: tuple[str, ...] = ()
+    leaks: tuple[Leak, ...] = ()  # what its audit found it to read
+
+    @property
+    def cause(self) -> str:
+        """Why it has no predictions."""
+        if self.outcome == "leaked":
+            return f"{leak_cause(self.leaks or ['later tokens'])}, so it has no score"
+        return f"its numbers stopped being finite by step {self.steps}" if self.outcome == "diverged" else ""
 
     @property
     def run(self) -> RunSettings:
@@ -174,6 +195,8 @@ def publish(store: Store, claim: Claim, result: Result, files: dict[str, bytes])
     for attempt in claims_in(store.attempts(result.work)):
         for spent in (*attempt.folder.glob(CHECKPOINTS), *attempt.folder.glob(".*.partial")):
             spent.unlink(missing_ok=True)
+        if result.outcome == "leaked":  # its curve has scores
+            progress_file(attempt).unlink(missing_ok=True)
 
 
 def read_file(store: Store, result: Result, name: str) -> bytes:

@@ -6,14 +6,11 @@ Nothing that trains or scores relies on this. It reads and hashes every result.
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal
 
 from heldout.store.files import Record
 from heldout.store.layout import Store
-from heldout.store.results import PREDICTIONS, Result
+from heldout.store.results import PREDICTIONS, Ended, Result
 from heldout.study.runs import run_id_of
-
-Ended = Literal["finished", "diverged"]
 
 
 class Stamps(Record):

@@ -11,11 +11,11 @@ from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
-from heldout.store.results import Progress, Result, progress_file, read_result
+from heldout.store.results import ENDED, Progress, Result, progress_file, read_result
 from heldout.store.stamps import save_stamps, unchanged
 from heldout.study.runs import Run, run_id_of, work_id
 
-State = Literal["finished", "diverged", "running", "queued", "failed", "interrupted", "lost", "new"]
+State = Literal["finished", "diverged", "leaked", "running", "queued", "failed", "interrupted", "lost", "new"]
 
 
 class Ledger(Record):
@@ -35,10 +35,10 @@ class Status:
 
     @property
     def is_done(self) -> bool:
-        return self.state in ("finished", "diverged")
+        return self.state in ENDED
 
 
-_DONE = {"finished": Status("finished"), "diverged": Status("diverged")}
+_DONE = {"finished": Status("finished"), "diverged": Status("diverged")}  # a leaked run is read, for its cause
 
 
 def _noted_finished(store: Store) -> set[str]:
@@ -46,7 +46,7 @@ def _noted_finished(store: Store) -> set[str]:
     spans = (span for folder in pack_folders(store) for start in folder.starts() for span in start.spans)
     return {
         *(run for ledger in ledgers for run in ledger.runs),
-        *(span.work for span in spans if span.outcome in ("finished", "diverged")),
+        *(span.work for span in spans if span.outcome in ENDED),
     }
 
 
@@ -66,7 +66,8 @@ class Survey:
         """`queued` maps the runs in live Slurm jobs to those jobs. At a `glance`, unchanged results are not read."""
         self.store, self.study, self.queued = store, study, queued
         self.runs = list(runs)
-        self.statuses = {work: _DONE[ended] for work, ended in unchanged(store, study).items()} if glance else {}
+        known = unchanged(store, study) if glance else {}
+        self.statuses = {work: _DONE[ended] for work, ended in known.items() if ended in _DONE}
         self.refresh(queued)
 
     def refresh(self, queued: Mapping[str, str]) -> None:
@@ -124,8 +125,7 @@ class Survey:
 
     def _status(self, work: str) -> Status:
         if result := read_result(self.store, work):
-            cause = f"its numbers stopped being finite by step {result.steps}" * (result.outcome == "diverged")
-            return Status(result.outcome, cause, result, log=result.path(self.store, "log.txt"))
+            return Status(result.outcome, result.cause, result, log=result.path(self.store, "log.txt"))
         attempts = claims_in(self.store.attempts(work))
         status = self._attempted(work, attempts) if attempts else self._unattempted(work)
         job = self.queued.get(run_id_of(work))

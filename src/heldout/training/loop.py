@@ -57,7 +57,14 @@ def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int)
     since = history.step - (history.curve[-1].step if history.curve else 0)
     loss, found = float(state.loss_sum) / since, familiar.statistics or held_out.statistics
     history.curve.append(
-        CurvePoint(step=history.step, loss=loss, familiar=familiar.score, held_out=held_out.score, statistics=found)
+        CurvePoint(
+            step=history.step,
+            loss=loss,
+            familiar=familiar.score,
+            held_out=held_out.score,
+            statistics=found,
+            kit_counted="weights",
+        )
     )
     state.loss_sum.zero_()
     state.model.train()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from heldout.data.datasets import DataSet
 from heldout.models.building import build_model
+from heldout.models.user_module import seeded_everywhere
 from heldout.settings.base import Fields
 from heldout.store.files import file_sha256, sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
@@ -34,7 +35,8 @@ class TrainState:
     def __init__(self, run: RunSettings, dataset: DataSet, device: torch.device) -> None:
         self.vocabulary, self.device = dataset.vocabulary_size, device
         self.model = build_model(run, dataset).to(device)
-        self.optimizer: Optimizer = run.train.optimizer.module().build(self.model, run.train)
+        with seeded_everywhere(run.seed, "optimizer"):
+            self.optimizer: Optimizer = run.train.optimizer.module().build(self.model, run.train)
         self.loss_sum = torch.zeros((), device=device)  # since the curve's last point
         self.history = History(best={}, curve=[], provenance=[])
         choices = ("best_familiar", "best_held_out") if run.train.validate_every else ()

@@ -10,6 +10,7 @@ from heldout.batches.packed import Encoded, Indices, Shape
 from heldout.batches.shuffling import order_of
 from heldout.batches.windows import Windows
 from heldout.models.depths.looped import loop_of
+from heldout.models.user_module import seed_everything, seeded_everywhere
 from heldout.scoring.prediction import precision
 from heldout.specs.flops import Load
 from heldout.study.runs import RunSettings
@@ -33,8 +34,11 @@ class Stepper:
         compile: bool | None = None,
     ) -> None:
         self.state, self.run, self.examples, self.ranks, self.device = state, run, examples, ranks, state.device
-        self.order, self.flops = order_of(examples, run.train, run.seed), FlopCount(run, state.model, examples)
-        self.compiled = self._compile() if should_compile(run, self.device, compile) else None
+        with seeded_everywhere(run.seed, "preparing"):
+            self.order, self.flops = order_of(examples, run.train, run.seed), FlopCount(run, state.model, examples)
+            self.compiled = self._compile() if should_compile(run, self.device, compile) else None
+        if not self.shape:
+            self.flops.follow(state.model)
         self.objective = ranks.wrap(Objective(state.model, self.compiled) if self.compiled else Objective(state.model))
 
     def _compile(self) -> CompiledLosses:
@@ -74,7 +78,7 @@ class Stepper:
         pieces, total = np.array_split(chosen, self.run.train.pieces), torch.zeros((), device=device)
         own = range(ranks.rank, len(pieces), ranks.size)
         for index in own:
-            _seed(device, (self.run.seed * 1_000_003 + step) * 1009 + index)
+            seed_everything((self.run.seed * 1_000_003 + step) * 1009 + index)
             share = float(answers[pieces[index]].sum() / answers[chosen].sum())
             batch = self.examples.batch(pieces[index], device, self.shape)
             with nullcontext() if index == own[-1] else ranks.unsynchronised(self.objective):
@@ -84,10 +88,3 @@ class Stepper:
             total += loss.detach()
         self.state.history.compiled_steps += batch.shape == self.shape
         return total
-
-
-def _seed(device: torch.device, seed: int) -> None:
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from heldout.data.datasets import DataSet, require_dataset
 from heldout.errors import HeldoutError
 from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
+from heldout.scoring.audit import audit
 from heldout.scoring.prediction import Diverged
 from heldout.scoring.scorer import Scorer
 from heldout.specs.measures import Measure
@@ -20,8 +21,8 @@ from heldout.store import results
 from heldout.store.claims import Claim, Outcome
 from heldout.store.layout import Store
 from heldout.store.packs import Pack
-from heldout.store.results import PREDICTIONS, WEIGHTS, Progress, Result
-from heldout.study.runs import RunSettings
+from heldout.store.results import PREDICTIONS, WEIGHTS, Leak, Progress, Result
+from heldout.study.runs import RunSettings, run_id_of
 from heldout.training.compiling import should_compile
 from heldout.training.loop import train
 from heldout.training.state import TrainState
@@ -49,8 +50,9 @@ class Attempt:
         device: torch.device,
         should_stop: Callable[[], bool],
     ) -> None:
+        """`pack` is whole, or narrowed to the member that was at `index`."""
         self.store, self.pack, self.index, self.work, self.claim = store, pack, index, work, claim
-        member = self.member = pack.members[index]
+        member = self.member = next(one for one in pack.members if one.run_id == run_id_of(work))
         self.device, self.should_stop = device, should_stop
         self.run = RunSettings(**member.settings)
         if self.run.id() != member.run_id:
@@ -80,7 +82,7 @@ class Attempt:
 
     def _train(self) -> tuple[Result, dict[str, bytes]]:
         state = self.state = self._resumed()
-        scored, files, began = None, {}, None
+        scored, files, began, leaks = None, {}, None, list[Leak]()
         place, compile_ = (self.store.pack(self.pack.id), self.index), self._compiles(state)
         try:
             with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as ranks:
@@ -88,6 +90,7 @@ class Attempt:
             began = time.monotonic()
             best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
             scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
+            leaks = self._audit(state)
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history
@@ -98,7 +101,19 @@ class Attempt:
             parameters=parameter_count(state.model),
             train_seconds=history.seconds,
         )
-        return result, files | _predictions(scored)
+        return (_without_scores(result, leaks), files) if leaks else (result, files | _predictions(scored))
+
+    def _audit(self, state: TrainState) -> list[Leak]:
+        """Of every checkpoint that is scored. It is brief and alters the model, so nothing stops or saves it."""
+        history = state.history
+        earlier = {step: state.best[choice] for choice, (step, _) in history.best.items() if step != history.step}
+        for weights in (None, *earlier.values()):
+            if weights:
+                state.model.load_state_dict(weights)
+            if leaks := audit(state.model, self.run, self.sets, warn=state.warn):
+                print(f"Leaked: {results.leak_cause(leaks)}.")
+                return leaks
+        return []
 
     def _compiles(self, state: TrainState) -> bool:
         """A compiler can also crash its process, or leave the GPU unusable. Then the next attempt does without."""
@@ -131,7 +146,8 @@ class Attempt:
             "curve": [],
             "provenance": [*trained.provenance, self.provenance],
         }
-        return trained.model_copy(update=self._common(scored, began, dataset) | own), _predictions(scored)
+        result = trained.model_copy(update=self._common(scored, began, dataset) | own)
+        return _without_scores(result, trained.leaks) if trained.outcome == "leaked" else result, _predictions(scored)
 
     def _common(self, scored: dict[str, Any] | None, began: float | None, dataset: DataSet) -> dict[str, Any]:
         return {
@@ -143,6 +159,7 @@ class Attempt:
             "data": dataset.checksums,
             "files": {},
             "statistics": self.scorer.statistics if scored else {},
+            "kit_counted": "weights",
             "score_seconds": time.monotonic() - began if began else 0.0,
         }
 
@@ -187,6 +204,11 @@ class Attempt:
             self.saved_step = state.history.step
             print(f"Checkpoint at step {self.saved_step}.")
         self.saved_at = time.monotonic()
+
+
+def _without_scores(result: Result, leaks: Sequence[Leak]) -> Result:
+    curve = [point.model_copy(update={"familiar": None, "held_out": None}) for point in result.curve]
+    return result.model_copy(update={"outcome": "leaked", "leaks": tuple(leaks), "curve": curve, "statistics": {}})
 
 
 def _predictions(scored: dict[str, Any] | None) -> dict[str, bytes]:

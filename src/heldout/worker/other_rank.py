@@ -17,8 +17,8 @@ from heldout.worker.runtime import prepare_process, prepare_run
 
 
 def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, rank: int) -> None:
-    pack = folder.read()
-    member = pack.members[index]
+    pack = folder.unread().narrowed(index)
+    (member,) = pack.members
     run = RunSettings(**member.settings)
     prepare_process()
     prepare_run(run.train)

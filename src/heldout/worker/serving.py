@@ -2,6 +2,7 @@
 
 It says that it is ready, then makes one attempt for each order from its pool and replies with the outcome.
 After a failure it exits, since its device or its memory may be in any state, and the pool replaces it.
+Work that runs a user's code is the first and the last that its worker is given.
 """
 
 import errno
@@ -31,8 +32,8 @@ _POLL_SECONDS = 0.2
 
 class Worker:
     def __init__(self, folder: PackFolder, pool: Connection) -> None:
-        self.pack, self.store, self.pool = folder.read(), folder.store(), pool
-        self.device = torch.device(self.pack.device)
+        self.pack, self.store, self.pool = folder.unread(), folder.store(), pool
+        self.device = torch.device(self.pack.narrowed().device)
         self.signalled, self.polled_at = False, 0.0
         # Slurm signals every process of a job. Only the pool acts on the warning, and passes it on.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -46,14 +47,15 @@ class Worker:
         self.reply(ready=f"torch {torch.__version__} on {hardware(self.device)}")
         while not self.signalled:
             order = json.loads(self.pool.recv_bytes())
-            if "work" in order and not self.obey(order["member"], order["work"], order["attempt"]):
+            if "work" in order and not self.obey(**order):
                 return
 
-    def obey(self, member: int, work: str, attempt: int) -> bool:
+    def obey(self, member: int, work: str, attempt: int, measure: int | None = None) -> bool:
         claim = Claim(self.store.attempts(work) / str(attempt))
         try:
             with _output_to(claim.log):
-                made = Attempt(self.store, self.pack, member, work, claim, self.device, self.should_stop)
+                pack = self.pack.narrowed(member, measure)
+                made = Attempt(self.store, pack, member, work, claim, self.device, self.should_stop)
                 outcome = made.make()
         except Exception as error:
             self.reply(outcome="failed", **_explain(error))

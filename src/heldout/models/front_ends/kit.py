@@ -25,7 +25,7 @@ class Kit(nn.Module):
         mix = torch.zeros_like(scores).scatter(-1, parts, weights * math.sqrt(self.active))
         loss = self._balance_loss(scores, parts, layout) if self.training and self.balance and is_final else None
         if is_final and not self.training:
-            layout.statistics["kit_picks"] = parts[layout.real].flatten().bincount(minlength=len(self.rows))
+            layout.statistics["kit_weights"] = mix[layout.real].sum(0) / math.sqrt(self.active)
         return FirstVectors(mix @ self.rows, loss, parts, weights)
 
     def _balance_loss(self, scores: Tensor, parts: Tensor, layout: Layout) -> Tensor:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from heldout.batches.packed import Batch
 from heldout.models.attention import select
+from heldout.models.building import build_model
 from heldout.models.depths.looped import loop_of
 from heldout.models.transformer import Transformer, device_of
 from heldout.scoring.passes import each_pass, kl_between
@@ -64,7 +65,8 @@ def measure(settings: Convergence, trained: Transformer, scorer: Scorer) -> dict
     size = int(np.searchsorted(np.cumsum(examples.answer_lengths[order]), CONVERGENCE_TOKENS, "right"))
     batches = [examples.batch(chunk, device) for chunk in examples.in_chunks(order[: max(1, size)])]
     found: dict[str, float] = {}
-    untrained = Transformer(run, scorer.dataset.vocabulary_size, scorer.dataset.longest).to(device)
+    untrained = build_model(run, scorer.dataset).to(device)
+    assert isinstance(untrained, Transformer)
     for prefix, model in (("", trained), ("untrained_", untrained)):
         loop_of(model).passes = settings.convergence
         found |= {prefix + k: v for k, v in convergence(model, batches, run.passes, scorer.between).items()}

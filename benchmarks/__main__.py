@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import training, workflow
+from benchmarks import mixers, training, workflow
 from heldout.worker.provenance import hardware
 from heldout.worker.runtime import prepare_process
 
@@ -14,6 +14,8 @@ PARTS = {
     "training": training.training_rows,
     "demo": training.demo_rows,
     "sparse": training.sparse_rows,
+    "mixers": mixers.mixer_rows,
+    "drop-in": mixers.drop_in_rows,
     "scoring": training.scoring_rows,
     "many-runs": workflow.many_runs_rows,
     "slots": workflow.slot_rows,

@@ -12,18 +12,22 @@ from heldout.analysis.evaluation import Score
 from heldout.analysis.verdicts import judge
 from heldout.data.datasets import ensure_dataset, read_answers, stored_dataset
 from heldout.scoring.scorer import Scorer
+from heldout.specs.blocks import BlockSettings
 from heldout.specs.depths import DepthSettings
 from heldout.specs.feed_forwards import FeedForwardSettings
 from heldout.specs.front_ends import FrontEndSettings
 from heldout.specs.measures import Measure
+from heldout.specs.mixers import MixerSettings
 from heldout.specs.optimizers import OptimizerSettings
 from heldout.specs.parts import Architecture
+from heldout.specs.positions import PositionSettings
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.study.sizes import estimated_scoring_flops
 from heldout.tasks.base import Task
 from heldout.tasks.examples import END, SCORED_SETS
 
 FAMILIES = (FrontEndSettings, DepthSettings, FeedForwardSettings, Architecture, OptimizerSettings, Measure, Task)
+FAMILIES += (MixerSettings, BlockSettings, PositionSettings)
 
 
 @pytest.fixture
@@ -33,7 +37,11 @@ def least(tmp_path):
     (rows := tmp_path / "rows.tsv").write_text("".join(f"a {i}\t{i} a\n" for i in range(60)))
     (other := tmp_path / "other.tsv").write_text("b 1\t1 b\n")
     (asked := tmp_path / "asked.jsonl").write_text('{"text": "the cat sat"}\n')
+    (optimizer := tmp_path / "optimizer.py").write_text(
+        "import torch\ndef build(settings, model): return torch.optim.NAdam(model.parameters())"
+    )
     return {
+        "module": {"file": str(optimizer)},
         "text": {"corpus": str(text), "context": 16, "held_out_tokens": 200},
         "files": {"train": str(rows), "held_out": str(other)},
         "scan": {"split": "addprim_jump"},
@@ -79,8 +87,8 @@ def test_a_task_repeats_trains_and_gives_the_scores_that_it_declares(tmp_path, l
 
 
 @pytest.mark.parametrize("name", OptimizerSettings.kinds())
-def test_an_optimizer_lowers_the_loss_and_resumes_exactly(tmp_path, name):
-    trainer = Trainer(tmp_path, train__optimizer={"kind": name})
+def test_an_optimizer_lowers_the_loss_and_resumes_exactly(tmp_path, least, name):
+    trainer = Trainer(tmp_path, train__optimizer={"kind": name, **least.get(name, {})})
     whole, resumed, saved = trainer.fresh(), trainer.fresh(), []
     trainer.finish(whole, lambda: whole.history.step == 13 and saved.append(whole.save(tmp_path)))
     assert whole.history.curve[-1].loss < whole.history.curve[0].loss

@@ -39,7 +39,13 @@ DEPTHS += [{"kind": name} for name in DepthSettings.kinds() if name not in ("mod
 VARIANTS = [*FRONT_ENDS, {"model": LLAMA}, *({"depth": depth} for depth in DEPTHS)]
 VARIANTS += [{"feed_forward": {"kind": name}} for name in FeedForwardSettings.kinds() if name != "module"]
 VARIANTS += [{"depth": DEPTHS[2], "front_end": {"kind": "sparse"}}]
-every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda one: re.sub(r"\W+", "-", str(one)))
+
+
+def named(variant):
+    return re.sub(r"\W+", "-", str(variant)).strip("-")
+
+
+every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=named)
 both_positions = pytest.mark.parametrize("positions", ["learned", "rotary"])
 
 
@@ -137,7 +143,10 @@ def test_one_seed_gives_every_arm_the_same_body(front_end):
     assert not torch.equal(build(front_end, seed=1).output.weight, build(front_end).output.weight)
 
 
-@every_variant
+# A layer that pads its products has its exact count in test_experts.py.
+@pytest.mark.parametrize(
+    "variant", [one for one in VARIANTS if not run_of(one).feed_forward_at(0).pads_products], ids=named
+)
 def test_recorded_flops_match_torchs_own_count(variant):
     run, batch = run_of(variant, width=128), ENCODED.batch(np.arange(40), CPU)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:

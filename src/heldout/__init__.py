@@ -3,7 +3,8 @@
 from heldout import moved
 from heldout.api import TrainedModel, load_model, load_scores
 from heldout.errors import HeldoutError
+from heldout.recording import add_loss, log
 
-__all__ = ["HeldoutError", "TrainedModel", "load_model", "load_scores"]
+__all__ = ["HeldoutError", "TrainedModel", "add_loss", "load_model", "load_scores", "log"]
 
 moved.install()

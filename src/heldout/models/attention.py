@@ -1,5 +1,7 @@
 """Causal attention over rows of packed examples."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -24,6 +26,7 @@ class Layout:
         self._turns: dict[tuple[int, float], tuple[Tensor, Tensor]] = {}
         self._uses: dict[nn.Module, int] = {}
         self._visible: Tensor | None = None  # torch.compile cannot trace a cached_property
+        self.shared: dict[str, Any] = {}  # what the first layer to need it works out for all
 
     @property
     def visible(self) -> Tensor:
@@ -36,7 +39,14 @@ class Layout:
 
     @visible.setter
     def visible(self, mask: Tensor) -> None:
-        self._visible = mask
+        self._visible, self.shared = mask, {}
+
+    @property
+    def distances(self) -> Tensor:
+        """[rows or 1, query, key]: how far back each key is. It means something only where the key is visible."""
+        queries = self.positions[:1] if self.whole_rows else self.positions
+        cached = queries[:, :1] + torch.arange(-self._past, 0, device=queries.device)
+        return queries[..., None] - torch.cat([cached, queries], 1)[:, None]
 
     @property
     def share(self) -> Tensor:
@@ -70,17 +80,27 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
         """[rows, length, width] to the same, or to [len(only), width] at those flat indices."""
-        by_head = self.qkv(x).unflatten(-1, (sum(self.heads), -1))
+        by_head = self.projected(x, layout).unflatten(-1, (sum(self.heads), -1))
         q, k, v = (part.transpose(1, 2) for part in by_head.split(self.heads, 2))
-        if self.rotary_base:
-            q, k = layout.rotate(q, self.rotary_base), layout.rotate(k, self.rotary_base)
+        q, k = self.turned(q, k, layout)
         k, v = layout.with_past(self, k, v)
         if (group := self.heads[0] // self.heads[1]) > 1:
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        mask = None if layout.whole_rows else layout.visible
-        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=layout.whole_rows)
+        mask = self.mask(layout, q.dtype)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
         result: Tensor = self.out(select(mixed.transpose(1, 2).flatten(2), only))
         return result
+
+    def projected(self, x: Tensor, layout: Layout) -> Tensor:
+        result: Tensor = self.qkv(x)
+        return result
+
+    def turned(self, q: Tensor, k: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        return (layout.rotate(q, self.rotary_base), layout.rotate(k, self.rotary_base)) if self.rotary_base else (q, k)
+
+    def mask(self, layout: Layout, dtype: torch.dtype) -> Tensor | None:
+        """None for a plain causal one."""
+        return None if layout.whole_rows else layout.visible
 
 
 def select(x: Tensor, only: Tensor | None) -> Tensor:

@@ -8,9 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from heldout.models.attention import Attention, Layout, select
-from heldout.models.weights import linear
-from heldout.specs.design import Design
+from heldout import recording
+from heldout.errors import HeldoutError
+from heldout.models.attention import Layout, select
+from heldout.models.mixers.attention import AttentionMixer
+from heldout.models.own_layer import takes_layout
+from heldout.models.positions import Positions, build_positions
+from heldout.models.weights import branch_gain, linear
+from heldout.specs.design import ATTENTION, Design
 from heldout.specs.model import ModelSettings
 
 
@@ -35,40 +40,82 @@ class FeedForward(nn.Module):
         self.down = linear(settings.hidden_width, settings.width, gain)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.gated:
-            gate, value = self.up(x).chunk(2, -1)
-            hidden = F.silu(gate) * value
-        else:
-            hidden = F.gelu(self.up(x))
-        result: Tensor = self.down(hidden)
+        result: Tensor = self.down(activated(self.up(x), self.gated))
         return result
+
+
+def activated(hidden: Tensor, gated: bool) -> Tensor:
+    if not gated:
+        return F.gelu(hidden)
+    gate, value = hidden.chunk(2, -1)
+    return F.silu(gate) * value
 
 
 class Block(nn.Module):
-    def __init__(self, design: Design) -> None:
+    """Stored weights call the mixer `attention`, whatever it is."""
+
+    def __init__(self, design: Design, positions: Positions | None = None) -> None:
         super().__init__()
         settings = design.model
-        gain = (2 * settings.layers) ** -0.5  # all branches together add about as much at any depth
-        rotary_base = settings.rotary_base if settings.positions == "rotary" else None
-        kv_heads = settings.kv_heads or settings.heads
-        self.attention = Attention(settings.width, settings.heads, kv_heads, rotary_base, gain)
-        self.feed_forward = FeedForward(settings, gain)
+        self.attention: nn.Module = AttentionMixer(ATTENTION, settings, positions or build_positions(design, 0))
+        self.feed_forward: nn.Module = FeedForward(settings, branch_gain(settings))
         self.attention_norm, self.feed_forward_norm = Norm(settings), Norm(settings)
-        self.sum_norms = nn.ModuleList(
-            Norm(settings) if design.depth.sandwich_norms else nn.Identity() for _ in range(2)
-        )
+        self.sum_norms = nn.ModuleList(_sum_norm(design) for _ in range(2))
+        self.dropout = settings.dropout
+        self.passes_layout = self.needs_every_token = False  # both of the feed-forward layer
+
+    def take_feed_forward(self, layer: nn.Module, needs_every_token: bool) -> None:
+        self.feed_forward, self.passes_layout = layer, takes_layout(layer)
+        self.needs_every_token = needs_every_token or self.passes_layout
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None, scale: float = 1.0) -> Tensor:
-        attended = self.attention(self.attention_norm(x, scale), layout, only)
-        x = self.sum_norms[0](select(x, only).add(attended, alpha=scale))
-        result: Tensor = self.sum_norms[1](x.add(self.feed_forward(self.feed_forward_norm(x, scale)), alpha=scale))
+        early, late = (None, only) if self.needs_every_token else (only, None)
+        mixed = self._mixed(self.attention_norm(x, scale), layout, early)
+        x = self.sum_norms[0](select(x, early).add(self._dropped(mixed), alpha=scale))
+        fed = self._fed(self.feed_forward_norm(x, scale), layout, early is not None)
+        return select(self.sum_norms[1](x.add(self._dropped(fed), alpha=scale)), late)
+
+    def _mixed(self, x: Tensor, layout: Layout, only: Tensor | None) -> Tensor:
+        if isinstance(self.attention, AttentionMixer):
+            result: Tensor = self.attention(x, layout, only)
+            return result
+        return select(self.attention(x, layout), only)
+
+    def _fed(self, x: Tensor, layout: Layout, answers_only: bool) -> Tensor:
+        before = recording.calls()
+        result: Tensor = self.feed_forward(x, layout=layout) if self.passes_layout else self.feed_forward(x)
+        if answers_only and recording.calls() != before:
+            raise HeldoutError(
+                "A feed-forward layer called add_loss or log where it sees only the answer tokens. "
+                "Define it as forward(self, x, layout), and it will see them all."
+            )
+        return result
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.dropout, self.training) if self.dropout else x
+
+
+class WholeBlock(nn.Module):
+    """A block from the slot `block`. It knows nothing of `scale`, so it gets the true state."""
+
+    def __init__(self, design: Design, block: nn.Module) -> None:
+        super().__init__()
+        self.block, self.sum_norm = block, _sum_norm(design)
+
+    def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None, scale: float = 1.0) -> Tensor:
+        after = self.block(x, layout) if scale == 1 else self.block(x / scale, layout) * scale
+        result: Tensor = self.sum_norm(select(after, only).to(x.dtype))
         return result
 
 
+def _sum_norm(design: Design) -> nn.Module:
+    return Norm(design.model) if design.depth.sandwich_norms else nn.Identity()
+
+
 class Stack(nn.Module):
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, positions: Positions | None = None) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(design) for _ in range(design.model.layers))
+        self.blocks = nn.ModuleList(Block(design, positions) for _ in range(design.model.layers))
         self.norm = Norm(design.model)
 
     def run(self, x: Tensor, layout: Layout, layers: range, only: Tensor | None = None, scale: float = 1.0) -> Tensor:

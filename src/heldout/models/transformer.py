@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
+from heldout.models.layers import fill_slots
 from heldout.models.outputs import Extras, FirstVectors, Model
+from heldout.models.positions import build_positions
 from heldout.models.stack import Stack
-from heldout.models.weights import linear, rows, seeded
+from heldout.models.weights import linear, seeded
 from heldout.specs.design import Design
 
 
@@ -14,19 +16,18 @@ class Transformer(Model):
     def __init__(self, design: Design, vocabulary: int, longest: int) -> None:
         super().__init__()
         settings, self.longest = design.model, longest
-        self.can_cache = design.can_cache
+        self.can_cache, self.dropout = design.can_cache, settings.dropout
         # Each part has a stream of its own, so one seed gives every arm the same body.
         with seeded(design.seed, "front end"):
             self.front_end: nn.Module = design.front_end.module().build(design.front_end, vocabulary, settings.width)
+        with seeded(design.seed, "positions"):
+            self.position_scheme = build_positions(design, longest)
         with seeded(design.seed, "blocks"):
-            self.stack = Stack(design)
-        with seeded(design.seed, "feed-forward"):
-            for block in self.stack.blocks if design.feed_forward else ():
-                assert design.feed_forward
-                block.feed_forward = design.feed_forward.module().build(design.feed_forward, settings.width)
+            self.stack = Stack(design, self.position_scheme)
+        fill_slots(self.stack, design, longest, self.position_scheme)
         with seeded(design.seed, "ends"):
             self.output = None if settings.tied else linear(settings.width, vocabulary)
-            self.positions = rows(longest, settings.width) if settings.positions == "learned" else None
+            self.positions = self.position_scheme.first_rows()
         with seeded(design.seed, "depth"):
             self.depth: nn.Module = design.depth.module().build(design, longest)
 
@@ -35,10 +36,12 @@ class Transformer(Model):
         return self.logits(self.depth(self.stack, x, layout, answers)), extras
 
     def embed(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Extras]:
+        layout.shared = {}  # it may have served other weights before
         given = self.front_end(tokens, layout)
         first = given if isinstance(given, FirstVectors) else FirstVectors(given)
         x = first.vectors.to(self.stack.norm.weight.dtype)
-        x = x if self.positions is None else x + nn.functional.embedding(layout.positions, self.positions)
+        x = self.position_scheme(x, layout, self.positions)
+        x = nn.functional.dropout(x, self.dropout, self.training) if self.dropout else x
         return x, Extras(first, {} if first.loss is None else {"front_end": first.loss}, layout.statistics)
 
     def logits(self, hidden: Tensor) -> Tensor:

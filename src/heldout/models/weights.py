@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from heldout.settings.base import digest
+from heldout.specs.model import ModelSettings
 
 
 def rows(count: int, width: int, learns: bool = True) -> nn.Parameter:
@@ -19,6 +20,11 @@ def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=gain * inputs**-0.5)
     return layer
+
+
+def branch_gain(model: ModelSettings) -> float:
+    """Of a branch's last matrix, so that all branches together add about as much at any depth."""
+    return float((2 * model.layers) ** -0.5)
 
 
 @contextmanager

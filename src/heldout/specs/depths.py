@@ -41,6 +41,10 @@ class DepthSettings(Part):
     def body_layers(self, layers: int) -> int:
         return 0
 
+    def body(self, layers: int) -> range:
+        """The layers that run in every pass."""
+        return range(self.body_layers(layers))
+
     def ends_in_a_block(self) -> bool:
         """One that runs once, and so is computed for the answers alone."""
         return True
@@ -75,6 +79,9 @@ class Looped(PlainPart, DepthSettings):
 
     def body_layers(self, layers: int) -> int:
         return layers - self.head - self.tail
+
+    def body(self, layers: int) -> range:
+        return range(self.head, layers - self.tail)
 
     def ends_in_a_block(self) -> bool:
         return self.tail > 0

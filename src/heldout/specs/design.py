@@ -1,18 +1,26 @@
 """Everything that decides a model's shape and first weights."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
 
-from heldout.settings.base import Natural, Settings, located
+from heldout.settings.base import Mistake, Natural, Settings, located
 from heldout.settings.kinds import AnyKind
+from heldout.settings.named_files import Surroundings
+from heldout.specs.blocks import BlockSettings
 from heldout.specs.command import Command
 from heldout.specs.depths import AnyDepth, Standard
-from heldout.specs.feed_forwards import FeedForwardSettings
+from heldout.specs.feed_forwards import DenseFeedForward, FeedForwardSettings
 from heldout.specs.front_ends import AnyFrontEnd, TokenTable
+from heldout.specs.layers import LayerPart, per_layer
+from heldout.specs.mixers import MixerSettings, SoftmaxAttention
 from heldout.specs.model import ModelSettings
 from heldout.specs.parts import Architecture, Learner, Part
+from heldout.specs.positions import NoPositions, PositionSettings
 
+P = TypeVar("P", bound=Part)
+
+ATTENTION, DENSE = SoftmaxAttention(kind="attention"), DenseFeedForward(kind="dense")
 _ONE_TRANSFORMER = Learner(kind="transformer")
 
 
@@ -20,19 +28,55 @@ def _command(given: Any) -> Any:
     return given if isinstance(given, dict | Command) else {"run": given}
 
 
+def listed(slot: P | tuple[P, ...] | None) -> tuple[P, ...]:
+    return slot if isinstance(slot, tuple) else (slot,) if slot else ()
+
+
+def at_layer(slot: P | tuple[P, ...], layer: int) -> P:
+    return listed(slot)[layer % len(listed(slot))]
+
+
 class Slots(Settings):
     """The places for parts. A new one must default to None, which leaves released ids as they are."""
 
     front_end: AnyFrontEnd = TokenTable(kind="table")
     depth: AnyDepth = Standard(kind="standard")
-    feed_forward: AnyKind[FeedForwardSettings] | None = None
+    mixer: Annotated[MixerSettings | tuple[MixerSettings, ...] | None, per_layer(MixerSettings)] = None
+    """In place of attention. A list repeats over the layers."""
+    feed_forward: Annotated[
+        FeedForwardSettings | tuple[FeedForwardSettings, ...] | None, per_layer(FeedForwardSettings)
+    ] = None
+    """In place of the dense layer. A list repeats over the layers."""
+    block: Annotated[BlockSettings | tuple[BlockSettings, ...] | None, per_layer(BlockSettings)] = None
+    """In place of a whole block. A list repeats over the layers."""
     architecture: AnyKind[Architecture] | None = None
     """In place of the one transformer."""
     command: Annotated[Command, BeforeValidator(_command, json_schema_input_type=Command | list[str])] | None = None
     """In place of any model. A list of arguments may stand for it."""
 
+    def filled(self) -> dict[str, Part | tuple[Part, ...]]:
+        """What each slot in use holds."""
+        return {slot: held for slot in Slots.model_fields if (held := getattr(self, slot))}
+
+    def placed(self) -> dict[tuple[str | int, ...], Part]:
+        """Each part by its key path, such as ("mixer", 1)."""
+        return {
+            (slot, index) if isinstance(held, tuple) else (slot,): part
+            for slot, held in self.filled().items()
+            for index, part in enumerate(listed(held))
+        }
+
     def parts(self) -> dict[str, Part]:
-        return {slot: part for slot in Slots.model_fields if (part := getattr(self, slot))}
+        return {".".join(map(str, at)): part for at, part in self.placed().items()}
+
+    def resolved_slots(self, around: Surroundings) -> dict[str, Any]:
+        """`filled`, with whatever each part needs of the files around the study."""
+        slots: dict[str, Any] = {}
+        for (slot, *index), part in self.placed().items():
+            with located(slot, *index):
+                ready = part.resolved(around)
+            slots[str(slot)] = (*slots.get(str(slot), ()), ready) if index else ready
+        return slots
 
     @property
     def learner(self) -> Learner:
@@ -51,10 +95,36 @@ class Slots(Settings):
         """The parts that are the user's own code."""
         return [part for part in self.parts().values() if part.is_own_code()]
 
+    def mixer_at(self, layer: int) -> MixerSettings:
+        return at_layer(self.mixer or ATTENTION, layer)
+
+    def feed_forward_at(self, layer: int) -> FeedForwardSettings:
+        return at_layer(self.feed_forward or DENSE, layer)
+
+    def idle_keys(self, model: ModelSettings) -> list[str]:
+        """The keys given in `model` that reach none of these layers."""
+        layers: tuple[LayerPart, ...] = listed(self.block) or listed(self.mixer or ATTENTION)
+        optional = {*ATTENTION.model_keys, *(DENSE.model_keys if self.block else ())}
+        idle = optional.difference(*(part.model_keys for part in layers)) & model.model_fields_set
+        return sorted(idle if model.position_scheme.needs_attention else idle - {"positions"})
+
+    def check_slots(self) -> None:
+        for slot in ("mixer", "feed_forward"):
+            if self.block and getattr(self, slot):
+                raise Mistake("has no effect beside 'block'. Remove one of them.", slot)
+
 
 class Design(Slots):
     model: ModelSettings
     seed: Natural = 0
+
+    def placed(self) -> dict[tuple[str | int, ...], Part]:
+        return super().placed() | {("model", "positions"): self.position_scheme}
+
+    @property
+    def position_scheme(self) -> PositionSettings:
+        """The one in effect: a scheme that needs attention is none at all in a model without any."""
+        return NoPositions(kind="none") if "positions" in self.idle_keys(self.model) else self.model.position_scheme
 
     @property
     def body_layers(self) -> int:
@@ -64,8 +134,26 @@ class Design(Slots):
     def can_cache(self) -> bool:
         return all(part.can_cache for part in self.parts().values())
 
+    @property
+    def can_compile(self) -> bool | None:
+        """None: only when the user asks. Compiled dropout would draw other random numbers."""
+        answers = {part.can_compile for part in self.parts().values()} | {not self.model.dropout}
+        return False if False in answers else None if None in answers else True
+
+    def leaves_positions_untrained(self, trained: int, scored: int) -> bool:
+        """Whether an example of `scored` tokens reaches weights for positions that none of `trained` tokens does."""
+        if not (self.learner.has_model and self.learner.has_blocks):
+            return False
+        has_filter = any(self.mixer_at(layer).learns_each_distance(layer) for layer in range(self.model.layers))
+        return self.position_scheme.leaves_untrained(trained, scored) or (has_filter and scored > trained)
+
     def check(self) -> None:
         """Mistakes are located within the arm."""
-        for slot, part in self.parts().items():
-            with located(slot):
+        self.check_slots()
+        for slot, held in self.filled().items():
+            if (count := len(listed(held))) > self.model.layers:
+                layers = self.model.layers
+                raise Mistake(f"lists {count} kinds, but model.layers is {layers}. Add layers, or list fewer.", slot)
+        for at, part in self.placed().items():
+            with located(*at):
                 part.check(self)

@@ -1,20 +1,85 @@
 """Settings of feed-forward layers. Each kind is built by the module of its name in `models.feed_forwards`."""
 
-from typing import Literal
+import re
+from typing import ClassVar, Literal, Self
 
-from heldout.specs.parts import Part
+from pydantic import model_validator
+
+from heldout.settings.base import Count, Mistake, NonNegative
+from heldout.specs.front_ends import Parts
+from heldout.specs.layers import LayerPart
+from heldout.specs.model import ModelSettings
+from heldout.specs.parts import PlainPart
 from heldout.specs.user_module import UserModule
 
+_RECORDS = re.compile(r"\bheldout\.(add_loss|log)\b|\bfrom heldout import (\([^)]*|.*)\b(add_loss|log)\b")
 
-class FeedForwardSettings(Part):
-    """Its module's `build(settings, width)` maps [..., width] to the same, in place of each block's own layer."""
+
+class FeedForwardSettings(LayerPart):
+    """What its module builds maps [..., width] to the same. Its `forward` may also take `layout`."""
 
     home = "heldout.models.feed_forwards"
+    pads_products: ClassVar[bool] = False  # it computes more than its useful FLOPs, to keep its shapes fixed
 
     kind: str = "module"
+
+    def needs_every_token(self) -> bool:
+        """If not, and if it takes no `layout`, the last layer computes it for the answers alone."""
+        return False
 
 
 class ModuleFeedForward(UserModule, FeedForwardSettings):
     """A feed-forward layer in your own Python file."""
 
     kind: Literal["module"] = "module"
+
+    def needs_every_token(self) -> bool:
+        return bool(_RECORDS.search(self.source))
+
+
+class DenseFeedForward(PlainPart, FeedForwardSettings):
+    """The usual layer, for use in a list."""
+
+    model_keys = ("hidden", "activation")
+
+    kind: Literal["dense"]
+
+    def token_products(self, model: ModelSettings) -> int:
+        return model.feed_forward_weights(model.hidden_width)
+
+    def parameters(self, model: ModelSettings, layer: int, longest: int) -> int:
+        return self.token_products(model)
+
+
+class Experts(PlainPart, FeedForwardSettings):
+    """A mixture of experts: each token goes to its best few, and none is dropped."""
+
+    model_keys = ("hidden", "activation")
+    pads_products = True
+
+    kind: Literal["experts"]
+    experts: Parts = 8
+    active: Parts = 2
+    """Experts that one token goes to."""
+    hidden: Count | None = None
+    """One expert's hidden width; by default the model's over `active`, which keeps the dense layer's FLOPs."""
+    balance: NonNegative = 0.01
+    """Weight of each layer's load-balancing loss; 0 turns it off."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.active > self.experts:
+            raise Mistake(f"cannot pick {self.active} of {self.experts} experts. Lower active or raise experts.")
+        return self
+
+    def hidden_width(self, model: ModelSettings) -> int:
+        return self.hidden or max(1, model.hidden_width // self.active)
+
+    def needs_every_token(self) -> bool:
+        return True
+
+    def token_products(self, model: ModelSettings) -> int:
+        return model.width * self.experts + self.active * model.feed_forward_weights(self.hidden_width(model))
+
+    def parameters(self, model: ModelSettings, layer: int, longest: int) -> int:
+        return self.experts * (model.width + model.feed_forward_weights(self.hidden_width(model)))

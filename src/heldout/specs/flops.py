@@ -1,8 +1,9 @@
 """A model's parameters and work, from its settings alone. FLOPs are those of useful matrix products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from heldout.specs.design import Design
+from heldout.specs.design import ATTENTION, DENSE, Design, at_layer
 from heldout.specs.model import ModelSettings
 
 
@@ -14,29 +15,36 @@ class Load:
     pairs: float  # of a query and a key that it may see
 
 
-def _before_attention(model: ModelSettings) -> int:
-    return model.width * (model.width + 2 * model.kv_width)
+def _block_flops(design: Design, layer: int, load: Load) -> float:
+    model = design.model
+    if design.block:
+        return 2 * load.tokens * at_layer(design.block, layer).token_products(model)
+    mixer = design.mixer_at(layer)
+    each = mixer.token_products(model) + design.feed_forward_at(layer).token_products(model)
+    return 2 * (load.tokens * each + mixer.pair_products(model, load.tokens, load.pairs))
 
 
-def _after_attention(model: ModelSettings) -> int:
-    return model.width * (model.width + (3 if model.activation == "swiglu" else 2) * model.hidden_width)
-
-
-def _block_flops(model: ModelSettings, load: Load) -> float:
-    return 2 * (load.tokens * (_before_attention(model) + _after_attention(model)) + load.pairs * 2 * model.width)
+def _spared_products(design: Design) -> int:
+    """What the last block does not compute for a token that is no answer."""
+    last = design.model.layers - 1
+    if design.block or not design.depth.ends_in_a_block() or design.feed_forward_at(last).needs_every_token():
+        return 0
+    return design.mixer_at(last).spared_products(design.model) + design.feed_forward_at(last).token_products(
+        design.model
+    )
 
 
 def _pass_flops(design: Design, load: Load) -> float:
     own = 2 * load.tokens * design.depth.products(design.model.width)
-    return design.body_layers * _block_flops(design.model, load) + own
+    return sum(_block_flops(design, layer, load) for layer in design.depth.body(design.model.layers)) + own
 
 
 def forward_flops(design: Design, load: Load, passes: int | None = None) -> float:
-    """The last block's output and feed-forward, and the logits, are computed for answers only."""
-    model = design.model
+    """The logits are computed for answers only, and so is the end of the last block where that changes nothing."""
+    model, body = design.model, design.depth.body(design.model.layers)
     ends = 2 * (load.tokens * design.front_end.products(model.width) + load.answers * model.width * load.vocabulary)
-    spared = 2 * (load.tokens - load.answers) * _after_attention(model) * design.depth.ends_in_a_block()
-    once = (model.layers - design.body_layers) * _block_flops(model, load)
+    spared = 2 * (load.tokens - load.answers) * _spared_products(design)
+    once = sum(_block_flops(design, layer, load) for layer in range(model.layers) if layer not in body)
     return ends + once - spared + (passes or design.passes) * _pass_flops(design, load)
 
 
@@ -46,8 +54,25 @@ def training_flops(design: Design, load: Load, passes: int | None = None) -> flo
     return 3 * forward_flops(design, load, passes) - 2 * design.depth.detached(passes) * _pass_flops(design, load)
 
 
-def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int:
-    """Exact, for the standard depth and the table."""
+def attention_flops(design: Design, load: Load, passes: int | None = None) -> float:
+    """The part of `training_flops` that is built-in attention between tokens."""
+    return training_flops(design, load, passes) - training_flops(design, replace(load, pairs=0), passes)
+
+
+def body_parameters(design: Design, vocabulary: int, longest: int) -> int | None:
+    """Exact, for the standard depth and the table, with the design's layers. None if one of them cannot tell."""
+    model, layers = design.model, range(design.model.layers)
     norm = model.width * (2 if model.norm == "layer" else 1)
-    ends = model.width * (vocabulary * (1 if model.tied else 2) + longest * (model.positions == "learned"))
-    return model.layers * (_before_attention(model) + _after_attention(model) + 2 * norm) + norm + ends
+    slots: list[Any] = [design.block] if design.block else [design.mixer or ATTENTION, design.feed_forward or DENSE]
+    counts = [at_layer(slot, layer).parameters(model, layer, longest) for slot in slots for layer in layers]
+    if None in counts:
+        return None
+    ends = model.width * vocabulary * (1 if model.tied else 2) + design.position_scheme.parameters(model, longest)
+    return int(sum(counts)) + norm * (1 + (0 if design.block else 2 * model.layers)) + ends
+
+
+def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int:
+    """Exact, for the standard depth, the table, attention and the dense layer."""
+    count = body_parameters(Design(model=model), vocabulary, longest)
+    assert count is not None
+    return count

@@ -1,16 +1,38 @@
 """Settings of the transformer's body and of its training."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from heldout.settings.base import Count, Mistake, Natural, NonNegative, Number, Positive, Settings, Share, Whole
 from heldout.settings.kinds import AnyKind
 from heldout.specs.optimizers import AdamWSettings, OptimizerSettings
 
+if TYPE_CHECKING:
+    from heldout.specs.positions import PositionSettings
+
 Beta = Annotated[float, Field(ge=0, lt=1), Number]
 Checkpoint = Literal["last", "best_familiar", "best_held_out"]
 _PRECISIONS = {"bf16": "bfloat16", "fp32": "float32"}
+
+
+def _schemes() -> type["PositionSettings"]:
+    from heldout.specs.positions import PositionSettings  # a part, and parts import these settings
+
+    return PositionSettings
+
+
+@cache
+def _scheme(name: str) -> "PositionSettings":
+    return _schemes().named(name)(kind=name)
+
+
+PositionsName = Annotated[
+    str,
+    AfterValidator(lambda name: _scheme(name).kind),
+    Field(json_schema_extra=lambda schema: schema.update(enum=list(_schemes().known()))),
+]
 
 
 class ModelSettings(Settings):
@@ -26,11 +48,21 @@ class ModelSettings(Settings):
     activation: Literal["gelu", "swiglu"] = "gelu"
     norm: Literal["layer", "rms"] = "layer"
     norm_eps: Positive = 1e-5
-    positions: Literal["learned", "rotary"] = "learned"
+    positions: PositionsName = "learned"
     """A COGS test takes rotary unless this is given."""
     rotary_base: Positive = 10_000.0
     tied: bool = False
     """The output layer is the embedding table."""
+    dropout: Beta = 0.0
+    """The share dropped in training from the first vectors, and from what each mixer and feed-forward layer adds."""
+
+    @property
+    def position_scheme(self) -> "PositionSettings":
+        return _scheme(self.positions)
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
 
     @property
     def hidden_width(self) -> int:
@@ -38,7 +70,14 @@ class ModelSettings(Settings):
 
     @property
     def kv_width(self) -> int:
-        return self.width // self.heads * (self.kv_heads or self.heads)
+        return self.head_width * (self.kv_heads or self.heads)
+
+    def feed_forward_weights(self, hidden: int) -> int:
+        return self.width * hidden * (3 if self.activation == "swiglu" else 2)
+
+    def identity(self) -> dict[str, Any]:
+        revision = self.position_scheme.revision
+        return super().identity() | ({"positions revision": revision} if revision > 1 else {})
 
     def check(self) -> None:
         """Checks across keys, which hold only once all overrides are merged."""
@@ -50,8 +89,7 @@ class ModelSettings(Settings):
             )
         if self.heads % (self.kv_heads or 1):
             raise Mistake(f"{self.heads} heads cannot share {self.kv_heads} kv_heads evenly. Change one of them.")
-        if self.positions == "rotary" and self.width // self.heads % 2:
-            raise Mistake("rotary positions need width / heads to be even. Change width or heads.")
+        self.position_scheme.fits(self)
 
 
 class TrainSettings(Settings):
@@ -105,8 +143,9 @@ class TrainSettings(Settings):
         return self.micro_batches * self.gpus
 
     def identity(self) -> dict[str, Any]:
-        revision = self.optimizer.revision
-        return super().identity() | ({"optimizer revision": revision} if revision > 1 else {})
+        revision, content = self.optimizer.revision, super().identity()
+        content |= {"optimizer": self.optimizer.identity()} if "optimizer" in content else {}
+        return content | ({"optimizer revision": revision} if revision > 1 else {})
 
     def check(self) -> None:
         if self.batch_tokens and self.pieces > 1:

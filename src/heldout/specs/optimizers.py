@@ -1,8 +1,16 @@
 """Settings of the optimizers. Each kind is built by the module of its name in `training.optimizers`."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
+from pydantic import Field
+
+from heldout.settings.base import Mistake, Number, Positive
 from heldout.settings.kinds import Kind
+from heldout.settings.named_files import Surroundings
+
+if TYPE_CHECKING:
+    from heldout.specs.model import TrainSettings
+    from heldout.specs.parts import Learner
 
 
 class OptimizerSettings(Kind):
@@ -10,8 +18,37 @@ class OptimizerSettings(Kind):
 
     home = "heldout.training.optimizers"
 
+    def resolved(self, around: Surroundings) -> Self:
+        """With whatever it needs of the files around the study."""
+        return self
+
+    def kept_files(self) -> tuple[str, dict[str, str]]:
+        """A folder, and the checksum of each file there that is frozen with a run."""
+        return "", {}
+
+    def fits(self, train: "TrainSettings", learner: "Learner") -> None:
+        """Raises Mistake if it cannot train that, or in that way."""
+
 
 class AdamWSettings(OptimizerSettings):
     """With the betas and the weight decay under `train`."""
 
     kind: Literal["adamw"]
+
+
+class MuonSettings(OptimizerSettings):
+    """Muon for the matrices inside the blocks, and AdamW for all other weights."""
+
+    kind: Literal["muon"]
+    rate_factor: Positive = 20.0
+    """Muon's rate as a multiple of AdamW's. With the default `learning_rate`, it is Muon's usual 0.02."""
+    momentum: Annotated[float, Field(ge=0, lt=1), Number] = 0.95
+
+    def fits(self, train: "TrainSettings", learner: "Learner") -> None:
+        if not learner.has_blocks:
+            raise Mistake(
+                f"muon cannot tell the hidden matrices of {learner.called}. "
+                "Give this arm train: {optimizer: {kind: adamw}}."
+            )
+        if train.decay_as != "decoupled":
+            raise Mistake("muon's weight decay is always decoupled. Remove train.decay_as.")

@@ -54,11 +54,8 @@ class Expansion:
             require_known([figure.arm] if figure.arm else [], study.arms, "arm", "published", index, "arm")
 
     def _parts(self, arm: str) -> dict[str, Any]:
-        parts = {}
-        for slot, part in self.study.arms[arm].parts().items():
-            with located("arms", arm, slot):
-                parts[slot] = part.resolved(self.around)
-        return parts
+        with located("arms", arm):
+            return self.study.arms[arm].resolved_slots(self.around)
 
     def runs(self) -> list[Run]:
         lines = [(name, i, line) for name, r in self.study.rounds.items() for i, line in enumerate(r.runs)]
@@ -107,7 +104,9 @@ class Expansion:
             plain = ModelSettings(**_merged(shared, "model"))
             with located(*budget):
                 train = train.model_copy(update={"steps": _budgeted_steps(train, str(budget[-1]), plain, data)})
-        train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None})
+        with located(*_last_to_set(layers, "train", "optimizer")):
+            optimizer = train.optimizer.resolved(self.around)
+        train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None, "optimizer": optimizer})
         if not study.arms[arm].learner.has_model:  # none of the study's model or training settings reach it
             model, train = ModelSettings(), TrainSettings(threads=train.threads)
         settings = RunSettings(data=data, model=model, train=train, **self.parts[arm])

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from heldout.settings.base import Mistake, digest
-from heldout.specs.design import Design
+from heldout.specs.design import Design, listed
 from heldout.specs.measures import Measure
 from heldout.specs.model import Checkpoint, TrainSettings
 from heldout.study.measures import reading
 from heldout.tasks.base import AnyData
+
+
+def _hashed(held: Any) -> list[Any]:
+    return [_hashed(part) for part in held] if isinstance(held, tuple) else [held.revision, held.identity()]
 
 
 class RunSettings(Design):
@@ -20,11 +25,12 @@ class RunSettings(Design):
     def recipe(self) -> str:
         """The hash of all but the seed."""
         parts = ((name, getattr(self, name)) for name in type(self).model_fields if name not in ("data", "seed"))
-        hashed = {name: [part.revision, part.identity()] for name, part in parts if part}
+        hashed = {name: _hashed(part) for name, part in parts if part}
         return digest({"data": self.data.identity(), **hashed})
 
     def check(self) -> None:
         super().check()
+        self.train.optimizer.fits(self.train, self.learner)
         if self.data.window:
             for slot in (slot for slot, part in self.parts().items() if part is self.learner):
                 if not self.learner.reads_streams:
@@ -38,6 +44,7 @@ class RunSettings(Design):
         """Pass `recipe` to save hashing it again for every seed."""
         hashed = digest([recipe or self.recipe(), self.seed])
         kinds = [self.front_end.kind, *[self.depth.kind] * (self.depth.kind != "standard")]
+        kinds += dict.fromkeys(mixer.kind for mixer in listed(self.mixer))
         model = "-".join(kinds) if self.learner.kind == "transformer" else self.learner.kind
         return f"{self.data.kind}-{model}-s{self.seed}-{hashed[:12]}"
 
@@ -99,5 +106,7 @@ class Run:
 
 
 def kept_files(runs: Iterable[Run]) -> list[tuple[str, dict[str, str]]]:
-    designs = {run.arm: run.settings for run in runs}.values()
-    return [part.kept_files() for design in designs for part in design.parts().values()]
+    designs = {(run.arm, run.recipe): run.settings for run in runs}
+    parts = {arm: design.parts().values() for (arm, _), design in designs.items()}
+    optimizers = [kept for design in designs.values() if (kept := design.train.optimizer.kept_files())[1]]
+    return [part.kept_files() for of_arm in parts.values() for part in of_arm] + optimizers

@@ -30,12 +30,15 @@ class Arm(Overrides, Slots):
     @model_validator(mode="after")
     def _nothing_idle(self) -> Self:
         learner = self.learner
-        for whole in (slot for slot, part in self.parts().items() if part is learner):
-            for key in (key for key in self.parts() if key != whole and key in self.model_fields_set):
+        for whole in (slot for slot, part in self.filled().items() if part is learner):
+            for key in (key for key in self.filled() if key != whole and key in self.model_fields_set):
                 raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
             for key, used in (("model", learner.model_keys), ("train", learner.train_keys)):
                 if (given := getattr(self, key)) and (idle := given.model_fields_set.difference(used)):
                     raise Mistake(f"has no effect on {learner.called}. Remove it.", key, min(idle))
+        self.check_slots()
+        for key in self.idle_keys(self.model) if self.model else ():
+            raise Mistake(f"has no effect on this arm's {'block' if self.block else 'mixer'}. Remove it.", "model", key)
         return self
 
 

@@ -1,13 +1,15 @@
 """Estimates of a run's size and work, before any data is made."""
 
-from heldout.specs.flops import Load, plain_parameters, training_flops
+from heldout.specs.flops import Load, body_parameters, plain_parameters, training_flops
 from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.study.runs import RunSettings
 
 
 def estimated_parameters(run: RunSettings) -> int:
     size = run.data.size()
-    return plain_parameters(run.model, size.vocabulary, int(size.tokens)) + run.front_end.products(run.model.width)
+    sizes = size.vocabulary, int(size.tokens)
+    body = body_parameters(run, *sizes) or plain_parameters(run.model, *sizes)
+    return body + run.front_end.products(run.model.width)
 
 
 def estimated_training_flops(run: RunSettings) -> float:

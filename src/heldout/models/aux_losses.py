@@ -1,0 +1,44 @@
+"""Find losses that a layer keeps in `self.aux_loss`, where other code bases look for them and heldout does not."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from heldout.models.attention import Layout
+from heldout.models.transformer import Transformer, device_of
+
+
+def unread_aux_losses(model: Transformer) -> list[str]:
+    """The names of submodules whose `aux_loss` does not reach the training loss. The model is left as it was.
+
+    It tries one short example, since a layer may set the attribute only in `forward`, and its owner may hand it on.
+    """
+    device, was_training = device_of(model), model.training
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    places = torch.arange(min(4, model.longest), device=device)[None]
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        logits, extras = model.train()(places % 2, Layout(places, places >= 0), places[0])
+    reached = _behind([logits, *extras.losses.values()])
+    kept = {name: loss for name, module in model.named_modules() if (loss := _taken(module)) is not None}
+    model.train(was_training).load_state_dict(before)
+    return [name for name, loss in kept.items() if getattr(loss, "grad_fn", None) not in reached]
+
+
+def _taken(module: nn.Module) -> object:
+    """The module keeps it without its graph, with which the model could not be copied."""
+    loss = getattr(module, "aux_loss", None)
+    if isinstance(loss, Tensor) and "aux_loss" in vars(module):
+        vars(module)["aux_loss"] = loss.detach()
+    return None if callable(loss) else loss
+
+
+def _behind(outputs: list[Tensor]) -> set[Any]:
+    """Every step of autograd's graph that leads to one of these."""
+    found: set[Any] = set()
+    waiting: list[Any] = [output.grad_fn for output in outputs]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found:
+            found.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return found

@@ -1,0 +1,1 @@
+"""Whole blocks. The module named for a kind has its `build`."""

@@ -1,0 +1,1 @@
+"""What mixes tokens in a block. The module named for a kind has its `build`."""

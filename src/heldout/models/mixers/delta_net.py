@@ -1,0 +1,36 @@
+"""DeltaNet, and its signed and gated forms."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from heldout.models.attention import Layout
+from heldout.models.mixers.chunked import recur
+from heldout.models.mixers.pieces import Forgetting, RmsNorm, ShortConvolution, by_head
+from heldout.models.weights import branch_gain, linear
+from heldout.specs.mixers import DeltaNet
+from heldout.specs.model import ModelSettings
+
+
+class DeltaNetMixer(nn.Module):
+    def __init__(self, settings: DeltaNet, width: int, model: ModelSettings) -> None:
+        super().__init__()
+        self.heads, self.strongest = model.heads, 2 if settings.signed else 1
+        self.qkv, self.convolution = linear(width, 3 * width), ShortConvolution(3 * width, settings.convolution)
+        self.strength = linear(width, model.heads)
+        self.norm, self.out = RmsNorm(model.head_width, model.norm_eps), linear(width, width, branch_gain(model))
+        self.forgetting = Forgetting(width, model.heads, slowest=1e-4) if settings.gated else None
+        self.gate = linear(width, width) if settings.gated else None
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        # In bfloat16 a key could be longer than 1, and then a signed state would grow without bound.
+        qkv = F.silu(self.convolution(self.qkv(x), layout)).to(x.dtype)
+        q, k, v = (by_head(one, self.heads) for one in qkv.chunk(3, -1))
+        q, k = F.normalize(q, dim=-1) * q.shape[-1] ** -0.5, F.normalize(k, dim=-1)
+        strength = self.strongest * self.strength(x).to(x.dtype).sigmoid()[..., None]
+        log_decay = None if self.forgetting is None else self.forgetting(x)[1]
+        mixed = self.norm(recur(q, k, v, layout, log_decay, strength)).flatten(2)
+        result: Tensor = self.out(mixed if self.gate is None else mixed * F.silu(self.gate(x)))
+        return result
+
+
+build = DeltaNetMixer

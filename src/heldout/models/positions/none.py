@@ -1,0 +1,5 @@
+"""No positions."""
+
+from heldout.models.positions import Positions
+
+build = Positions

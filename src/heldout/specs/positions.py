@@ -1,0 +1,100 @@
+"""The values of `model.positions`. Each kind is built by the module of its name in `models.positions`."""
+
+import math
+from typing import ClassVar, Literal
+
+from heldout.settings.base import Mistake
+from heldout.specs.model import ModelSettings
+from heldout.specs.parts import Part, PlainPart
+
+T5_BUCKETS, T5_FARTHEST = 32, 128
+
+
+class PositionSettings(Part):
+    """Its module's `build(model, longest)` gives a `models.positions.Positions`."""
+
+    home = "heldout.models.positions"
+    needs_attention: ClassVar[bool] = False  # it acts only on queries, keys or their scores
+
+    def fits(self, model: ModelSettings) -> None:
+        """Raises Mistake if it cannot be built at that size."""
+
+    def parameters(self, model: ModelSettings, longest: int) -> int:
+        return 0
+
+    def leaves_untrained(self, trained: int, scored: int) -> bool:
+        """Whether an example of `scored` tokens reaches weights that none of `trained` tokens does."""
+        return False
+
+
+class LearnedPositions(PlainPart, PositionSettings):
+    """One learned row for each position, added to the token's."""
+
+    kind: Literal["learned"]
+
+    def parameters(self, model: ModelSettings, longest: int) -> int:
+        return longest * model.width
+
+    def leaves_untrained(self, trained: int, scored: int) -> bool:
+        return scored > trained
+
+
+class Rotary(PlainPart, PositionSettings):
+    """Queries and keys are turned by an angle that grows with their position."""
+
+    needs_attention = True
+
+    kind: Literal["rotary"]
+
+    def fits(self, model: ModelSettings) -> None:
+        if model.head_width % 2:
+            raise Mistake("rotary positions need width / heads to be even. Change width or heads.")
+
+
+class NoPositions(PlainPart, PositionSettings):
+    """Only causality gives the order."""
+
+    kind: Literal["none"]
+
+
+class Sinusoidal(PlainPart, PositionSettings):
+    """Fixed sines and cosines, added to the token's vector."""
+
+    kind: Literal["sinusoidal"]
+
+
+class Alibi(PlainPart, PositionSettings):
+    """Each head's scores fall in proportion to distance (Press et al. 2022)."""
+
+    needs_attention = True
+
+    kind: Literal["alibi"]
+
+
+class T5(PlainPart, PositionSettings):
+    """A learned score for each head and bucket of distances, shared by all layers (Raffel et al. 2020)."""
+
+    needs_attention = True
+
+    kind: Literal["t5"]
+
+    def parameters(self, model: ModelSettings, longest: int) -> int:
+        return T5_BUCKETS * model.heads
+
+    def leaves_untrained(self, trained: int, scored: int) -> bool:
+        return t5_bucket(scored - 1) > t5_bucket(trained - 1)
+
+
+class Randomised(PlainPart, PositionSettings):
+    """Sinusoids of a sorted random draw of positions (Ruoss et al. 2023)."""
+
+    can_compile = False  # compiled code would draw other random numbers
+
+    kind: Literal["randomised"]
+
+
+def t5_bucket(distance: int) -> int:
+    """Half of the buckets hold one distance each, and the others grow geometrically."""
+    if distance < (exact := T5_BUCKETS // 2):
+        return distance
+    return min(T5_BUCKETS - 1, exact + int(exact * math.log(distance / exact) / math.log(T5_FARTHEST / exact)))

@@ -52,7 +52,8 @@ class Forgetting(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The step and the decay's logarithm, both [rows, length, heads, 1]."""
-        step = F.softplus(self.step(x) + self.step_bias)
+        raw = self.step(x) + self.step_bias
+        step = F.softplus(raw.flatten()).view_as(raw)  # tracing mistakes the strides of its gradient unless it is flat
         return step[..., None], (-self.log_rate.exp() * step)[..., None]
 
 

@@ -18,9 +18,10 @@ class LinearAttentionMixer(nn.Module):
         self.qkv, self.out = linear(width, 3 * width), linear(width, width, branch_gain(model))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        q, k, v = (by_head(one, self.heads) for one in self.qkv(x).chunk(3, -1))
+        qk, v = self.qkv(x).split(2 * x.shape[-1], -1)
+        q, k, v = (by_head(one, self.heads) for one in (*(F.elu(qk) + 1).chunk(2, -1), v))
         # A last value of 1 adds up the weights.
-        sums = recur(F.elu(q) + 1, F.elu(k) + 1, F.pad(v, (0, 1), value=1), layout)
+        sums = recur(q, k, F.pad(v, (0, 1), value=1), layout)
         values, weights = sums.split([v.shape[-1], 1], -1)
         result: Tensor = self.out((values / weights.clamp(min=1e-6)).flatten(2))
         return result

@@ -53,7 +53,7 @@ def scores(analysis: Analysis) -> Table:
         work = (result.steps, *(score.effort or (None,) * 3), *map(score.value, TEXT_METRICS))
         use = (kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)
         made_with = (" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources)))
-        later = (len(names_in(analysis.store.set_aside(run.id))), getattr(kit, "counted", "picks") if kit else None)
+        later = (len(names_in(analysis.store.set_aside(run.id))), kit.counted if kit else None)
         statistics = map(result.statistics.get, others)
         rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *later, *statistics))
     for run in analysis.study.runs:

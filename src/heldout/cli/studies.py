@@ -52,7 +52,9 @@ def plan(
     effect: Annotated[
         float, Option(min=1e-6, max=1e6, metavar="X", help="The true difference to detect, in the unit of --sd.")
     ] = 2.0,
-    sd: Annotated[float, Option(min=1e-6, max=1e6, metavar="X", help="The standard deviation between seeds.")] = 1.0,
+    sd: Annotated[
+        float | None, Option(min=1e-6, max=1e6, metavar="X", help="The standard deviation between seeds; by default 1.")
+    ] = None,
     site: SiteFile = None,
     results: Results = None,
     mirror: Mirror = None,
@@ -68,7 +70,9 @@ def plan(
     loaded, store, _ = opened(study, results, mirror)
     given = options(site=site)
     on_site = load_site(Path(given.site)) if site or Path(given.site).exists() else None
-    made = plan_study(loaded, survey_of(store, loaded), Placement(given, on_site, os.cpu_count() or 1), effect / sd)
+    made = plan_study(
+        loaded, survey_of(store, loaded), Placement(given, on_site, os.cpu_count() or 1), effect / (sd or 1), sd
+    )
     print(json.dumps(made, indent=2) if as_json else describe(loaded, made))
 
 

@@ -3,17 +3,19 @@
 `plan` only reads. `commit` takes the leases, downloads, registers and freezes the packs.
 """
 
+import math
 import os
 import socket
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from heldout.analysis.cost import cluster_node_hours, cost_lines
+from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
 from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import latest_accounting
-from heldout.control.code_version import code_version
+from heldout.control.code_version import code_version, study_version
+from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
@@ -64,6 +66,8 @@ class Launch:
         self.last_leases: dict[str, int] = {}  # as planning found them
         self.held_back: dict[str, str] = {}  # why runs that remain are in no pack, by kind of cause
         self.unavailable: set[str] = set()  # data sets
+        self.waiting: dict[str, dict[str, str]] = {}  # by study: the rounds that wait for a verdict, and why
+        self.closed: dict[str, dict[str, str]] = {}  # and those that it has ruled out
         self.add(named_studies(options) if studies is None else studies)
 
     def add(self, studies: Sequence[Study]) -> None:
@@ -73,17 +77,22 @@ class Launch:
             if studies and name not in rounds:
                 raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
         for study in studies:
+            if not self.options.rounds:
+                self.waiting[study.name], self.closed[study.name] = gates(self.store, study, self.options.mirror)
             for name in self.rounds(study):
                 self.placement.machine(study, name)
-            self.notes[study.name] = notes_on(study, self.store)
+            self.notes[study.name] = [*notes_on(study, self.store), *self.closed.get(study.name, {}).values()]
 
     def rounds(self, study: Study) -> list[str]:
-        return [name for name in study.round_order if name in (self.options.rounds or study.round_order)]
+        wanted = self.options.rounds or set(study.round_order).difference(self.closed.get(study.name, ()))
+        return [name for name in study.round_order if name in wanted]
 
     def preview(self, studies: Sequence[Study] | None = None) -> None:
         """The dry run."""
         self._survey(studies or self.studies, slurm.known_jobs(self.store), glance=True)
         self._pack(studies or self.studies, {})
+        if studies is None:
+            self.announce_packs()
 
     def prepare(self, *, wait: bool) -> None:
         self.plan(self.studies, wait=wait)
@@ -194,8 +203,13 @@ class Launch:
             if budget is not None and self.options.cluster:
                 spent = self._committed(study, charged)
                 before = self.pack_plan.over_budget
-                self.pack_plan.add(study, survey, runs, max(0.0, budget - spent))
-                if held := self.pack_plan.over_budget - before:
+                self.pack_plan.add(study, survey, runs, budget - spent if spent < budget else 0.0)
+                if (held := self.pack_plan.over_budget - before) and math.isnan(spent):
+                    self.held_back[study.name] = (
+                        f"Records of {study.name}'s jobs are missing, so what it has spent is unknown and nothing is "
+                        "submitted. Restore them (`heldout verify` names them), or remove budget_node_hours."
+                    )
+                elif held:
                     self.held_back[study.name] = (
                         f"{study.name} has spent or queued {spent:.3f} of its budget of {budget:g} node-hours, so "
                         f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
@@ -210,6 +224,9 @@ class Launch:
         return ended + sum(pack.most_node_hours for pack in live)
 
     def _can_go(self, run: Run, survey: Survey) -> bool:
+        if why := self.waiting.get(survey.study, {}).get(run.round):
+            self.held_back[why] = why
+            return False
         result = survey.result(run.id)
         if result and result.outcome == "finished" and not result.path(self.store, WEIGHTS).exists():
             self.held_back["weights"] = (
@@ -271,17 +288,19 @@ class Launch:
         return list(dict.fromkeys(self.held_back.values()))
 
     def _freeze(self) -> None:
-        code = code_version()
-        self.pack_plan.stamp(code)
+        code, own = code_version(), {study.name: study_version(study.document.path) for study in self.studies}
+        self.pack_plan.stamp(code, own)
         for study in self.studies:
             for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
                 write_bytes(path, content)
             for folder, files in kept_files(self.surveys[study.name].unfinished()):
                 keep(self.store, Path(folder), files)
-            register(self.store, study, self.rounds(study), code)
+            register(self.store, study, self.rounds(study), code, own[study.name])
             self.surveys[study.name].save_ledger()
         for pack in self.pack_plan.packs:
             PackFolder(self.store.pack(pack.id)).freeze(pack)
+        for study in self.studies:
+            save_inventory(self.store, study)
 
     schedule = property(lambda self: self.pack_plan)  # its released name
 

@@ -135,8 +135,9 @@ class PackPlan:
             packs = packs[:-1]
         return []
 
-    def stamp(self, code: Code) -> None:
-        self.packs = [pack.model_copy(update={"code": code}) for pack in self.packs]
+    def stamp(self, code: Code, of_studies: dict[str, Code] | None = None) -> None:
+        own = of_studies or {}
+        self.packs = [p.model_copy(update={"code": code, "study_code": own.get(p.study, Code())}) for p in self.packs]
 
     def basis(self) -> str:
         measured = [

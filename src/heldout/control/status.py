@@ -12,6 +12,7 @@ from heldout.report import progress
 from heldout.report.run_rows import RunRow, is_live, run_rows
 from heldout.report.status_page import write_status_page
 from heldout.store.layout import Store
+from heldout.store.results import ENDED
 from heldout.store.states import State, Survey
 from heldout.study.loading import Study
 
@@ -55,7 +56,7 @@ class StatusView:
         if running := [row for row in rows if row.state == "running"]:
             lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
         if every:
-            lines += ["Finished:", *(_line(row) for row in rows if row.state in ("finished", "diverged", "leaked"))]
+            lines += ["Finished:", *(_line(row) for row in rows if row.state in ENDED)]
         states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
         lines.append(f"{states}. So far {hours_text(node_hours(self.analysis.cost))} node-hours.")
         return "\n".join([*lines, *self.analysis.caveats()])

@@ -209,7 +209,7 @@ def kits(analysis: Analysis) -> Table:
     for place, seeds in _finished(analysis):
         if found := [one.result.kit for one in seeds if one.result.kit]:
             used = f"{', '.join(str(kit.used) for kit in found)} of {found[0].parts}"
-            counted = " and ".join(sorted({getattr(kit, "counted", "picks") for kit in found}))
+            counted = " and ".join(sorted({kit.counted for kit in found}))
             perplexities = ", ".join(f"{kit.perplexity:.1f}" for kit in found)
             rows.append((*place, used, perplexities, f"{sum(kit.collapsed for kit in found)} of {len(found)}", counted))
     return Table((*_PLACE, "parts used", "perplexity", "collapsed", "counted by"), rows, "Kit use at the end, by seed")
@@ -249,7 +249,7 @@ def provenance(analysis: Analysis) -> Table:
     counts: Counter[tuple[str, ...]] = Counter()
     for result in {run.id: one.result for run, one in analysis.scored}.values():
         counts.update(dict.fromkeys(map(_made_with, result.provenance), 1))
-    columns = ("node", "hardware", "commit", "source hash", "versions", "runs")
+    columns = ("node", "hardware", "commit", "source hash", "versions", "study's commit", "runs")
     return Table(columns, [(*key, runs) for key, runs in counts.items()], "What the runs were made with")
 
 
@@ -259,7 +259,7 @@ def _commit(code: Code) -> str:
 
 def _made_with(one: Provenance) -> tuple[str, ...]:
     versions = ", ".join(f"{name} {version}" for name, version in one.versions.items())
-    return one.node or "", one.hardware, _commit(one.code), one.source, versions
+    return one.node or "", one.hardware, _commit(one.code), one.source, versions, _commit(one.study_code)
 
 
 def data(analysis: Analysis) -> Table:

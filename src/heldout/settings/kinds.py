@@ -64,6 +64,10 @@ class Kind(Settings):
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("heldout.")
 
+    def is_own_code(self) -> bool:
+        """Whether heldout's own tests have never seen it."""
+        return not self.is_built_in()
+
     def module(self) -> ModuleType:
         """Where its code that needs torch is."""
         own = f"{self.home}.{self.kind}" if self.is_built_in() else type(self).__module__

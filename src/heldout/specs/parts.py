@@ -32,10 +32,6 @@ class Part(Kind):
         """A folder, and the checksum of each file there that is frozen with a run."""
         return "", {}
 
-    def is_own_code(self) -> bool:
-        """Whether heldout's own tests have never seen it."""
-        return not self.is_built_in()
-
     def summary(self, totals: dict[str, Any]) -> dict[str, float]:
         """A run's named statistics, from the sums over a set of what its module puts in `layout.statistics`."""
         return {}

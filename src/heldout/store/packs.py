@@ -28,8 +28,8 @@ LOCAL = "local"  # the kind of node when there is no cluster
 
 def needs_own_process(run: RunSettings, measure: Measure | None = None) -> bool:
     """Whether the work runs a user's code, which may change anything in its process."""
-    kinds = (run.data, run.train.optimizer, *filter(None, [measure]))
-    return bool(run.modules()) or not all(kind.is_built_in() for kind in kinds)
+    kinds = (run.data, *filter(None, [measure]))
+    return bool(run.modules()) or run.train.optimizer.is_own_code() or not all(kind.is_built_in() for kind in kinds)
 
 
 class Member(Fields):
@@ -108,6 +108,7 @@ class Pack(Record):
     record: Recording = Recording()
     compile: bool | None = None
     code: Code = Code()
+    study_code: Code = Code()  # the commit of the study file's folder
     study_sha256: str = ""  # names the frozen copy of the study file
     allowed_seconds: float | None = None  # its part of the budget, over all requeues
 

@@ -87,6 +87,7 @@ class Provenance(Fields):
     device: str
     hardware: str
     code: Code
+    study_code: Code = Code()  # the commit of the study file's folder
     source: str  # hash of the source files that decide results
     versions: dict[str, str]
 

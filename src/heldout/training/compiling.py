@@ -21,12 +21,11 @@ _TOLERANCE = {"float32": 0.01, "bfloat16": 0.1}  # of the gradient's length: abo
 
 def should_compile(run: RunSettings, device: torch.device, asked: bool | None) -> bool:
     """Compiled code picks its kernels by timing, so a deterministic run never takes it."""
-    answers = {part.can_compile for part in run.parts().values()}
-    if False in answers or run.train.deterministic:
+    if run.can_compile is False or run.train.deterministic:
         return False
     if asked is not None:
         return asked
-    return device.type == "cuda" and run.train.steps >= _FEWEST_STEPS and answers == {True}
+    return device.type == "cuda" and run.train.steps >= _FEWEST_STEPS and bool(run.can_compile)
 
 
 @lru_cache(maxsize=1)

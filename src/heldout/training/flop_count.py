@@ -15,7 +15,7 @@ from heldout.models.depths.module import OwnDepth
 from heldout.models.transformer import Transformer, device_of
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import precision
-from heldout.specs.flops import Load, training_flops
+from heldout.specs.flops import Load, attention_flops, training_flops
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import random_stream
 from heldout.training.objective import losses
@@ -84,7 +84,7 @@ class FlopCount:
         if self.has_formula:
             return training_flops(self.run, load, passes)
         # torch counts fused attention on some devices only, so that part always comes from the formula.
-        attention = training_flops(self.run, Load(0, 0, 0, load.pairs), passes) * self.run.learner.has_blocks
+        attention = attention_flops(self.run, load, passes) * self.run.learner.has_blocks
         own = self.per_batch * self.run.train.pieces + self.per_token * load.tokens + self.per_answer * load.answers
         if not self.blocks:
             return 3 * own + attention

@@ -60,7 +60,8 @@ class Attempt:
         if (holder := claim.holder()) is None:
             raise HeldoutError(f"{claim.folder} was removed while in use.")
         kinds = (*self.run.parts().values(), self.run.train.optimizer, *filter(None, [member.works()[work]]))
-        self.provenance = provenance(claim.number, holder, pack.code, device, kinds)
+        made_with = provenance(claim.number, holder, pack.code, device, kinds)
+        self.provenance = made_with.model_copy(update={"study_code": pack.study_code})
         self.dataset, self.sets = load_data(store.root, member.data_id)
         self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._between)
         self.state: TrainState | None = None

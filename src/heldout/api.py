@@ -26,6 +26,36 @@ def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.Dat
     return pd.DataFrame(list(table.rows), columns=list(table.columns)).astype({"familiar": float, "held_out": float})
 
 
+def load_predictions(
+    study: str | Path,
+    results: str | Path | None = None,
+    *,
+    test: str | None = None,
+    arm: str | None = None,
+    seed: int | None = None,
+    split: str = "held_out",
+) -> "pd.DataFrame":
+    """A row for each example and run. `split` may also be familiar, and the other keywords choose some of the runs."""
+    import pandas as pd
+
+    from heldout.analysis.predictions import predictions
+    from heldout.control.aggregate import analyse
+    from heldout.errors import HeldoutError, suggest
+    from heldout.store.layout import Store
+    from heldout.study.loading import load_study
+
+    runs = (loaded := load_study(study)).runs
+    if split not in ("held_out", "familiar"):
+        raise HeldoutError(f"split is '{split}'. Choose held_out or familiar.")
+    for key, wanted in {"test": test, "arm": arm, "seed": seed}.items():
+        known = [str(getattr(run, key)) for run in loaded.runs]
+        if wanted is not None and str(wanted) not in known:
+            raise HeldoutError(f"No run has the {key} '{wanted}'. {suggest(str(wanted), known)}")
+        runs = [run for run in runs if wanted is None or str(getattr(run, key)) == str(wanted)]
+    table = predictions(analyse(Store(_results(results)), loaded), runs, split)
+    return pd.DataFrame(list(table.rows), columns=list(table.columns))
+
+
 @dataclass(frozen=True)
 class TrainedModel:
     module: "nn.Module"

@@ -27,7 +27,6 @@ class Score:
     familiar: float | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     diverged: bool = False
-    leaked: bool = False
     collapsed: bool = False
     capped: bool = False
     checkpoint: str = "last"

@@ -8,7 +8,7 @@ from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
-from heldout.store.results import KIT_STATISTICS
+from heldout.store.results import CURVE_FIELDS, KIT_STATISTICS
 from heldout.study.measures import SHARES
 from heldout.study.runs import Run
 from heldout.tasks.text import TEXT_METRICS
@@ -26,6 +26,7 @@ def files(analysis: Analysis) -> dict[str, str]:
         "convergence.csv": convergence(analysis).csv(),
         "checkpoints.csv": checkpoints(analysis).csv(),
         "categories.csv": categories(analysis).csv(),
+        "curves.csv": curves(analysis).csv(),
         "verdicts.json": as_json(analysis.verdicts),
         "cost.csv": cost_by(analysis, "round", "node").csv(),
         "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in analysis.cost]).csv(),
@@ -61,6 +62,19 @@ def scores(analysis: Analysis) -> Table:
             row = (*_place(analysis, run), None, None, None, "withheld")
             rows.append(row + (None,) * (len(columns) - len(row)))
     return Table(columns, rows)
+
+
+def curves(analysis: Analysis) -> Table:
+    rows = [
+        (run_id, point.step, name, value)
+        for run_id, result in {run.id: one.result for run, one in analysis.scored}.items()
+        for point in result.curve
+        for name, value in (
+            {key: getattr(point, key) for key in CURVE_FIELDS} | point.statistics | point.values
+        ).items()
+        if value is not None
+    ]
+    return Table(("run_id", "step", "name", "value"), rows)
 
 
 def checkpoints(analysis: Analysis) -> Table:

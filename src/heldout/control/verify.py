@@ -85,10 +85,13 @@ def _pack_records(store: Store) -> Iterator[str]:
 
 def _derived(store: Store, study: Study, name: str, expected: str) -> list[str]:
     path = store.derived(study.name) / name
+    is_from_release = not store.basis(study.name).exists()  # the first one, which wrote fewer fields and no curves
+    if is_from_release and name == "curves.csv" and not path.exists():
+        return []
     if not path.exists():
         return [f"{path} is missing. `heldout report` builds it."]
     stored_text = path.read_text("utf-8", "replace")
-    if not store.basis(study.name).exists():  # the first release wrote it, with fewer fields
+    if is_from_release:
         with suppress(ValueError, csv.Error):
             expected = _with_fields_of(stored_text, expected, name)
     pairs = zip_longest(stored_text.splitlines(), expected.splitlines(), fillvalue="(nothing)")

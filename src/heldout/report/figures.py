@@ -72,7 +72,7 @@ def draw_round(analysis: Analysis, round_: str) -> Iterator[Drawing]:
     seeds = {(test, arm): list(filter(None, map(analysis.of, runs))) for (_, test, arm), runs in cells.items()}
     for begin in range(0, len(tests), _MOST_PANELS):
         sheet = _Sheet(tests[begin : begin + _MOST_PANELS], arms, seeds, analysis)
-        for kind, draw in (("scores", _scores), ("curves", _curves)):
+        for kind, draw in (("scores", _scores), ("curves", _curves), ("loss", _losses)):
             yield drawn(kind, partial(draw, sheet))
 
 
@@ -125,6 +125,20 @@ def _curves(sheet: _Sheet) -> Figure:
     }
     add_legend(figure, sheet.analysis, sheet.arms, keys)
     figure.supylabel("share right", size=9)
+    return figure
+
+
+def _losses(sheet: _Sheet) -> Figure:
+    figure, panels = sheet.panels(height=2.1, margin=1.2)
+    for test, axes in panels:
+        for arm in sheet.arms:
+            for curve in (one.result.curve for one in sheet.seeds.get((test, arm), ()) if one.result.curve):
+                steps, losses = [point.step for point in curve], [point.loss for point in curve]
+                axes.plot(steps, losses, "." * (len(curve) == 1) or "-", color=colour_of(sheet.analysis, arm), lw=1)
+        axes.set(xlabel="step")
+        axes.locator_params(axis="x", nbins=4, integer=True)
+    add_legend(figure, sheet.analysis, sheet.arms, {})
+    figure.supylabel("training loss", size=9)
     return figure
 
 

@@ -89,7 +89,7 @@ def write_report(analysis: Analysis) -> None:
 
 
 def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
-    figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": []}
+    figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": [], "loss": []}
     for drawing in draw_round(analysis, name):
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
     figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(analysis, name)]

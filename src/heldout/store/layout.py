@@ -9,7 +9,7 @@ from heldout.store.files import FORMAT, refuse_newer, write_bytes
 
 TABLES = (
     *("scores.csv", "measures.csv", "convergence.csv", "checkpoints.csv", "categories.csv"),
-    *("verdicts.json", "cost.csv", "cost_lines.csv"),
+    *("verdicts.json", "cost.csv", "cost_lines.csv", "curves.csv"),
 )
 
 

@@ -21,6 +21,8 @@ WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
 KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity"}
 
+CURVE_FIELDS = ("loss", "familiar", "held_out")
+
 Ended = Literal["finished", "diverged", "leaked"]
 ENDED: tuple[Ended, ...] = get_args(Ended)
 Leak = Literal["later tokens", "other examples"]
@@ -69,6 +71,7 @@ class CurvePoint(WithStatistics):
     loss: float
     familiar: float | None
     held_out: float | None
+    values: dict[str, float] = Field(default_factory=dict)  # of that step's batch: the rate, and all that is logged
 
 
 class Code(Fields):

@@ -1,5 +1,6 @@
 """The study file."""
 
+import math
 import re
 from typing import Annotated, Self
 
@@ -78,11 +79,14 @@ class Recording(Settings):
 
     checkpoint_seconds: Positive = 120.0
     curve_points: Annotated[int, Field(ge=1, le=1000), Whole] = 20
-    """Times during training that the loss, both scores and the kit's health are recorded."""
+    """Times during training that the loss, both scores and all logged values are recorded."""
     curve_examples: Count = 256
     """Examples of each set behind a point of the curve."""
     keep_weights: bool = True
     """If false, weights are dropped once a run's measures are made."""
+
+    def curve_steps(self, steps: int) -> set[int]:
+        return {math.ceil(steps * point / self.curve_points) for point in range(1, self.curve_points + 1)}
 
 
 class StudySettings(Settings):

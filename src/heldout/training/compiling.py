@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from heldout.batches.packed import Batch, Shape
 from heldout.models.transformer import device_of
 from heldout.scoring.prediction import precision
 from heldout.study.runs import RunSettings
-from heldout.training.objective import Losses, Objective, losses
+from heldout.training.objective import Compute, Objective, losses, losses_and_values
 
 _FEWEST_STEPS = 2000  # a shorter run would hardly earn back the time spent compiling
 _TRIALS = 3  # CUDA graphs are warmed up, then recorded, then replayed
@@ -29,10 +30,12 @@ def should_compile(run: RunSettings, device: torch.device, asked: bool | None) -
 
 
 @lru_cache(maxsize=1)
-def _compiled(recipe: str, shape: Shape, with_graphs: bool) -> Callable[[nn.Module, Batch], Losses]:
+def _compiled(recipe: str, shape: Shape, with_graphs: bool) -> Compute:
     """One recipe's code serves all of its seeds. The last recipe's is dropped, and with it its graphs' memory."""
     torch.compiler.reset()
-    return torch.compile(losses, fullgraph=True, dynamic=False, mode="reduce-overhead" if with_graphs else None)
+    return torch.compile(
+        losses_and_values, fullgraph=True, dynamic=False, mode="reduce-overhead" if with_graphs else None
+    )
 
 
 class CompiledLosses:
@@ -40,7 +43,7 @@ class CompiledLosses:
 
     def __init__(self, run: RunSettings, shape: Shape, warn: Callable[[str], None]) -> None:
         self.run, self.shape, self.warn = run, shape, warn
-        self.code: Callable[[nn.Module, Batch], Losses] | None = None
+        self.code: Compute | None = None
 
     def prepare(self, model: nn.Module, batches: Iterable[Batch]) -> None:
         """Compile, and take the code into use only if it gives the eager gradient on a few of these."""
@@ -61,14 +64,14 @@ class CompiledLosses:
         model.zero_grad()
         model.load_state_dict(before)  # a user's module may keep running averages
 
-    def __call__(self, model: nn.Module, batch: Batch) -> Losses:
+    def __call__(self, model: nn.Module, batch: Batch) -> tuple[Any, ...]:
         if self.code and batch.shape == self.shape:
             try:
                 torch.compiler.cudagraph_mark_step_begin()
                 return self.code(model, batch)
             except Exception as error:
                 self._give_up(_brief(error))
-        return losses(model, batch)
+        return losses_and_values(model, batch)
 
     def _gradient(self, objective: Objective, batch: Batch) -> Tensor:
         with precision(self.run, device_of(objective)):

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import math
 import time
 from collections.abc import Callable
 
@@ -32,25 +31,24 @@ def train(
     """Train to the last step. `between` is called before each step, when the state is fit to be saved."""
     history, steps, began = state.history, run.train.steps, time.monotonic()
     state.model.train()
-    stepper = Stepper(state, run, sets["train"], ranks := ranks or OneRank(), compile)
+    stepper = Stepper(state, run, sets["train"], ranks := ranks or OneRank(), compile, record.curve_steps(steps))
     history.seconds += time.monotonic() - began
-    curve_steps = {math.ceil(steps * point / record.curve_points) for point in range(1, record.curve_points + 1)}
     while history.step < steps:
         between()
         began = time.monotonic()
         ranks.next_step(history.step)
         stepper.take(history.step)
-        on_curve = history.step in curve_steps
+        on_curve = history.step in stepper.curve_steps
         if (on_curve or history.step % _CHECK_LOSS_EVERY == 0) and not state.loss_sum.isfinite():
             raise Diverged
         history.seconds += time.monotonic() - began
         if run.train.validate_every and (history.step % run.train.validate_every == 0 or history.step == steps):
             validate(state, run, sets)
         if on_curve:
-            _add_curve_point(state, run, sets, record.curve_examples)
+            _add_curve_point(state, run, sets, record.curve_examples, stepper.values)
 
 
-def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int) -> None:
+def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int, values: dict[str, float]) -> None:
     history = state.history
     samples = {name: np.sort(random_stream(0).permutation(len(sets[name]))[:size]) for name in SCORED_SETS}
     familiar, held_out = (predict(state.model, run, sets[n], samples[n], lambda: None) for n in SCORED_SETS)
@@ -63,6 +61,7 @@ def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int)
             familiar=familiar.score,
             held_out=held_out.score,
             statistics=found,
+            values=values,
             kit_counted="weights",
         )
     )

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -28,6 +29,10 @@ class OneRank:
     def add_up(self, value: Tensor) -> Tensor:
         return value
 
+    def gathered(self, value: Any) -> list[Any]:
+        """Each rank's."""
+        return [value]
+
 
 class Ranks(OneRank):
     def __init__(self, meeting: distributed.Store, rank: int, size: int, tensors: dict[str, Tensor]) -> None:
@@ -53,6 +58,10 @@ class Ranks(OneRank):
     def add_up(self, value: Tensor) -> Tensor:
         distributed.all_reduce(value)
         return value
+
+    def gathered(self, value: Any) -> list[Any]:
+        distributed.all_gather_object(found := [None] * self.size, value, self.orders)
+        return found
 
 
 def join(host: str, port: int, rank: int, size: int, tensors: dict[str, Tensor]) -> Ranks:

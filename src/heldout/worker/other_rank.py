@@ -27,7 +27,7 @@ def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, 
     dataset, sets = load_data(folder.store().root, member.data_id)
     state = TrainState(run, dataset, torch.device(pack.device))
     ranks = join(host, port, rank, run.train.gpus, state.tensors())
-    stepper = Stepper(state, run, sets["train"], ranks, compile)
+    stepper = Stepper(state, run, sets["train"], ranks, compile, pack.record.curve_steps(run.train.steps))
     while (step := ranks.next_step(None)) is not None:
         stepper.take(step)
     torch.distributed.destroy_process_group()

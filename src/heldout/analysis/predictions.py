@@ -1,0 +1,28 @@
+"""Each example beside each run's answer to it."""
+
+from heldout.analysis.study import Analysis
+from heldout.analysis.table import Table
+from heldout.store.results import read_predictions
+from heldout.study.runs import Run
+from heldout.tasks.examples import END, validation_split
+
+_COLUMNS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer", "category", "right")
+
+
+def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
+    """The very examples behind these runs' scores on one set. A run that shows no such score has no rows."""
+    rows = []
+    for run in runs:
+        one = analysis.of(run)
+        if not (one and one.evaluation and getattr(one.evaluation, name)):
+            continue
+        if not (sets := analysis.evaluator.answers_of(run.settings.data)):
+            continue  # a stream of text has no answers
+        made = read_predictions(analysis.store, one.result)
+        answers, chosen = made.get("chosen", {}).get(run.checkpoint, made)[name], list(range(len(sets[name])))
+        if (name, run.checkpoint) == ("held_out", "best_held_out") and "chosen" in made:
+            _, chosen = validation_split(len(chosen), run.settings.train.validation_share, run.settings.data.data_seed)
+        for index, (given, target, category) in zip(chosen, sets[name].pick(chosen).rows(), strict=True):
+            answer, is_right = answers[index].removesuffix(END).strip(), answers[index] == f"{target} {END}"
+            rows.append((run.round, run.test, run.arm, run.seed, run.id, given, target, answer, category, is_right))
+    return Table(_COLUMNS, rows)

@@ -24,6 +24,7 @@ from trainer import Trainer
 from heldout.batches.packed import Batch
 from heldout.models.attention import Layout
 from heldout.models.transformer import parameter_count
+from heldout.scoring.audit import audit
 from heldout.scoring.likelihood import likelihoods
 from heldout.specs.flops import Load, body_parameters, forward_flops
 from heldout.tasks.tokenizer import Tokenizer
@@ -100,7 +101,7 @@ def test_bfloat16_gives_about_the_same_logits_and_finite_gradients(case):
 
 
 @each([*CASES, DROPOUT])
-def test_a_resumed_run_equals_an_undisturbed_one(tmp_path, case):
+def test_a_resumed_run_equals_an_undisturbed_one_and_passes_the_audit(tmp_path, case):
     changes = {"model__layers": 2, "train__steps": 4, "record__curve_points": 1, "hypotheses": None}
     trainer = Trainer(tmp_path, arms={"table": case}, rounds__first__runs=[line()], **changes)
     whole, resumed, saved = trainer.fresh(), trainer.fresh(), []
@@ -108,6 +109,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path, case):
     assert resumed.load(saved[0])
     assert type(trainer.run)(**trainer.run.model_dump(mode="json")).id() == trainer.run.id()
     torch.testing.assert_close(trainer.finish(resumed).tensors(), whole.tensors(), rtol=0, atol=0)
+    assert audit(whole.model, trainer.run, trainer.sets, pytest.fail) == []
 
 
 @each([case for case in CASES if not design_of(case).feed_forward_at(0).pads_products])

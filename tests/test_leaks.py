@@ -140,6 +140,13 @@ def test_a_leak_stops_the_command_and_check_names_every_arm(project, heldout, mo
     assert "arms.idle: warning: front_end.own.mix.weight gets no gradient" in capsys.readouterr().out
 
 
+def test_a_leak_stops_heldout_submit_too(cluster, heldout):
+    arms = {"peeks": arm(cluster.folder, "peeks", "front_end", PEEKS)}
+    cluster.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses=None)
+    assert "reads later tokens" in heldout("submit", "study.yaml", "--site", "site.yaml", code=2)
+    assert not cluster.results.exists()
+
+
 def in_this_process(asked):
     """Saves starting a process for each design."""
     lock = threading.Lock()
@@ -170,7 +177,7 @@ def test_a_leaked_run_is_done_has_no_score_and_is_found_again_by_verify(project,
 
     late = gated("late", "self.age > 25") | {"depth": {"kind": "abbie_c", "head": 0, "tail": 0}}
     arms = {"table": {}, "late": late}
-    project.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses=None, measures={"passes": [3]})
+    project.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses__better__arm="late", measures={"passes": [3]})
     project.train(cores=1)
     honest, run = project.study.runs
     result, survey = read_result(project.store, run.id), Survey(project.store, "tiny", project.study.runs, {})
@@ -187,7 +194,10 @@ def test_a_leaked_run_is_done_has_no_score_and_is_found_again_by_verify(project,
     def contents():
         return {path: path.read_bytes() for path in project.results.rglob("*") if path.is_file()}
 
-    heldout("report", "study.yaml")
+    assert "[reads later tokens]" in heldout("report", "study.yaml")
+    verdict, row = project.verdicts()["better"], project.table()[1]
+    assert (verdict["outcome"], verdict["tests"]["roles"]["because"][0]) == ("inconclusive", "leak")
+    assert (row["state"], row["familiar"], row["held_out"]) == ("leaked", "", "")
     assert "0 differences" in heldout("verify", "study.yaml")
     before, output = contents(), heldout("verify", "study.yaml", "--audit", code=1)
     assert f"({run.id}): its model reads later tokens" in output and "Audited 2 models: 1 leak." in output

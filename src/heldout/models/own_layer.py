@@ -13,7 +13,7 @@ from heldout.specs.user_module import UserModule
 
 def build_own(settings: UserModule, width: int, layer: int) -> nn.Module:
     """Every mixer, block and feed-forward layer of the user's is built here."""
-    return build_user_module(settings, width)
+    return build_user_module(settings, width, layer=layer)
 
 
 def takes_layout(layer: nn.Module) -> bool:

@@ -81,7 +81,8 @@ def findings(design: Design) -> Findings:
 
 
 def _failure(design: Design, error: Exception) -> str:
-    texts = [describe(error, getattr(part, "file", None) or str(part.module().__file__)) for part in design.modules()]
+    files = (getattr(part, "texts", None) or [str(part.module().__file__)] for part in design.modules())
+    texts = [describe(error, *names) for names in files]
     return f"it cannot be built and run: {max(texts, key=len, default=repr(error))}"
 
 

@@ -34,7 +34,7 @@ class ModuleFeedForward(UserModule, FeedForwardSettings):
     kind: Literal["module"] = "module"
 
     def needs_every_token(self) -> bool:
-        return bool(_RECORDS.search(self.source))
+        return any(map(_RECORDS.search, self.texts.values()))
 
 
 class DenseFeedForward(PlainPart, FeedForwardSettings):

@@ -8,12 +8,12 @@ from typing import Any, Self
 from pydantic import Field
 
 from heldout.errors import HeldoutError
-from heldout.settings.base import Mistake
+from heldout.settings.base import Items, Mistake
 from heldout.settings.named_files import Surroundings, cached
 from heldout.settings.text_file import read_text
+from heldout.specs.helper_files import MODULE_BYTES, import_name, imports_in_a_function, read_helpers, require_listed
 from heldout.specs.parts import Part
 
-_MODULE_BYTES = 200_000
 _IMPORT_SECONDS = 300
 
 
@@ -21,12 +21,30 @@ class UserModule(Part):
     kind: str = "module"
     file: str
     """Relative to the study file. It defines `build`, and `Settings` if it has any."""
+    files: Items[str] = ()
+    """Python files, or folders of them, that it imports. They are frozen and hashed with it."""
     settings: dict[str, Any] = Field(default_factory=dict)
     source: str = ""
     """Filled in by heldout, and so frozen with each pack."""
+    helpers: dict[str, str] = Field(default_factory=dict)
+    """Filled in by heldout: the text of each of `files`."""
+    folder: str = ""
+    """Filled in by heldout: the study file's folder, from which nothing else may be imported."""
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind, "source": self.source, "settings": self.settings}
+        helpers = {import_name(path, self.file): text for path, text in self.helpers.items()}
+        listed = {"helpers": helpers} if helpers else {}
+        return {"kind": self.kind, "source": self.source, "settings": self.settings, **listed}
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """All of its code, by file."""
+        return {self.file: self.source} | self.helpers
+
+    @property
+    def can_compile(self) -> bool | None:  # type: ignore[override]
+        """The compiler makes a function's imports itself, and would read a helper from the disk."""
+        return False if self.helpers and any(map(imports_in_a_function, self.texts.values())) else None
 
     def is_own_code(self) -> bool:
         return True
@@ -34,13 +52,18 @@ class UserModule(Part):
     def resolved(self, around: Surroundings) -> Self:
         def inspected() -> dict[str, Any]:
             try:
-                source = read_text(around.folder / self.file, _MODULE_BYTES)
+                source = read_text(around.folder / self.file, MODULE_BYTES)
             except HeldoutError as error:
                 raise Mistake(str(error), "file") from None
-            request = {"file": self.file, "source": source, "settings": self.settings}
-            return request | {"settings": cached(request, lambda: _typed_settings(request))}
+            helpers = read_helpers(around.folder, self.file, self.files)
+            require_listed(around.folder, self.file, source, helpers)
+            request: dict[str, Any] = {"file": self.file, "source": source, "settings": self.settings}
+            request |= {"helpers": helpers} if helpers else {}
+            return request | {"settings": cached(request, lambda: _typed_settings(request | place))}
 
-        return self.model_copy(update=around.recall(f"module {self.file} {json.dumps(self.settings)}", inspected))
+        place = {"folder": str(around.folder)}
+        key = " ".join(["module", self.file, json.dumps(self.settings), *self.files])
+        return self.model_copy(update={"helpers": {}} | around.recall(key, inspected) | place)
 
 
 def _typed_settings(request: dict[str, Any]) -> Any:

@@ -1,15 +1,13 @@
 """The user's own optimizer: any `torch.optim.Optimizer` whose `step` needs no closure."""
 
 import copy
-import inspect
 
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from heldout.errors import HeldoutError
 from heldout.models.transformer import device_of
-from heldout.models.user_module import _imported
+from heldout.models.user_module import call_build
 from heldout.models.weights import seeded
 from heldout.specs.model import TrainSettings
 from heldout.specs.own_optimizer import ModuleOptimizer
@@ -50,11 +48,8 @@ class OwnOptimizer(Optimizer):
 def _built(model: nn.Module, train: TrainSettings) -> torch.optim.Optimizer:
     given = train.optimizer
     assert isinstance(given, ModuleOptimizer)
-    module = _imported(given.file, given.source)
-    settings = TypeAdapter(module.Settings).validate_python(given.settings) if hasattr(module, "Settings") else None
-    named = {"train": train} if "train" in inspect.signature(module.build).parameters else {}
     with seeded(0, "optimizer"):
-        built = module.build(settings, model, **named)
+        built = call_build(given, model, train=train)
     if not isinstance(built, torch.optim.Optimizer):
         raise HeldoutError(f"{given.file}: build must return a torch.optim.Optimizer.")
     if not built.param_groups[0].get("lr") or any(group.get("lr") is None for group in built.param_groups):

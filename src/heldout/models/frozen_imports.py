@@ -1,0 +1,113 @@
+"""Run a user's file and its helper files from their frozen text.
+
+Their code gets an `__import__` of its own, so helpers of one name in two modules never meet in `sys.modules`.
+"""
+
+import builtins
+import importlib
+import importlib.util
+import linecache
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from heldout.errors import HeldoutError
+from heldout.settings.base import digest
+from heldout.specs.helper_files import homes, import_name, neighbour, unlisted
+from heldout.specs.user_module import UserModule
+
+_PATH_AT_START = {Path(entry).resolve() for entry in sys.path}
+
+
+class FrozenImports:
+    def __init__(self, given: UserModule) -> None:
+        self.given, self.folder = given, Path(given.folder)
+        self.name = f"heldout_user_{digest([given.source, given.helpers])[:12]}"
+        self.paths = {import_name(path, given.file): path for path in given.helpers}
+        self.packages = {name[:at] for name in self.paths for at, letter in enumerate(name) if letter == "."}
+        self.packages |= {name for name, path in self.paths.items() if path.endswith("__init__.py")}
+        self.places = homes(self.folder, given.file) if given.folder else []
+        self.loaded: dict[str, ModuleType] = {}
+        self.allowed: set[str] = {"heldout"}
+
+    def main(self) -> ModuleType:
+        return _run(self._new(self.name, ""), self.given.file, self.given.source)
+
+    def _new(self, name: str, package: str) -> ModuleType:
+        module = sys.modules[name] = ModuleType(name)  # dataclasses and pydantic look their module up
+        vars(module).update(__builtins__=vars(builtins) | {"__import__": self._import}, __package__=package)
+        return module
+
+    def _is_frozen(self, name: str) -> bool:
+        return name in self.paths or name in self.packages
+
+    def _helper(self, name: str) -> ModuleType:
+        if not self._is_frozen(name):
+            self._refuse_neighbour(name)
+            raise ModuleNotFoundError(f"No module named '{name}' among the listed files", name=name)
+        package, _, last = name.rpartition(".")
+        parent = self._helper(package) if package else None
+        if name not in self.loaded:
+            module = self.loaded[name] = self._new(f"{self.name}.{name}", name if name in self.packages else package)
+            if path := self.paths.get(name):
+                try:
+                    _run(module, path, self.given.helpers[path])
+                except BaseException:
+                    del self.loaded[name]
+                    raise
+            if parent:
+                setattr(parent, last, module)
+        return self.loaded[name]
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> ModuleType:
+        if level:
+            name = importlib.util.resolve_name("." * level + name, globals["__package__"])
+        if not self._is_frozen(top := name.partition(".")[0]):
+            self._require_installed(top)
+            found = builtins.__import__(name, globals, locals, fromlist or ())
+            return self._importlib() if found is importlib else found
+        module = self._helper(name)
+        for inner in (f"{name}.{one}" for one in fromlist or () if not hasattr(module, one)):
+            if self._is_frozen(inner):
+                self._helper(inner)
+            else:
+                self._refuse_neighbour(inner)
+        return module if fromlist else self._helper(top)
+
+    def _importlib(self) -> ModuleType:
+        """The real `import_module` goes round `__import__`."""
+
+        def import_module(name: str, package: str | None = None) -> ModuleType:
+            return self._import(importlib.util.resolve_name(name, package), fromlist=["__name__"])
+
+        stand_in = ModuleType("importlib")
+        vars(stand_in).update(import_module=import_module, __getattr__=lambda key: getattr(importlib, key))
+        return stand_in
+
+    def _require_installed(self, name: str) -> None:
+        if name in self.allowed or not self.places:
+            return
+        spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
+        if spec is None:
+            return self._refuse_neighbour(name)
+        for found in spec.submodule_search_locations or [spec.origin] * spec.has_location:
+            entry = Path(str(found)).parent.resolve()
+            if entry in self.places or (entry.is_relative_to(self.places[-1]) and entry not in _PATH_AT_START):
+                raise HeldoutError(f"{self.given.file} {unlisted(entry / Path(str(found)).name, self.folder)}.")
+        self.allowed.add(name)
+
+    def _refuse_neighbour(self, name: str) -> None:
+        """Not with an ImportError, which the module might catch and go on without the file."""
+        if path := neighbour(name, self.places):
+            raise HeldoutError(f"{self.given.file} {unlisted(path, self.folder)}.")
+
+
+def _run(module: ModuleType, file: str, source: str) -> ModuleType:
+    for name in (file, str(Path(file).resolve())):  # tracebacks ask for the first, and the debugger for the second
+        linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    return module

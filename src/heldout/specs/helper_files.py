@@ -1,0 +1,102 @@
+"""The files that a user's module imports: read those that it lists, and find those that it does not."""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePath
+
+from heldout.errors import HeldoutError
+from heldout.settings.base import Mistake
+from heldout.settings.text_file import read_text
+
+MODULE_BYTES = 200_000
+_NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+def import_name(path: str, module_file: str) -> str:
+    """As Python would name it from the module's folder, or else from the study's."""
+    helper, home = PurePath(os.path.normpath(path)), PurePath(os.path.normpath(module_file)).parent
+    inside = helper.relative_to(home) if helper.is_relative_to(home) else helper
+    parts = (inside.stem,) if inside.is_absolute() or ".." in inside.parts else inside.with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+def read_helpers(folder: Path, module_file: str, files: Sequence[str]) -> dict[str, str]:
+    """The text of each, by its path. A folder stands for the Python files in it."""
+    texts, paths = {}, dict[str, str]()
+    for index, given in enumerate(files):
+        inner = sorted(one.relative_to(folder / given) for one in (folder / given).glob("**/*.py"))
+        for path in [str(PurePath(given, one)) for one in inner] or [given]:
+            if not path.endswith(".py") or not all(map(str.isidentifier, import_name(path, module_file).split("."))):
+                raise Mistake(f"{path} cannot be imported. List Python files, named like helpers.py.", "files", index)
+            if paths.setdefault(name := import_name(path, module_file), path) != path:
+                raise Mistake(f"{paths[name]} and {path} would both be `import {name}`. Keep one.", "files", index)
+            try:
+                texts[path] = read_text(folder / path, MODULE_BYTES)
+            except HeldoutError as error:
+                raise Mistake(str(error), "files", index) from None
+    return texts
+
+
+def homes(folder: Path, module_file: str) -> list[Path]:
+    """Where its neighbours are."""
+    return [(folder / module_file).parent.resolve(), folder.resolve()]
+
+
+def neighbour(name: str, places: Sequence[Path]) -> Path | None:
+    """The file or package there that has this dotted name."""
+    for stem in (place.joinpath(*name.split(".")) for place in places):
+        if (file := stem.with_name(f"{stem.name}.py")).is_file():
+            return file
+        if any(stem.glob("*.py")):
+            return stem
+    return None
+
+
+def unlisted(path: Path, folder: Path) -> str:
+    shown = os.path.relpath(path, folder.resolve())
+    return f"imports {shown}, which is not frozen with the run. List it beside 'file', as files: [{shown}]"
+
+
+def require_listed(folder: Path, module_file: str, source: str, helpers: dict[str, str]) -> None:
+    """From the text, so that an import inside a function is found before any job."""
+    places, names = homes(folder, module_file), [import_name(path, module_file).split(".") for path in helpers]
+    listed = {".".join(parts[:end]) for parts in names for end in range(1, len(parts) + 1)}
+    for file, text in ({module_file: source} | helpers).items():
+        for line, name in _imports(_parsed(text)):
+            top = name.partition(".")[0]
+            if name in listed or not (path := neighbour(name, places)):
+                continue
+            if top in listed or not _is_installed(top, places):
+                raise Mistake(f"{file}:{line} {unlisted(path, folder)}.", "file")
+
+
+def imports_in_a_function(text: str) -> bool:
+    functions = (node for node in ast.walk(_parsed(text)) if isinstance(node, ast.FunctionDef))
+    return any(any(_imports(function)) for function in functions)
+
+
+def _is_installed(name: str, places: Sequence[Path]) -> bool:
+    elsewhere = [entry for entry in sys.path if Path(entry).resolve() not in places]
+    return name in (*sys.stdlib_module_names, "heldout") or bool(PathFinder.find_spec(name, elsewhere))
+
+
+def _parsed(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):  # importing it reports this, with its line
+        return ast.Module([], [])
+
+
+def _imports(node: ast.AST) -> Iterator[tuple[int, str]]:
+    if isinstance(node, ast.Import):
+        yield from ((node.lineno, one.name) for one in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        yield node.lineno, node.module
+        yield from ((node.lineno, f"{node.module}.{one.name}") for one in node.names)
+    skipped = node.body if isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_RUN else []
+    for child in ast.iter_child_nodes(node):
+        if child not in skipped:
+            yield from _imports(child)

@@ -6,6 +6,7 @@ import traceback
 
 import pytest
 import yaml
+from in_process import attempted, stay_in_process
 from layer_cases import design_of, model_of, own
 from support import ROOT, changed, line
 
@@ -20,7 +21,8 @@ def module(body, helpers=None, **more):
     return UserModule(file="mine.py", source=f"def build(settings):\n    {body}", helpers=helpers or {}, **more)
 
 
-def test_the_hybrid_example_trains_and_editing_its_helper_makes_just_its_runs_remain(project, heldout):
+def test_the_hybrid_example_trains_and_editing_its_helper_makes_just_its_runs_remain(project, monkeypatch):
+    stay_in_process(monkeypatch)
     files = [shutil.copy(ROOT / "examples" / name, project.folder) for name in ("gru_mixer.py", "gru_helpers.py")]
     assert sum(len((project.folder / file).read_text().splitlines()) for file in files) < 25
     example = yaml.safe_load((ROOT / "examples/gru-hybrid.yaml").read_text())
@@ -28,7 +30,7 @@ def test_the_hybrid_example_trains_and_editing_its_helper_makes_just_its_runs_re
     (pack,), helper = project.packs(cores=1), project.folder / "gru_helpers.py"
     text = helper.read_text()
     helper.write_text("raise SystemExit('the file on disk was read')")
-    project.pool(pack).ends()
+    attempted(project, pack)
     helper.write_text(text)
     assert [read_result(project.store, run.id).outcome for run in project.study.runs] == ["finished"] * 2
     helper.write_text(text.replace("square()", "abs()"))

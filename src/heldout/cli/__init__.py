@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Before the runs": (studies.init, studies.check, studies.plan, studies.data, cluster.doctor),
+    "Before the runs": (studies.init, studies.check, models.run, studies.plan, studies.data, cluster.doctor),
     "During the runs": (cluster.submit, results.status, cluster.logs, cluster.cancel, cluster.rerun),
     "After the runs": (
         results.verdict,

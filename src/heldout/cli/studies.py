@@ -31,7 +31,9 @@ def check(
     results: Results = None,
     mirror: Mirror = None,
 ) -> None:
-    """Check a study file, its own data and modules, and with --site its nodes. Exits with 2 on a mistake."""
+    """Check a study file, its data, modules and (with --site) nodes, and show its arms' sizes. A mistake exits 2."""
+    from heldout.control.arm_sizes import arm_sizes
+    from heldout.control.cautions import cautions
     from heldout.control.launch import notes_on
     from heldout.control.module_tests import check_modules
     from heldout.control.pack_plan import Placement
@@ -44,7 +46,8 @@ def check(
             placement.machine(loaded, name)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
     closing = f"{loaded.document.path} is valid: {runs} in {rounds}."
-    print(*notes_on(loaded, store), *check_modules(loaded), closing, sep="\n")
+    lines = [*notes_on(loaded, store), *cautions(loaded, store, loaded.runs, may_make=True), *check_modules(loaded)]
+    print(*lines, *arm_sizes(loaded, store, loaded.runs, may_make=True), closing, sep="\n")
 
 
 def plan(

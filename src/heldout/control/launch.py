@@ -14,6 +14,8 @@ from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
 from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import latest_accounting
+from heldout.control.arm_sizes import arm_sizes
+from heldout.control.cautions import cautions
 from heldout.control.code_version import code_version, study_version
 from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
@@ -90,6 +92,10 @@ class Launch:
     def preview(self, studies: Sequence[Study] | None = None) -> None:
         """The dry run."""
         self._survey(studies or self.studies, slurm.known_jobs(self.store), glance=True)
+        for study in studies or self.studies:
+            survey = self.surveys[study.name]
+            sizes = arm_sizes(study, self.store, survey.runs, may_make=False)
+            say("\n".join([*sizes, *cautions(study, self.store, survey.remaining(), may_make=False)]))
         self._pack(studies or self.studies, {})
         if studies is None:
             self.announce_packs()
@@ -122,6 +128,7 @@ class Launch:
         self._take_leases()
         self.store.create()
         plan.leave_out(self._fetch(needed))
+        self._caution()
         self.announce_packs()
         if registers:
             self._freeze()
@@ -266,13 +273,21 @@ class Launch:
             if request and (reason := preflight.refusal(node, request)):
                 raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
 
-    def _require_sound_modules(self) -> None:
+    def _to_train(self) -> list[tuple[Study, list[Run]]]:
         packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
-        to_train = [
+        return [
             (study, [run for run in self.surveys[study.name].remaining() if run.id in packed]) for study in self.studies
         ]
-        for warning in require_no_leak(to_train):
+
+    def _require_sound_modules(self) -> None:
+        for warning in require_no_leak(self._to_train()):
             say(warning)
+
+    def _caution(self) -> None:
+        """After the downloads, which the lengths of the examples may need."""
+        for study, runs in self._to_train():
+            for warning in cautions(study, self.store, runs, may_make=True):
+                say(warning)
 
     def announce_packs(self) -> None:
         if packs := self.pack_plan.packs:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ class Tested:
     faults: list[str]  # that do not make a score wrong
     notes: list[str]
     parameters: int | None
+    own_parameters: int | None = None
 
     def located(self, study: Study, words: str, problems: list[str]) -> str:
         return str(study.document.error(("arms", self.arm), f"{words}: {'; '.join(problems)}."))
@@ -76,6 +78,17 @@ def require_no_leak(to_train: Iterable[tuple[Study, list[Run]]]) -> list[str]:
         )
         raise HeldoutError("\n".join([*dict.fromkeys(leaks), closing]))
     return list(dict.fromkeys(warnings))
+
+
+def own_parameters(settings: RunSettings) -> int | None:
+    """Those that no formula gives, if the design has passed the tests before. It starts no process."""
+
+    def untested() -> Any:
+        raise _NoPass
+
+    with suppress(_NoPass):
+        return int(cached(_key(settings), untested)["own_parameters"])
+    return None
 
 
 def _key(settings: RunSettings) -> str:

@@ -1,12 +1,30 @@
 """Find losses that a layer keeps in `self.aux_loss`, where other code bases look for them and heldout does not."""
 
+import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, device_of
+
+
+def aux_loss_warnings(model: nn.Module) -> list[str]:
+    if not isinstance(model, Transformer) or not (names := unread_aux_losses(model)):
+        return []
+    owners = ", ".join(dict.fromkeys(type(model.get_submodule(name)).__name__ for name in names))
+    return [
+        f"nothing reads the aux_loss of {owners}, so it is no part of the training loss. "
+        "Call heldout.add_loss(name, loss) in forward"
+    ]
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """torch refuses to copy a tensor that a module kept from a training step, since it has a graph."""
+    kept = tree_leaves([list(vars(module).values()) for module in model.modules()])
+    return copy.deepcopy(model, {id(one): one.detach() for one in kept if isinstance(one, Tensor) and not one.is_leaf})
 
 
 def unread_aux_losses(model: Transformer) -> list[str]:

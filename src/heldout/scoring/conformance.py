@@ -14,11 +14,13 @@ from torch import Tensor, nn
 
 from heldout.batches.packed import Batch, Encoded
 from heldout.data.datasets import DataSet
+from heldout.models.aux_losses import aux_loss_warnings
 from heldout.models.building import build_model
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.models.user_module import describe, seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
 from heldout.specs.design import Design
+from heldout.specs.flops import stated_parameters
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream
@@ -44,6 +46,7 @@ class Findings:
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     parameters: int | None = None  # apart from those that depend on the data
+    own_parameters: int | None = None  # that no formula gives
 
 
 def examine(design: Design) -> tuple[list[str], int | None]:
@@ -62,12 +65,14 @@ def findings(design: Design) -> Findings:
         return Findings(faults=[_failure(design, error)])
     bodies = [model.stack, model.depth] if isinstance(model, Transformer) else [model]
     found.parameters = sum(map(parameter_count, bodies))
+    found.own_parameters = parameter_count(model) - stated_parameters(design, len(_WORDS), _LONGEST)
     with seeded_everywhere(0, "check"), torch.no_grad():
         for parameter in (one for one in model.parameters() if one.is_floating_point()):
             parameter.add_(0.05 * torch.randn_like(parameter))  # a layer that starts at zero would hide what it sees
     for is_training, into, examination in (
         (True, found.faults, _gradients),
         (True, found.notes, _repeats),
+        (True, found.notes, _unread_losses),
         (True, found.leaks, _changed_tokens),
         (False, found.leaks, _changed_tokens),
         (False, found.leaks, _decoding),
@@ -117,6 +122,11 @@ def _changed_tokens(test: LeakTest, batch: Batch) -> Iterator[str]:
 
 def _decoding(test: LeakTest, batch: Batch) -> Iterator[str]:
     return (_SAID[leak] for leak in test.on_decoding(batch))
+
+
+def _unread_losses(test: LeakTest, batch: Batch) -> Iterator[str]:
+    if any(hasattr(module, "aux_loss") for module in test.model.modules()):
+        yield from aux_loss_warnings(test.model)
 
 
 def _gradients(test: LeakTest, batch: Batch) -> Iterator[str]:

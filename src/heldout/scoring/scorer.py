@@ -1,6 +1,5 @@
 """Score a trained model, as it is or as a measure asks. The result is the content of predictions.json."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
+from heldout.models.aux_losses import copy_of
 from heldout.models.depths.looped import loop_of
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import predict
@@ -40,7 +40,7 @@ class Scorer:
         """`best` has the step and the weights of each other choice."""
         content, chosen = self.whole_sets(last), {}
         for choice, (step, weights) in best.items():
-            (model := copy.deepcopy(last)).load_state_dict(weights)
+            (model := copy_of(last)).load_state_dict(weights)
             chosen[choice] = self.whole_sets(model) | {"step": step}
         return content | ({"chosen": chosen} if chosen else {})
 

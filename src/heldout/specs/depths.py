@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from heldout.settings.base import Count, Listed, Mistake, Natural, NonNegative
 from heldout.settings.kinds import AnyKind
+from heldout.specs.model import ModelSettings
 from heldout.specs.parts import Part, PlainPart
 from heldout.specs.user_module import UserModule
 
@@ -26,6 +27,10 @@ class DepthSettings(Part):
     sandwich_norms: ClassVar[bool] = False  # a norm on each residual sum, which keeps a recurrent state bounded
     # If not, autocast must not reuse in a pass with gradient a weight that it cast in one without.
     always_has_gradient: ClassVar[bool] = False
+
+    def parameters(self, model: ModelSettings) -> int | None:
+        """Beside the blocks'. None if only building it can tell."""
+        return None
 
     def trained_passes(self) -> int:
         """0 if it does not loop."""
@@ -63,6 +68,9 @@ class Standard(PlainPart, DepthSettings):
 
     kind: Literal["standard"]
 
+    def parameters(self, model: ModelSettings) -> int:
+        return 0
+
 
 class Looped(PlainPart, DepthSettings):
     always_has_gradient = True
@@ -96,6 +104,9 @@ class AbbieC(Looped):
 
     kind: Literal["abbie_c"]
 
+    def parameters(self, model: ModelSettings) -> int:
+        return 0
+
 
 class AbbieD(Looped):
     """AbbIE-D: the next state is B(h) + h."""
@@ -105,6 +116,9 @@ class AbbieD(Looped):
         "literal"
     )
     """How the paper's formula is read; [Models](models.md) gives each."""
+
+    def parameters(self, model: ModelSettings) -> int:
+        return model.norm_weights if self.reading in ("norm_before_tail", "ends_in_norm") else 0
 
 
 class Recurrent(Looped):
@@ -133,6 +147,9 @@ class Recurrent(Looped):
 
     def detached(self, passes: int) -> int:
         return max(0, passes - self.backprop_passes)
+
+    def parameters(self, model: ModelSettings) -> int:
+        return 2 * model.width**2
 
     def products(self, width: int) -> int:
         """In each pass."""

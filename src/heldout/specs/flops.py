@@ -59,16 +59,36 @@ def attention_flops(design: Design, load: Load, passes: int | None = None) -> fl
     return training_flops(design, load, passes) - training_flops(design, replace(load, pairs=0), passes)
 
 
+def _parameter_counts(design: Design, vocabulary: int, longest: int) -> list[int | None]:
+    """None for each part that only building can tell."""
+    model, layers = design.model, range(design.model.layers)
+    slots: list[Any] = [design.block] if design.block else [design.mixer or ATTENTION, design.feed_forward or DENSE]
+    norms = 1 + model.layers * ((0 if design.block else 2) + len(slots) * design.depth.sandwich_norms)
+    return [
+        *(at_layer(slot, layer).parameters(model, layer, longest) for slot in slots for layer in layers),
+        norms * model.norm_weights,
+        design.front_end.parameters(vocabulary, model.width),
+        design.depth.parameters(model),
+        design.position_scheme.parameters(model, longest),
+        0 if model.tied else model.width * vocabulary,
+    ]
+
+
+def exact_parameters(design: Design, vocabulary: int, longest: int) -> int | None:
+    """Of the one transformer. None if one of its parts has no formula."""
+    counts = _parameter_counts(design, vocabulary, longest)
+    return None if None in counts else sum(filter(None, counts))
+
+
+def stated_parameters(design: Design, vocabulary: int, longest: int) -> int:
+    """Of the parts that have a formula."""
+    return sum(filter(None, _parameter_counts(design, vocabulary, longest)))
+
+
 def body_parameters(design: Design, vocabulary: int, longest: int) -> int | None:
     """Exact, for the standard depth and the table, with the design's layers. None if one of them cannot tell."""
-    model, layers = design.model, range(design.model.layers)
-    norm = model.width * (2 if model.norm == "layer" else 1)
-    slots: list[Any] = [design.block] if design.block else [design.mixer or ATTENTION, design.feed_forward or DENSE]
-    counts = [at_layer(slot, layer).parameters(model, layer, longest) for slot in slots for layer in layers]
-    if None in counts:
-        return None
-    ends = model.width * vocabulary * (1 if model.tied else 2) + design.position_scheme.parameters(model, longest)
-    return int(sum(counts)) + norm * (1 + (0 if design.block else 2 * model.layers)) + ends
+    usual = {slot: Design.model_fields[slot].default for slot in ("front_end", "depth")}
+    return exact_parameters(design.model_copy(update=usual), vocabulary, longest)
 
 
 def plain_parameters(model: ModelSettings, vocabulary: int, longest: int) -> int:

@@ -28,6 +28,10 @@ class FrontEndSettings(Part):
     home = "heldout.models.front_ends"
     has_table: ClassVar[bool] = False  # `rows`, one for each token
 
+    def parameters(self, vocabulary: int, width: int) -> int | None:
+        """None if only building it can tell."""
+        return None
+
     def adjustments(self) -> int | None:
         """As trained; None if it cannot adjust its scores."""
         return None
@@ -49,6 +53,9 @@ class TokenTable(PlainPart, FrontEndSettings):
     has_table = True
 
     kind: Literal["table"]
+
+    def parameters(self, vocabulary: int, width: int) -> int:
+        return vocabulary * width
 
 
 class KitSettings(PlainPart, FrontEndSettings):
@@ -89,6 +96,11 @@ class ReaderSettings(PlainPart, FrontEndSettings):
     def adjustments(self) -> int:
         return self.refine
 
+    def parameters(self, vocabulary: int, width: int) -> int:
+        reader = READER_WIDTH * (vocabulary + 4 * READER_WIDTH) + self.state_width * (READER_WIDTH + 1 + self.parts)
+        refiner = REFINER_WIDTH * (width + self.state_width + 1 + self.parts)
+        return reader + (refiner if self.refine else 0) + self.parts * width
+
     def products(self, width: int) -> int:
         reader = 4 * READER_WIDTH**2 + self.state_width * (READER_WIDTH + self.parts)
         refiner = REFINER_WIDTH * (width + self.state_width + self.parts)
@@ -118,6 +130,9 @@ class Static(KitSettings):
 
     kind: Literal["static"]
 
+    def parameters(self, vocabulary: int, width: int) -> int:
+        return self.parts * (vocabulary + width)
+
     def products(self, width: int) -> int:
         return self.parts * width
 
@@ -131,6 +146,9 @@ class ClassSnap(PlainPart, FrontEndSettings):
     classes: Parts = 8
     commitment: NonNegative = 0.25
     """Weight of the loss that pulls a row toward its class."""
+
+    def parameters(self, vocabulary: int, width: int) -> int:
+        return (vocabulary + self.classes) * width
 
 
 AnyFrontEnd = AnyKind[FrontEndSettings]

@@ -72,6 +72,10 @@ class ModelSettings(Settings):
     def kv_width(self) -> int:
         return self.head_width * (self.kv_heads or self.heads)
 
+    @property
+    def norm_weights(self) -> int:
+        return self.width * (2 if self.norm == "layer" else 1)
+
     def feed_forward_weights(self, hidden: int) -> int:
         return self.width * hidden * (3 if self.activation == "swiglu" else 2)
 

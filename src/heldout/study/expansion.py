@@ -10,6 +10,7 @@ from heldout.settings.base import Mistake, located
 from heldout.settings.named_files import Surroundings
 from heldout.specs.flops import plain_parameters
 from heldout.specs.model import ModelSettings, TrainSettings
+from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import RunsLine, StudySettings
 from heldout.tasks.base import AnyData
@@ -40,6 +41,19 @@ def round_order(study: StudySettings) -> list[str]:
         raise Mistake(message, "rounds", cycle[0], "after") from None
 
 
+def _require_sound_matches(study: StudySettings) -> None:
+    matches = {name: [arm.match.arm] for name, arm in study.arms.items() if arm.match}
+    for name, (other,) in matches.items():
+        if other not in study.arms:
+            raise Mistake(f"there is no arm '{other}'. {suggest(other, study.arms)}", "arms", name, "match", "arm")
+    try:
+        TopologicalSorter(matches).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        message = f"these arms match each other: {' > '.join(cycle)}. Remove one 'match'."
+        raise Mistake(message, "arms", cycle[0], "match", "arm") from None
+
+
 class Expansion:
     def __init__(self, study: StudySettings, around: Surroundings) -> None:
         self.study, self.around = study, around
@@ -48,6 +62,8 @@ class Expansion:
         for name, test in study.tests.items():
             with located("tests", name):
                 self.tests[name] = test.resolved(around)
+        _require_sound_matches(study)
+        self.matched: dict[tuple[str, str], RunSettings] = {}  # by arm and recipe: what it was matched to
         self.parts = {name: self._parts(name) for name in study.arms}
         for index, figure in enumerate(study.published):
             require_known([figure.test], study.tests, "test", "published", index, "test")
@@ -112,6 +128,15 @@ class Expansion:
         settings = RunSettings(data=data, model=model, train=train, **self.parts[arm])
         with located("arms", arm):
             settings.check()
+        if not (match := study.arms[arm].match):
+            return settings
+        section, _, key = match.by.partition(".")
+        if section == "model" and (fixed := _last_to_set(layers, section, key))[:1] in (("arms",), ("rounds",)):
+            raise Mistake(f"is what the 'match' of {arm} adjusts. Remove one of them.", *fixed)
+        other = self._settings(test, match.arm, line, at)
+        with located("arms", arm, "match"):
+            settings = matched(settings, other, match.by, self.around)
+        self.matched[arm, settings.recipe()] = other
         return settings
 
 

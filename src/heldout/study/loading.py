@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from heldout.settings.validation import validate
 from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.expansion import Expansion, round_order
-from heldout.study.runs import Run
+from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import StudySettings
 from heldout.tasks.base import AnyData
 from heldout.tasks.zero_shot import Benchmark
@@ -32,6 +32,7 @@ class Study:
     runs: list[Run]
     plans: dict[str, Plan]
     pins: dict[str, Any]  # what it found in the files around it
+    matched: dict[tuple[str, str], RunSettings] = field(default_factory=dict)  # by arm and recipe: the other arm
 
     @property
     def name(self) -> str:
@@ -73,7 +74,8 @@ def study_from(document: Document) -> Study:
         order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
         runs = expansion.runs()
         plans = resolve_hypotheses(settings, runs)
-        return Study(document, settings, expansion.tests, expansion.benchmarks, order, runs, plans, around.found)
+        tests, benchmarks = expansion.tests, expansion.benchmarks
+        return Study(document, settings, tests, benchmarks, order, runs, plans, around.found, expansion.matched)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None
 

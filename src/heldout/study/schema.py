@@ -23,7 +23,16 @@ def _folder_name(name: str) -> str:
     return name
 
 
+class Match(Settings):
+    """Give an arm as many parameters as another, on each test and line of runs."""
+
+    arm: Label
+    by: Label
+    """The whole-number setting to adjust, such as model.hidden, front_end.parts or mixer.settings.hidden."""
+
+
 class Arm(Overrides, Slots):
+    match: Match | None = None
     checkpoint: Checkpoint | None = None
     """Overrides the study's. For a command, it states how the command chooses, so that its scores are marked."""
 

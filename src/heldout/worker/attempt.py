@@ -14,6 +14,7 @@ from heldout.errors import HeldoutError
 from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
 from heldout.scoring.audit import audit
+from heldout.scoring.cautions import warnings_on
 from heldout.scoring.prediction import Diverged
 from heldout.scoring.scorer import Scorer
 from heldout.specs.measures import Measure
@@ -92,6 +93,8 @@ class Attempt:
             best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
             scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
             leaks = self._audit(state)
+            for text in warnings_on(state.model, self.run, self.sets):
+                state.warn(text)
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history

@@ -1,0 +1,26 @@
+"""Warnings about a study's arms, before any job."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from heldout.data.shapes import data_shape
+from heldout.errors import some
+from heldout.specs.cautions import position_warnings
+from heldout.store.layout import Store
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+
+
+def cautions(study: Study, store: Store, runs: Iterable[Run], may_make: bool) -> list[str]:
+    """One line for each test and cause."""
+    shape_of = cache(lambda test: data_shape(store, study.tests[test], may_make))
+    arms: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for run in {(run.test, run.arm, run.recipe): run for run in runs}.values():
+        shape = shape_of(run.test) if run.settings.leaves_positions_untrained(1, 10**6) else None
+        for text in position_warnings(run.settings, (shape.trained, shape.held_out) if shape else None):
+            arms[run.test, text][run.arm] = None
+    return [
+        str(study.document.error(("tests", test), f"warning: for {some(names)}, {text}."))
+        for (test, text), names in arms.items()
+    ]

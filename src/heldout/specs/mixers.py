@@ -158,7 +158,8 @@ class DeltaNet(StatefulMixer):
         return width * (4 * width + 3 * self.convolution + model.heads + self.gated * (width + model.heads))
 
     def token_products(self, model: ModelSettings) -> int:
-        erasing = model.width * (CHUNK + model.head_width)  # keys by keys, and what the state held
+        # Keys by keys, their inverse by keys and by values, and what the state held.
+        erasing = model.width * (3 * CHUNK + model.head_width)
         return self._weights(model) + _chunked_products(model.heads, model.head_width, model.head_width) + erasing
 
     def parameters(self, model: ModelSettings, layer: int, longest: int) -> int:

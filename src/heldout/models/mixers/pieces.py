@@ -1,6 +1,7 @@
 """Small layers that several mixers use."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,10 +27,10 @@ class ShortConvolution(nn.Module):
         return self._whole_rows(x) if layout.whole_rows else self._packed(x, layout)
 
     def _whole_rows(self, x: Tensor) -> Tensor:
-        """As an image one pixel high, since torch has a fast kernel for that with the channels last."""
-        kernel = self.filters.to(x.dtype).flip(0).permute(2, 1, 0)[:, None]  # [channels, 1, 1, size]
-        image = F.pad(x, (0, 0, len(self.filters) - 1, 0))[:, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, kernel, groups=len(kernel)).permute(0, 2, 3, 1).squeeze(1)
+        """As an image one pixel wide with the channels last, since torch has fast kernels for that, there and back."""
+        kernel = self.filters.to(x.dtype).flip(0).permute(2, 1, 0)[..., None]  # [channels, 1, size, 1]
+        image = F.pad(x, (0, 0, len(self.filters) - 1, 0))[:, :, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, kernel, groups=len(kernel)).permute(0, 2, 3, 1).squeeze(2)
 
     def _packed(self, x: Tensor, layout: Layout) -> Tensor:
         first, *others = self.filters.to(x.dtype).unbind()
@@ -63,7 +64,33 @@ class RmsNorm(nn.Module):
         self.weight, self.eps = nn.Parameter(torch.ones(size)), eps
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, self.weight, self.eps)
+        x, size = x.to(self.weight.dtype), len(self.weight)
+        if x.is_cuda:  # only there does torch fuse it
+            return F.rms_norm(x, self.weight.shape, self.weight, self.eps)
+        return of_length(x, size**0.5, size * self.eps) * self.weight
+
+
+def of_length(x: Tensor, length: float, eps: float = 1e-12) -> Tensor:
+    """Each vector scaled to that length; `eps` is added to the square of its own."""
+    result: Tensor = _OfLength.apply(x, length, eps)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _OfLength(torch.autograd.Function):
+    """It goes back in four passes over x, where autograd takes twice as many."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, length: float, eps: float) -> Tensor:
+        scale: Tensor = length * (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() + eps).rsqrt()
+        ctx.save_for_backward(result := x * scale, scale)
+        ctx.length = length
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        result, scale = ctx.saved_tensors
+        along = (slope * result).sum(-1, keepdim=True) / -(ctx.length**2)
+        return slope.addcmul(result, along).mul_(scale), None, None
 
 
 def by_head(x: Tensor, heads: int) -> Tensor:

@@ -1,5 +1,5 @@
 name: gru-hybrid
-question: Does a GRU below attention help with unseen combinations, at the same size?
+question: Does a GRU below attention help with unseen combinations?
 model: {layers: 2, width: 32, heads: 2}
 train: {steps: 300, batch_size: 32, learning_rate: 3e-3}
 arms:

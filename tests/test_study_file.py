@@ -190,7 +190,9 @@ def test_check_says_when_a_move_loses_its_synonym(project, heldout):
     project.write(tests__roles__held_out=["right 3", "left 4"])
     assert "no synonym of left 4, right 3 stays in train" in heldout("check", "study.yaml")
     project.write()
-    assert heldout("check", "study.yaml") == "study.yaml is valid: 4 runs in 1 round.\n"
+    *sizes, closing = heldout("check", "study.yaml").splitlines()
+    assert [row.split()[0] for row in sizes] == ["Arm", "table", "sparse"]
+    assert closing == "study.yaml is valid: 4 runs in 1 round."
 
 
 def test_check_exits_with_2_on_a_mistake(project, heldout):

@@ -24,6 +24,7 @@ def build(settings, width):
 """
 
 
+@pytest.mark.slow
 def test_logged_values_are_the_same_over_micro_batches_and_ranks(project, heldout):
     (project.folder / "logs.py").write_text(LOGS)
     layer = {"feed_forward": {"kind": "module", "file": "logs.py"}}

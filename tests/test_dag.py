@@ -68,6 +68,7 @@ def test_a_table_is_asked_for_by_path_and_a_rule_below_it_follows_the_study(fold
         assert table.stat().st_mtime < 2e9 and folder.outcomes() == outcomes and set(folder.attempts().values()) == {1}
 
 
+@pytest.mark.slow
 def test_graphs_summaries_and_reports_before_and_after_the_runs(folder):
     def stages():
         return set(re.findall(r'label = "(\w+)"', folder.ask("--rulegraph", "--config", "study=small")))
@@ -102,6 +103,7 @@ def test_with_a_run_failing_the_table_has_the_rest_and_the_rule_below_waits(fold
 
 
 @pytest.mark.parametrize("alone", [False, True], ids=["in a shared pack", "in a pack of its own"])
+@pytest.mark.slow
 def test_a_failed_download_holds_back_only_its_own_runs(folder, alone):
     rounds = {"first": {"runs": [line()]}, "later": {"after": ["first"], "runs": [line(seeds=[1])]}}
     rounds.setdefault("own" if alone else "first", {"runs": []})["runs"].append(line(tests=["cogs"]))
@@ -110,6 +112,7 @@ def test_a_failed_download_holds_back_only_its_own_runs(folder, alone):
     assert len(folder.table()) == 2 and [len(pack.read().members) for pack in pack_folders(folder.store)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_two_studies_train_a_shared_run_once(folder):
     other = changed(TINY, name="other one", rounds__first__runs__0__seeds=[1, 2])
     (folder.folder / "other.yaml").write_text(as_yaml(other))

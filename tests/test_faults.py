@@ -67,6 +67,7 @@ def test_after_a_kill_the_last_good_checkpoint_is_used(steady, undisturbed, held
     assert steady.outcomes() == undisturbed
 
 
+@pytest.mark.slow
 def test_two_pools_with_the_same_runs_train_each_once(steady, undisturbed):
     pools = [steady.pool(pack) for pack in (*steady.packs(), *steady.packs())]
     for pool in pools:
@@ -118,6 +119,7 @@ def test_a_diverged_run_is_recorded_flagged_and_not_retried(project, heldout):
     assert set(project.attempts().values()) == {1}
 
 
+@pytest.mark.slow
 def test_a_worker_that_raises_is_retried_a_bounded_number_of_times(project, heldout):
     project.write(
         tests__pairs={"kind": "grid_pairs", "programs": 50},

@@ -22,7 +22,11 @@ def run(*command, folder):
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_init_gives_a_folder_in_which_the_commands_work(tmp_path, way):
     source, python, folder = tmp_path / "source", tmp_path / "env/bin/python", tmp_path / "my-study"
-    litter = shutil.ignore_patterns(".*", "results", "data", "build", "*.egg-info", "__pycache__")
+
+    def litter(parent, names):
+        at_top = ["results", "data", "build"] * (parent == str(ROOT))
+        return shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", *at_top)(parent, names)
+
     shutil.copytree(ROOT, source, symlinks=True, ignore=litter)
     run(sys.executable, "-m", "venv", "--without-pip", "env", folder=tmp_path)
     # The dependencies are borrowed, since fetching torch again would take minutes. heldout itself is not.

@@ -45,6 +45,7 @@ def test_a_users_code_has_a_process_to_itself_and_built_in_runs_share_one(projec
     assert project.outcomes() == together
 
 
+@pytest.mark.slow
 def test_a_worker_that_trained_a_baseline_is_not_given_a_users_run(project):
     arms = {
         "table": {"train": {"steps": 40}},

@@ -107,7 +107,7 @@ def test_built_in_models_pass_in_bfloat16_and_fail_without_their_mask(tmp_path, 
     model = trainer.finish(trainer.fresh()).model
     assert audit(model, trainer.run, trainer.sets, pytest.fail) == []
     monkeypatch.setattr(torch.Tensor, "tril", lambda mask: mask)
-    monkeypatch.setattr("heldout.models.attention.Layout.visible", None)
+    monkeypatch.setattr("heldout.models.attention.Layout.visible", torch.ones(1, 1, 1, 1, dtype=torch.bool))
     assert LATER in audit(model, trainer.run, trainer.sets)
 
 
@@ -140,6 +140,7 @@ def test_a_leak_stops_the_command_and_check_names_every_arm(project, heldout, mo
     assert "arms.idle: warning: front_end.own.mix.weight gets no gradient" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_leak_stops_heldout_submit_too(cluster, heldout):
     arms = {"peeks": arm(cluster.folder, "peeks", "front_end", PEEKS)}
     cluster.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses=None)

@@ -32,6 +32,7 @@ def installed(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_task_a_part_an_optimizer_a_measure_and_a_statistic_go_from_file_to_verdict(installed):
     assert "gated passes the shared tests" in installed.heldout("check")
     assert "6 of 6 runs finished" in installed.local().ends()

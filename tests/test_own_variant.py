@@ -30,6 +30,7 @@ def block(language, index=0):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)[index]
 
 
+@pytest.mark.slow
 def test_following_the_docs_outside_the_repository(cluster, monkeypatch):
     cluster.start("heldout", "init", folder := cluster.folder.with_name("today's idea")).ends()
     cluster.folder = folder
@@ -91,6 +92,7 @@ def test_check_catches_a_faulty_module(project, heldout, slot, body, words):
     assert "arms.sparse: fails the shared tests" in message and words in message
 
 
+@pytest.mark.slow
 def test_a_modules_settings_are_typed_and_its_source_is_frozen_with_the_pack(project, heldout):
     twice = ("depth", "(self, blocks, x, layout): return blocks[0](blocks[0](x, layout), layout)", "width, layers")
     with_module(project, *twice, sise=3)

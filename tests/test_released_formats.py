@@ -114,6 +114,7 @@ def test_measuring_again_gives_the_released_figures(trained_again):
         assert numbers(new) == pytest.approx(numbers(old), rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_released_workflow_resumes_the_paused_run_and_retries_the_failed_one(tmp_path, trained_again):
     project = as_released(tmp_path / "project")
     before, paused = project.outcomes(), project.study.runs[-1]

@@ -62,7 +62,7 @@ def test_the_report_leads_with_the_verdict_and_shows_every_seed(project, heldout
         *("Verdicts", "Scores", "Behind the verdicts", "Curves", "Scores by category"),
         *("Kit use", "Sample mistakes", "Cost", "Provenance", "Runs"),
     ]
-    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 2
+    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 3
     links = page.evaluate("[...document.links].map(link => link.getAttribute('href'))")
     assert {link.rpartition(".")[2] for link in links} == {"csv", "md", "tex", "pdf", "png"}
     assert all((project.store.report("tiny").parent / link).exists() for link in links)
@@ -111,6 +111,7 @@ def test_the_status_page_shows_a_half_finished_study_and_refreshes(project, held
     assert "It cannot be judged yet" in page.inner_text("#verdicts")
 
 
+@pytest.mark.slow
 def test_the_447_run_report_is_small_and_can_be_filtered(project, heldout, page):
     content = read_yaml(ROOT / "config/studies/front-ends.yaml").root.value
     tests = {

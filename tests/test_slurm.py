@@ -83,7 +83,8 @@ def test_two_rounds_on_two_kinds_of_node_four_runs_at_a_time(cluster):
     assert before == {name: (cluster.store.derived("tiny") / name).read_bytes() for name in before}
 
 
-@pytest.mark.parametrize("way", ["snakemake", pytest.param("submit", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["snakemake", "submit"])
 def test_at_the_time_limit_the_job_requeues_and_resumes(cluster, steady, undisturbed, way):
     cluster.write_site(nodes__a100__gpus=1, nodes__a100__max_minutes=1)
     controller = cluster.on_slurm() if way == "snakemake" else None
@@ -105,6 +106,7 @@ def test_at_the_time_limit_the_job_requeues_and_resumes(cluster, steady, undistu
         assert_cost_is_saccts(cluster)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_neighbour_goes_on(cluster, steady, undisturbed):
     cluster.write(STEADY, rounds__first__node="h100")
     controller = cluster.on_slurm()
@@ -172,6 +174,7 @@ def test_a_wrong_site_file_is_explained_before_any_job(cluster, heldout, change,
     assert not cluster.store.packs.exists()
 
 
+@pytest.mark.slow
 def test_doctor_starts_workers_on_each_kind_of_node(cluster, heldout):
     cluster.write_site(nodes__h100__setup=["module-that-is-not-there load cuda"], nodes__h100__gpus=1)
     output = heldout("doctor", "--site", "site.yaml", code=1)
@@ -180,6 +183,7 @@ def test_doctor_starts_workers_on_each_kind_of_node(cluster, heldout):
     assert "its nodes have 4 GPUs, not 1" in output and "sacct reports the jobs" in output
 
 
+@pytest.mark.slow
 def test_submit_on_shared_nodes_needs_no_controller(cluster):
     shared = {"allocation": "shared", "runs_per_gpu": 2, "gpu_type": "a100", "constraint": "a100", "qos": "normal"}
     cluster.write_site(**{f"nodes__a100__{key}": value for key, value in shared.items()}, setup=["touch 'was set up'"])

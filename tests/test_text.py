@@ -140,6 +140,7 @@ def test_a_hub_data_set_is_fetched_once_or_taken_from_a_mirror(project):
     assert asked == []
 
 
+@pytest.mark.slow
 def test_a_text_study_runs_to_perplexity_and_zero_shot_scores(project, heldout):
     tokenizer = Library(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -300,6 +301,6 @@ def test_a_checkpoint_that_is_not_plain_llama_is_refused(project, heldout):
 
 def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity():
     runs, scores = study_of().runs[:2], [Score(0.3, metrics={"perplexity": 6.0}), Score(0.0, diverged=True)]
-    analysis = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)))
-    assert cell_text(analysis, runs, "perplexity") == "no mean (6.000) [diverged]"
+    analysis = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)), hidden=())
+    assert cell_text(analysis, runs, "perplexity") == "no mean (6.000, ?) [diverged]"
     assert cell_text(analysis, runs, "held_out").startswith("0.150")

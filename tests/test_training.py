@@ -230,6 +230,7 @@ def test_try_shows_the_answer_and_the_parts(finished, heldout):
     assert "4 runs" in heldout("try", "grid", "3 4 flip", code=2)
 
 
+@pytest.mark.slow
 def test_dropping_weights_spares_another_studys(finished):
     refined = {"arms__sparse__front_end__refine": 1, "rounds__first__runs": [line(["sparse"])], "hypotheses": None}
     finished.write(**refined)

@@ -92,6 +92,7 @@ def test_a_folder_named_like_a_number_keeps_its_name(finished):
     assert "0 of 4 runs remain" in finished.snakemake("-n", results="2026_10").ends()
 
 
+@pytest.mark.slow
 def test_a_failed_run_holds_back_only_the_rounds_after_it(project):
     project.write(
         arms__huge={"model": {"width": 2**20}},
@@ -109,6 +110,7 @@ def test_a_failed_run_holds_back_only_the_rounds_after_it(project):
     assert len(project.table()) == 5
 
 
+@pytest.mark.slow
 def test_a_second_controller_is_kept_out_and_ctrl_c_loses_nothing(steady, undisturbed):
     first = steady.local()
     run, claim = steady.hold_a_worker()

@@ -198,10 +198,10 @@ def kill_at_random(started, chance):
     with suppress(psutil.Error, ProcessLookupError):
         family = psutil.Process(started.process.pid).children(recursive=True)
         named = {
-            name: [p for p in family if name in " ".join(p.cmdline())] for name in ("training.worker", "cluster.pool")
+            name: [p for p in family if name in " ".join(p.cmdline())] for name in ("worker.serving", "cluster.pool")
         }
-        victim = chance.choices(["training.worker", "cluster.pool", "controller", "all"], [12, 1, 1, 2])[0]
-        if not named["training.worker"]:
+        victim = chance.choices(["worker.serving", "cluster.pool", "controller", "all"], [12, 1, 1, 2])[0]
+        if not named["worker.serving"]:
             return None
         if victim == "all":
             started.signal_group(signal.SIGKILL)

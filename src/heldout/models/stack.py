@@ -70,8 +70,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None, scale: float = 1.0) -> Tensor:
         early, late = (None, only) if self.needs_every_token else (only, None)
+        kept = select(x, early)  # first: the order in which gradients are added decides a run's last bits
         mixed = self._mixed(self.attention_norm(x, scale), layout, early)
-        x = self.sum_norms[0](select(x, early).add(self._dropped(mixed), alpha=scale))
+        x = self.sum_norms[0](kept.add(self._dropped(mixed), alpha=scale))
         fed = self._fed(self.feed_forward_norm(x, scale), layout, early is not None)
         return select(self.sum_norms[1](x.add(self._dropped(fed), alpha=scale)), late)
 

@@ -25,6 +25,7 @@ from heldout.statistics.base import DecisionRule, Statistic
 from heldout.study.sizes import estimated_scoring_flops
 from heldout.tasks.base import Task
 from heldout.tasks.examples import END, SCORED_SETS
+from heldout.tasks.generated import Generated
 
 FAMILIES = (FrontEndSettings, DepthSettings, FeedForwardSettings, Architecture, OptimizerSettings, Measure, Task)
 FAMILIES += (MixerSettings, BlockSettings, PositionSettings)
@@ -38,7 +39,8 @@ def least(tmp_path):
     (other := tmp_path / "other.tsv").write_text("b 1\t1 b\n")
     (asked := tmp_path / "asked.jsonl").write_text('{"text": "the cat sat"}\n')
     (optimizer := tmp_path / "optimizer.py").write_text(
-        "import torch\ndef build(settings, model): return torch.optim.NAdam(model.parameters())"
+        "def examples(settings, split, rng): return [(f'{split} {i}', str(i)) for i in range(60)]\n"
+        "def build(settings, model): return __import__('torch').optim.NAdam(model.parameters())"
     )
     return {
         "module": {"file": str(optimizer)},
@@ -67,7 +69,8 @@ def test_a_kind_is_described_and_has_its_module(kind):
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[needs_mirror] * (n == "cogs")) for n in Task.kinds()])
 def test_a_task_repeats_trains_and_gives_the_scores_that_it_declares(tmp_path, least, name):
-    test = {"kind": name, "max_scored": 20, **least.get(name, {})}
+    few = {"examples": 200, "familiar": 30} if issubclass(Task.named(name), Generated) else {}
+    test = {"kind": name, "max_scored": 20, **few, **least.get(name, {})}
     trainer = Trainer(tmp_path / "one", mirror=str(MIRROR), tests={"roles": test}, train__steps=2)
     task, dataset = trainer.run.data, trainer.dataset
     assert stored_dataset(trainer.store, task.id) == dataset and Task.of(task.model_dump(mode="json")) == task

@@ -26,6 +26,7 @@ _MODULES = {
     "models.depths": "",
     "models.depths.loop": "models.depths.looped",
     "models.depths.recurrent": "specs.depths",
+    "models.frozen_imports": "specs.frozen_imports",
     "models.front_ends": "",
     "models.front_ends.dense": "models.front_ends.dense",
     "store.files": "settings.base",

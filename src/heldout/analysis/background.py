@@ -24,7 +24,7 @@ class Background:
 
     def _chance(self, test: str, score: str) -> float | None:
         """None if it has none. A share that is not known is taken as 0."""
-        if (task := self.tests.get(test)) and score in task.scores:
+        if (task := self.tests.get(test)) and task.gives(score):
             with suppress(HeldoutError):
                 return task.chance(score, partial(self._answers, task))
         return None if is_lower_better(score) else TASK_CHANCES.get(score.partition(".")[0], 0.0)

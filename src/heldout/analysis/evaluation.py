@@ -14,7 +14,7 @@ from heldout.specs.measures import Measure
 from heldout.store.layout import Store
 from heldout.store.results import Chosen, Evaluation, Result, read_predictions, read_result
 from heldout.tasks import checking
-from heldout.tasks.base import Task
+from heldout.tasks.base import LABEL_SCORES, Task
 from heldout.tasks.checking import SetScores
 from heldout.tasks.examples import SCORED_SETS, validation_split
 
@@ -78,10 +78,17 @@ class Evaluated:
         leaked = result.outcome == "leaked"
         unscored = (None, None) if leaked else (0.0, 0.0)
         familiar, held_out = (one.score if one else None for one in sets) if found else unscored
+        task = Task.of(result.settings["data"])
+        metrics = found.metrics if found else {} if leaked else {"acc": 0.0, "acc_norm": 0.0}
+        for name, set_ in LABEL_SCORES.items() if task.has_labels and not leaked else ():
+            if not found:
+                metrics = metrics | {name: 0.0}
+            elif (scored := getattr(found, set_)) and scored.labels:
+                metrics = metrics | {name: scored.labels.right / scored.labels.total}
         return Score(
             held_out=held_out,
             familiar=familiar,
-            metrics=found.metrics if found else {} if leaked else {"acc": 0.0, "acc_norm": 0.0},
+            metrics=metrics,
             diverged=found is None and not leaked,
             leaked=leaked,
             collapsed=bool(result.kit and result.kit.collapsed),
@@ -89,7 +96,7 @@ class Evaluated:
             hardware=frozenset(attempt.hardware for attempt in result.provenance),
             sources=frozenset(attempt.source for attempt in result.provenance),
             checkpoint=self.checkpoint,
-            approximate=Task.of(result.settings["data"]).is_approximate,
+            approximate=task.is_approximate,
             effort=(result.parameters, result.tokens, result.flops) if result.parameters else None,
         )
 

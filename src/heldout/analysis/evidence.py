@@ -9,6 +9,7 @@ from heldout.analysis.evaluation import Score
 from heldout.statistics.base import TOLERANCE
 from heldout.study.comparisons import Cell, Comparison
 from heldout.study.hypotheses import Rule
+from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
 
 Evidence = Literal["better", "worse", "equivalent", "cannot_tell"]
 Interval = tuple[float, float]
@@ -38,9 +39,7 @@ def weigh(
         _mean([s and s.value(c.metric) for s, c in zip(*pair, strict=True)])
         for pair in zip(scores, groups, strict=True)
     ]
-    familiar = [_mean([score and score.familiar for score in group]) for group in scores]
-    line = rule.familiar_floor or background.learned_above(comparison.test)
-    unlearned = [mean is not None and mean < line - TOLERANCE and rule.score != "familiar" for mean in familiar]
+    unlearned = _unlearned(scores, comparison.test, rule, background)
     whole = [mean for mean in means if mean is not None] if comparison.against and None not in means else []
     causes = {
         "leak": any(score.leaked for score in known),
@@ -59,6 +58,18 @@ def weigh(
     if not because:
         evidence, because = by_intervals(ends[0], ends[1], rule.band)
     return evidence, because + ["differ_in_learning"] * (any(unlearned) and not all(unlearned))
+
+
+def _unlearned(scores: list[list[Score | None]], test: str, rule: Rule, background: Background) -> list[bool]:
+    """A rule on labels asks for a share of the way from chance to all labels: a long example is seldom wholly right."""
+    if rule.score in FAMILIAR_SCORES:
+        return [False] * len(scores)
+    name, line = "familiar", rule.familiar_floor or background.learned_above(test)
+    if rule.score in LABEL_SCORES and rule.familiar_floor is None:
+        chance = background.chance(test, name := "familiar_labels") or 0
+        line = chance + (1 - chance) * line
+    means = (_mean([score and score.value(name) for score in group]) for group in scores)
+    return [mean is not None and mean < line - TOLERANCE for mean in means]
 
 
 def _mean(values: list[Any]) -> float | None:

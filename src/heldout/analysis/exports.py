@@ -11,6 +11,7 @@ from heldout.store.files import names_in
 from heldout.store.results import CURVE_FIELDS, KIT_STATISTICS
 from heldout.study.measures import SHARES
 from heldout.study.runs import Run
+from heldout.tasks.base import LABEL_SCORES
 from heldout.tasks.text import TEXT_METRICS
 
 _PLACE = ("study", "round", "test", "arm", "seed", "run_id")
@@ -39,10 +40,11 @@ def _place(analysis: Analysis, run: Run) -> tuple[Value, ...]:
 
 def scores(analysis: Analysis) -> Table:
     others = sorted({name for _, one in analysis.scored for name in one.result.statistics} - {*KIT_STATISTICS.values()})
+    labels = [*LABEL_SCORES] * any(test.has_labels for test in analysis.study.tests.values())
     columns = (
         *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
         *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
-        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", "reruns", "kit_use_by", *others),
+        *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", "reruns", "kit_use_by", *labels, *others),
     )
     rows: list[tuple[Value, ...]] = []
     for run, one in analysis.scored:
@@ -55,7 +57,7 @@ def scores(analysis: Analysis) -> Table:
         use = (kit.used, round(kit.perplexity, 3), kit.collapsed) if kit else (None, None, None)
         made_with = (" + ".join(sorted(score.hardware)), " + ".join(sorted(score.sources)))
         later = (len(names_in(analysis.store.set_aside(run.id))), kit.counted if kit else None)
-        statistics = map(result.statistics.get, others)
+        statistics = (*map(score.value, labels), *map(result.statistics.get, others))
         rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *later, *statistics))
     for run in analysis.study.runs:
         if run.id in analysis.withheld and run.id in analysis.evaluated:
@@ -124,7 +126,8 @@ def categories(analysis: Analysis) -> Table:
     for run, one in analysis.scored:
         if held_out := one.held_out:
             place, marks = _place(analysis, run), "; ".join(one.score.marks)
-            for kind, tallies in (("group", held_out.groups), ("category", held_out.categories)):
+            kinds = {"group": held_out.groups, "category": held_out.categories, "labels": held_out.label_categories}
+            for kind, tallies in kinds.items():
                 rows += [(*place, kind, k, t.right, t.total, t.right / t.total, marks) for k, t in tallies.items()]
             rows += [
                 (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, marks)

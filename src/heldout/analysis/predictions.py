@@ -4,6 +4,7 @@ from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
 from heldout.store.results import read_predictions
 from heldout.study.runs import Run
+from heldout.tasks.checking import marks
 from heldout.tasks.examples import END, validation_split
 
 _COLUMNS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer", "category", "right")
@@ -23,6 +24,7 @@ def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
         if (name, run.checkpoint) == ("held_out", "best_held_out") and "chosen" in made:
             _, chosen = validation_split(len(chosen), run.settings.train.validation_share, run.settings.data.data_seed)
         for index, (given, target, category) in zip(chosen, sets[name].pick(chosen).rows(), strict=True):
-            answer, is_right = answers[index].removesuffix(END).strip(), answers[index] == f"{target} {END}"
+            answer = answers[index].removesuffix(END).strip()
+            is_right = all(marks(target, answers[index], run.settings.data.has_labels))
             rows.append((run.round, run.test, run.arm, run.seed, run.id, given, target, answer, category, is_right))
     return Table(_COLUMNS, rows)

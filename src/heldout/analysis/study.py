@@ -18,6 +18,7 @@ from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.runs import Run, run_id_of
+from heldout.tasks.base import FAMILIAR_SCORES
 
 
 class Analysis:
@@ -76,7 +77,7 @@ class Analysis:
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
         is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
-        is_withheld |= cell.run_id in self.hidden and cell.metric != "familiar"
+        is_withheld |= cell.run_id in self.hidden and cell.metric not in FAMILIAR_SCORES
         return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
 
     def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[Score, float | None] | None:

@@ -72,20 +72,29 @@ class Encoded:
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         source = np.repeat(self.starts[chosen], lengths) + positions
         places = np.repeat(offsets, lengths) + positions
-        answers = np.flatnonzero(positions >= np.repeat(lengths - answer_lengths, lengths))
-
+        answers, labels = self._answers(chosen, source, positions)
         # The tokens stay on the device, and one array says where each goes.
         size, padding = shape.rows * shape.length, len(self.tokens) - 2
         plan = np.zeros((2, size + shape.answers), np.int64)
         plan[0, :size], plan[0, size:] = padding, padding + 1
         plan[0, places], plan[1, places] = source, positions
-        plan[:, size : size + len(answers)] = source[answers] + 1, places[answers]
+        plan[:, size : size + len(answers)] = labels, places[answers]
         sources, at = send(plan, device)
         if device not in self._resident:
             self._resident[device] = torch.from_numpy(self.tokens).to(device)
         ids, grid = self._resident[device].index_select(0, sources).long(), (shape.rows, shape.length)
         real = sources[:size] != padding
         return Batch(ids[:size].view(grid), at[:size].view(grid), real.view(grid), at[size:], ids[size:])
+
+    def _answers(self, chosen: Indices, source: Indices, positions: Indices) -> tuple[Indices, Indices]:
+        """Which of a batch's tokens have a loss, and where in `tokens` their labels are."""
+        lengths = self.lengths[chosen]
+        answers = np.flatnonzero(positions >= np.repeat(lengths - self.answer_lengths[chosen], lengths))
+        return answers, source[answers] + 1
+
+    def sides(self) -> tuple[Indices, Indices]:
+        """The lengths of the sources and the targets, as an encoder and a decoder would read them."""
+        return self.lengths - self.answer_lengths + 1, self.answer_lengths
 
     def shape_for(self, sample: Sequence[Indices]) -> Shape:
         """One shape that holds nearly all batches like these. Compiling a second would cost more than it saved."""
@@ -115,6 +124,9 @@ class Encoded:
         flat, cuts = choices.tolist(), np.minimum(first_wrong + 1, ends).tolist()
         given = [flat[a:b] for a, b in zip((ends - lengths).tolist(), cuts, strict=True)]
         return given, int((first_wrong >= ends).sum())
+
+    def spelled(self, index: int, answer: list[int], vocabulary: Sequence[str]) -> str:
+        return " ".join([vocabulary[token] for token in answer])
 
 
 def send(array: Indices, device: torch.device) -> Tensor:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
+from heldout.batches import labelled
 from heldout.batches.packed import Encoded
 from heldout.batches.windows import Windows
 from heldout.data.datasets import DataSet, require_dataset
@@ -19,5 +20,6 @@ Sets = Mapping[str, Encoded | Windows]
 def load_data(root: Path, data_id: str) -> tuple[DataSet, Sets]:
     store = Store(root)
     dataset = require_dataset(store, data_id)
-    load = import_module(Task.of(dataset.settings).batched_by).load
+    task = Task.of(dataset.settings)
+    load = (labelled if task.has_labels else import_module(task.batched_by)).load
     return dataset, {name: load(store, dataset, name) for name in SETS}

@@ -30,8 +30,7 @@ class LengthOrder:
     """Fixed batches of like length, as fairseq makes them. Only their order changes from pass to pass."""
 
     def __init__(self, examples: Encoded, batch_tokens: int, seed: int) -> None:
-        targets = examples.answer_lengths
-        sources, shuffled = examples.lengths - targets + 1, random_stream(seed).permutation(len(examples))
+        (sources, targets), shuffled = examples.sides(), random_stream(seed).permutation(len(examples))
         order = shuffled[np.lexsort((targets[shuffled], sources[shuffled]))]
         sides, begin = np.maximum(sources, targets)[order], 0
         self.batches: list[Indices] = []

@@ -37,27 +37,27 @@ def data_shape(store: Store, test: Task, may_make: bool) -> DataShape | None:
         is_small = test.size().train <= _MOST_MADE
         if (may_make or is_small) and (dataset := stored_dataset(store, test.id)):
             sets = {name: read_examples(store, dataset, name) for name in SETS}
-            return _shape(dataset.vocabulary_size, dataset.longest, sets)
+            return _shape(test, dataset.vocabulary_size, dataset.longest, sets)
         is_here = all((store.downloads / file.name).exists() for file in test.remote_files().values())
         is_cheap = may_make and is_small and not test.is_own_code()
         if test.hub_files() or not (is_here and (is_cheap or test.is_read_first)):
             raise _NotAtHand
         full = generate(store, test, None)
         words = {word for one in full.values() for text in (*one.inputs, *one.targets) for word in text.split(" ")}
-        longest = max(length for one in full.values() for length in _lengths(one))
-        return _shape(len(words) + 2, longest, test.capped(full))
+        longest = max(length for one in full.values() for length in _lengths(test, one))
+        return _shape(test, len(words) + 2, longest, test.capped(full))
 
     with suppress(_NotAtHand, HeldoutError):  # whatever makes the data set reports the second
         return DataShape(**(cached(["data shape", test.id], measured) if test.is_built_in() else measured()))
     return None
 
 
-def _lengths(examples: Examples) -> list[int]:
-    return [given.count(" ") + target.count(" ") + 3 for given, target, _ in examples.rows()]
+def _lengths(test: Task, examples: Examples) -> list[int]:
+    return [test.lengths(given, target)[0] for given, target, _ in examples.rows()]
 
 
-def _shape(vocabulary: int, longest: int, sets: dict[str, Examples]) -> dict[str, Any]:
-    train, held_out = _lengths(sets["train"]), _lengths(sets["held_out"])
-    answers = sum(target.count(" ") + 2 for target in sets["train"].targets)
+def _shape(test: Task, vocabulary: int, longest: int, sets: dict[str, Examples]) -> dict[str, Any]:
+    train, held_out = _lengths(test, sets["train"]), _lengths(test, sets["held_out"])
+    answers = sum(test.lengths(given, target)[1] for given, target, _ in sets["train"].rows())
     means = sum(train) / len(train), answers / len(train)
     return asdict(DataShape(vocabulary, longest, max(train), max(held_out, default=0), *means))

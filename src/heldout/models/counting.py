@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import describe, forget_imports, seeded_everywhere
+from heldout.models.user_module import forget_imports, seeded_everywhere
 from heldout.settings.base import Mistake
 from heldout.specs.design import Design
+from heldout.specs.own_code import describe
 from heldout.study.matching import closest
 from heldout.study.runs import RunSettings
 

@@ -4,7 +4,6 @@ import inspect
 import json
 import random
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -12,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
-from heldout.errors import HeldoutError, suggest
-from heldout.models.frozen_imports import FrozenImports
+from heldout.errors import HeldoutError
 from heldout.settings.base import digest
-from heldout.settings.validation import explain
+from heldout.specs.frozen_imports import FrozenImports
+from heldout.specs.own_code import describe as describe
+from heldout.specs.own_code import inspected, settings_for
 from heldout.specs.user_module import UserModule
 
 _modules: dict[str, ModuleType] = {}  # of the model that was built last
@@ -60,9 +59,10 @@ def _imported(given: UserModule) -> ModuleType:
 def call_build(given: UserModule, *arguments: Any, **offered: Any) -> Any:
     """Its `build` also gets each of `offered` that it names."""
     module = _imported(given)
-    settings = TypeAdapter(module.Settings).validate_python(given.settings) if hasattr(module, "Settings") else None
     names = list(inspect.signature(module.build).parameters)[1 + len(arguments) :]
-    return module.build(settings, *arguments, **{name: value for name, value in offered.items() if name in names})
+    return module.build(
+        settings_for(module, given), *arguments, **{name: value for name, value in offered.items() if name in names}
+    )
 
 
 def build_user_module(given: UserModule, *sizes: int, layer: int = 0) -> nn.Module:
@@ -71,31 +71,8 @@ def build_user_module(given: UserModule, *sizes: int, layer: int = 0) -> nn.Modu
     return built
 
 
-def describe(error: BaseException, file: str, *helpers: str) -> str:
-    """With the line of the user's files where it arose."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    places += [(error.filename or file, error.lineno)] if isinstance(error, SyntaxError) else []
-    own = [f"{name}:{line}" for name, line in places if name in (file, *helpers) and line]
-    return f"{own[-1] if own else file}: {type(error).__name__}: {error}"
-
-
 def _inspect(given: UserModule) -> dict[str, Any]:
-    file, settings = given.file, given.settings
-    try:
-        module = _imported(given)
-        if not callable(getattr(module, "build", None)):
-            return {"mistake": f"{file} defines no function `build`. Add one.", "at": ["file"]}
-        typed: TypeAdapter[Any] = TypeAdapter(getattr(module, "Settings", dict))
-        keys = typed.json_schema().get("properties", {})
-    except (Exception, SystemExit) as error:
-        return {"mistake": describe(error, *given.texts), "at": ["file"]}
-    if unknown := [key for key in settings if key not in keys]:
-        return {"mistake": f"is not a setting of {file}. {suggest(unknown[0], keys)}", "at": ["settings", unknown[0]]}
-    try:
-        return {"settings": typed.dump_python(typed.validate_python(settings), mode="json")}
-    except ValidationError as failure:
-        at, message = explain(failure.errors()[0])
-        return {"mistake": message, "at": ["settings", *at]}
+    return inspected(given, "build")
 
 
 if __name__ == "__main__":

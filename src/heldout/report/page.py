@@ -12,7 +12,10 @@ from heldout.report.formats import FORMATS
 from heldout.report.measure_tables import measure_tables
 from heldout.report.pass_figures import draw_passes
 from heldout.report.rendering import render
+from heldout.report.size_figures import draw_sizes
 from heldout.store.files import names_in, write_bytes, write_if_changed
+from heldout.study.measures import SHARES
+from heldout.tasks.base import LABEL_SCORES
 
 
 class _Exports:
@@ -93,10 +96,13 @@ def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
     for drawing in draw_round(analysis, name):
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
     figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(analysis, name)]
+    figures["sizes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_sizes(analysis, name)]
     return {
         "name": name,
         "perplexity": exports.table(tables.scores(analysis, name, "perplexity"), "perplexity", name),
         "figures": figures,
-        "held_out": exports.table(tables.scores(analysis, name, "held_out"), "held-out", name),
-        "familiar": exports.table(tables.scores(analysis, name, "familiar"), "familiar", name),
+        **{
+            score: exports.table(tables.scores(analysis, name, score), score, name)
+            for score in (*SHARES, *LABEL_SCORES)
+        },
     }

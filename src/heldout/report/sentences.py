@@ -70,8 +70,9 @@ def claim(verdict: Verdict) -> str:
     first = verdict.tests[tests[0]]
     arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
     where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} tests"
-    named = {"held_out": "", "familiar": " in familiar score"}.get(rule.score, f" in {rule.score}")
-    score = named + " (lower is better)" * rule.lower_is_better
+    named = {"held_out": "", "familiar": " in familiar score"}
+    named |= {"held_out_labels": " in labels right", "familiar_labels": " in familiar labels right"}
+    score = named.get(rule.score, f" in {rule.score}") + " (lower is better)" * rule.lower_is_better
     if first.against is None:
         return f"{arm} reaches {rule.reaches:g}{score} on {where}"
     terms = [rule.test.words(first.paired)]

@@ -1,5 +1,6 @@
 """The report's tables, with numbers rounded for reading."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
@@ -16,10 +17,17 @@ from heldout.report.sentences import number
 from heldout.settings.base import digest
 from heldout.store.results import Code, Provenance
 from heldout.study.runs import Run
+from heldout.tasks.base import FAMILIAR_SCORES
 
 Place = tuple[str, str, str]
 _PLACE = ("round", "test", "arm")
-_TITLES = {"held_out": "Held-out score", "familiar": "Familiar score", "perplexity": "Held-out perplexity"}
+_TITLES = {
+    "held_out": "Held-out score",
+    "familiar": "Familiar score",
+    "perplexity": "Held-out perplexity",
+    "held_out_labels": "Held-out labels right",
+    "familiar_labels": "Familiar labels right",
+}
 _MOST_MISTAKES = 300
 
 
@@ -35,10 +43,10 @@ def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None)
     """`mean (seeds)`, with ? for a seed that has no score yet."""
     by_seed = [analysis.at(run, score, **at) for run in runs]
     found, placed = list(filter(None, by_seed)), [one[1] if one else None for one in by_seed]
-    if runs and score != "familiar" and all(run.id in analysis.hidden for run in runs):
-        return "pilot" if score in runs[0].settings.data.scores else ""
+    if runs and score not in FAMILIAR_SCORES and all(run.id in analysis.hidden for run in runs):
+        return "pilot" if runs[0].settings.data.gives(score) else ""
     if any(one.leaked for one, _ in found):  # what its other seeds do is in doubt too
-        return "[reads later tokens]" if score in runs[0].settings.data.scores or at else ""
+        return "[reads later tokens]" if runs[0].settings.data.gives(score) or at else ""
     scores, values = [one for one, _ in found], [value for _, value in found if value is not None]
     if not values:
         if not runs or score not in ("familiar", "held_out", main_score(runs[0])):
@@ -188,10 +196,16 @@ def categories(analysis: Analysis) -> dict[tuple[str, str], Table]:
         names = {name for sums in arms.values() for name in sums}
         rows = [
             (name, *(number(sums.get(name, 0.0)) + marks[round_, test, arm] for arm, sums in arms.items()))
-            for name in sorted(names, key=lambda n: (not n.startswith("all "), n.startswith(("first ", "fails ")), n))
+            for name in sorted(names, key=_category_order)
         ]
         tables[round_, test] = Table(("category", *arms), rows, f"{round_} / {test}")
     return {key: table for key, table in tables.items() if table.rows}
+
+
+def _category_order(name: str) -> tuple[bool, bool, str]:
+    """Length 9 comes before length 10."""
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+    return not name.startswith("all "), name.startswith(("first ", "fails ")), padded
 
 
 def models(analysis: Analysis) -> Table:

@@ -11,6 +11,7 @@ from heldout.report.tables import by_place, cell_text
 
 _MOST_ROWS = 40
 _WIDTH = 110
+_OTHER_SCORES = {"held_out_labels": "held-out labels", "perplexity": "perplexity"}
 
 
 def summary(analysis: Analysis, with_report: bool = True) -> str:
@@ -18,13 +19,15 @@ def summary(analysis: Analysis, with_report: bool = True) -> str:
     total = len(survey.distinct())
     lines = [f"{study.name}: {total - len(survey.remaining())} of {total} runs finished", ""]
     rows = [
-        (*place, *(cell_text(analysis, runs, score) for score in ("familiar", "held_out", "perplexity")))
+        (*place, *(cell_text(analysis, runs, score) for score in ("familiar", "held_out", *_OTHER_SCORES)))
         for place, runs in by_place(study.runs).items()
         if any(run.id in analysis.evaluated for run in runs)
     ]
     if 0 < len(rows) <= _MOST_ROWS:
         titles = ("round", "test", "arm", "familiar: mean (seeds)", "held-out: mean (seeds)")
-        lines += [*_aligned([(*titles, "perplexity" * any(row[-1] for row in rows)), *rows]), ""]
+        columns = enumerate(zip((*titles, *_OTHER_SCORES.values()), *rows, strict=True))
+        kept = (column for index, column in columns if index < len(titles) or any(column[1:]))
+        lines += [*_aligned(list(zip(*kept, strict=True))), ""]
     if analysis.verdicts:
         lines += [*verdict_lines(analysis.verdicts), ""]
     lines += analysis.caveats()

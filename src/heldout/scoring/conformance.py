@@ -17,10 +17,11 @@ from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import aux_loss_warnings
 from heldout.models.building import build_model
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import describe, seeded_everywhere
+from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
 from heldout.specs.design import Design
 from heldout.specs.flops import stated_parameters
+from heldout.specs.own_code import describe
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream

@@ -78,3 +78,15 @@ def decode(
         read, firsts = (0, [first]) if cache is None else (len(tokens), [*firsts, first])
         tokens.append(int(logits[-1].argmax()))
     return tokens[len(prompt) :], firsts
+
+
+@torch.no_grad()
+def label(model: nn.Module, run: RunSettings, tokens: Sequence[int]) -> tuple[list[int], list[FirstVectors]]:
+    """The likeliest label at every token, and the front end's output."""
+    device = device_of(model.eval())
+    positions = torch.arange(len(tokens), device=device)[None]
+    with precision(run, device), seeded_everywhere(run.seed, "scoring 0"):
+        logits, (first, *_) = model(
+            torch.tensor([tokens], device=device), Layout(positions, positions >= 0), positions[0]
+        )
+    return logits.argmax(-1).tolist(), [first]

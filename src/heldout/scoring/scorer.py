@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from heldout.batches.packed import Encoded
 from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import copy_of
@@ -29,9 +30,12 @@ class Scorer:
     statistics: dict[str, float] = field(default_factory=dict)  # of the first set that gave any
 
     def answers(self, model: nn.Module, name: str) -> list[Any]:
-        made = predict(model, self.run, self.sets[name], np.arange(len(self.sets[name])), self.between)
-        self.statistics, words = self.statistics or made.statistics, self.dataset.vocabulary
-        return [" ".join([words[i] for i in answer]) for answer in made.answers] if words else made.answers
+        examples = self.sets[name]
+        made = predict(model, self.run, examples, np.arange(len(examples)), self.between)
+        self.statistics = self.statistics or made.statistics
+        if not isinstance(examples, Encoded):
+            return made.answers
+        return [examples.spelled(index, answer, self.dataset.vocabulary) for index, answer in enumerate(made.answers)]
 
     def whole_sets(self, model: nn.Module) -> dict[str, Any]:
         return {name: self.answers(model, name) for name in SCORED_SETS}

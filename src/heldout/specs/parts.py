@@ -51,6 +51,7 @@ class Learner(PlainPart):
     train_keys: ClassVar[tuple[str, ...]] = tuple(TrainSettings.model_fields)
     has_model: ClassVar[bool] = True  # if not, it trains itself and chooses its own checkpoint
     reads_streams: ClassVar[bool] = True  # if not, it needs inputs and targets
+    takes_labels: ClassVar[bool] = True  # it can answer at the positions of its input
     takes_pieces: ClassVar[bool] = True  # a batch may be cut among GPUs and micro-batches
     has_blocks: ClassVar[bool] = True  # the one transformer's
 
@@ -70,4 +71,5 @@ class Architecture(Learner):
     can_cache = False
     has_formula = False
     reads_streams = False
+    takes_labels = False
     has_blocks = False

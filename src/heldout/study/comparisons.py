@@ -8,14 +8,15 @@ from pydantic import Field
 
 from heldout.settings.base import Mistake, Settings, digest, located
 from heldout.settings.kinds import AnyKind
-from heldout.specs.measures import STEP_METRICS, scores_of
+from heldout.specs.measures import STEP_METRICS
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
+from heldout.study.measures import task_scores
 from heldout.study.runs import Run, run_id_of
 from heldout.study.schema import StudySettings
-from heldout.tasks.base import Task
+from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
 
 
 class Cell(Settings):
@@ -146,7 +147,8 @@ class _Resolver:
         given = self.hypothesis
         require_known(given.round, self.study.rounds, "round", "round")
         require_known(given.tests, self.study.tests, "test", "tests")
-        for name in (name for name in given.round if self.study.rounds[name].pilot and given.score != "familiar"):
+        pilots = [name for name in given.round if self.study.rounds[name].pilot]
+        for name in pilots if given.score not in FAMILIAR_SCORES else ():
             raise Mistake(f"'{name}' is a pilot, which shows familiar scores alone. Set score: familiar.", "round")
         return Plan(
             rule=Rule(**{key: getattr(given, key) for key in Rule.model_fields}),
@@ -197,7 +199,9 @@ class _Resolver:
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
         score = self.hypothesis.score
         found = run.locate(score, refine=scored.refine, passes=scored.passes)
-        if found is None or (score in scores_of(Task) and score not in run.settings.data.scores):
+        if score in LABEL_SCORES and not run.settings.data.has_labels:
+            raise Mistake(f"'{run.test}' has no labels, so no {score}. Use score: {LABEL_SCORES[score]}.", "score")
+        if found is None or (score in task_scores() and not run.settings.data.gives(score)):
             raise Mistake(
                 f"{score} is not measured for {scored.label} on '{run.test}'. Check the list under 'measures', "
                 "and that it applies to this arm and test.",

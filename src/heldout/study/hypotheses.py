@@ -8,12 +8,11 @@ from heldout.settings.base import Count, Label, Mistake, NonNegative, Positive, 
 from heldout.settings.kinds import AnyKind
 from heldout.specs.depths import Passes
 from heldout.specs.front_ends import Adjustments
-from heldout.specs.measures import scores_of
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
-from heldout.study.measures import is_lower_better, known_score
-from heldout.tasks.base import Task
+from heldout.study.measures import is_lower_better, known_score, task_scores
+from heldout.tasks.base import FAMILIAR_SCORES
 
 
 def at_words(refine: int | None, passes: int | None) -> str:
@@ -77,7 +76,7 @@ class Rule(Settings):
     """All that turns scores into an outcome."""
 
     score: Annotated[str, AfterValidator(known_score)] = "held_out"
-    """held_out, familiar, or a measure such as perplexity, arc_easy.acc or direction_step."""
+    """held_out, familiar, held_out_labels, familiar_labels, or a measure such as perplexity or arc_easy.acc."""
     reaches: NonNegative | None = None
     """A reference line for the arm's mean, in place of `against`."""
     wins_needed: Count | None = None
@@ -113,7 +112,7 @@ class Rule(Settings):
 
     @property
     def uses_familiar(self) -> bool:
-        return self.score == "familiar" or self.familiar_within is not None or self.familiar_floor is not None
+        return self.score in FAMILIAR_SCORES or self.familiar_within is not None or self.familiar_floor is not None
 
 
 class Hypothesis(Rule):
@@ -146,7 +145,7 @@ class Hypothesis(Rule):
         for key in ("reaches", "min_effect", "equivalent_within"):
             if (getattr(self, key) or 0) > 1 and not self.lower_is_better:
                 raise Mistake(f"is above 1, and {self.score} is a share. Write it like 0.9 or 90%.", key)
-        if self.uses_familiar and self.score not in scores_of(Task):
+        if self.uses_familiar and self.score not in task_scores():
             raise Mistake(f"{self.score} has no familiar set. Remove the familiar keys.", "score")
         self._no_idle_keys()
         return self

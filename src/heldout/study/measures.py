@@ -13,18 +13,23 @@ from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
 from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring, scores_of
-from heldout.tasks.base import Task
+from heldout.tasks.base import LABEL_SCORES, Task
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 
 SHARES = ("held_out", "familiar")
 
 
+def task_scores() -> dict[str, bool]:
+    """All that some kind of test gives, each with whether lower is better."""
+    return scores_of(Task) | dict.fromkeys(LABEL_SCORES, False)
+
+
 def is_lower_better(score: str) -> bool:
-    return (scores_of(Task) | scores_of(Measure))[score]
+    return (task_scores() | scores_of(Measure))[score]
 
 
 def known_score(score: str) -> str:
-    if score not in (known := scores_of(Task) | scores_of(Measure)):
+    if score not in (known := task_scores() | scores_of(Measure)):
         raise Mistake(f"'{score[:40]}' is not a score. {suggest(score, known)}")
     return score
 

@@ -37,6 +37,8 @@ class RunSettings(Design):
                     raise Mistake("needs inputs and targets, which a text test does not have.", slot)
             if self.train.validate_every or self.train.batch_tokens:
                 raise Mistake("on a text test, train may have neither validate_every nor batch_tokens.")
+        if self.data.has_labels and not self.learner.takes_labels:
+            raise Mistake("generates its answers, and this test has labels. Set labels: false.", "architecture")
         if self.train.pieces > 1 and not self.learner.takes_pieces:
             raise Mistake("averages over its whole batch, so it takes neither gpus nor micro_batches.", "architecture")
 

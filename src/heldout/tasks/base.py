@@ -14,7 +14,7 @@ from heldout.settings.kinds import AnyKind, Kind
 from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
-from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, random_stream
+from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Supply(Protocol):
 
     def files(self, source: Source, kind: str = "dataset") -> list[Path]: ...
 
+
+LABEL_SCORES = {"held_out_labels": "held_out", "familiar_labels": "familiar"}  # each with its set
+FAMILIAR_SCORES = ("familiar", "familiar_labels")
 
 Save = Callable[[str, bytes], Path]  # a file of the data set, by its name
 
@@ -76,6 +79,11 @@ class DataSettings(Overrides, Kind):
     def hub_files(self) -> list[tuple[Source, str]]:
         """The hub's files needed, each with its kind of repository."""
         return []
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether a target has one token for each input token, read off at that place and never fed back."""
+        return False
 
     def notes(self) -> list[str]:
         """What is allowed but easily unintended, given resolved settings."""
@@ -141,10 +149,27 @@ class Task(DataSettings):
         """The sets train, familiar and held_out. All that is random must follow from `data_seed`."""
         raise NotImplementedError
 
+    def gives(self, score: str) -> bool:
+        return score in self.scores or (self.has_labels and score in LABEL_SCORES)
+
     def chance(self, score: str, answers: Callable[[], Any]) -> float:
-        """What a model scores without the skill. With no formula: the share of the set's commonest target."""
-        targets = Counter(answers()[score].targets)
-        return max(targets.values(), default=0) / max(1, targets.total())
+        """What a model scores without the skill. With no formula: the share of the set's commonest target or label."""
+        targets = answers()[LABEL_SCORES.get(score, score)].targets
+        if self.has_labels:
+            rows = [tuple(labels_in(target)) for target in targets]
+            targets = [label for row in rows for label in row] if score in LABEL_SCORES else rows
+        times = Counter(targets)
+        return max(times.values(), default=0) / max(1, times.total())
+
+    def lengths(self, given: str, target: str) -> tuple[int, int]:
+        """The tokens that a model reads of one example, and how many of them have an answer."""
+        if self.has_labels:
+            return given.count(" ") + 1, len(labels_in(target))
+        return given.count(" ") + target.count(" ") + 3, target.count(" ") + 2
+
+    def trained_range(self) -> tuple[float, float] | None:
+        """The least and the most in train of the number in its categories, where its familiar set does not tell."""
+        return None
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
         """What a reader of its scores must know of these examples."""
@@ -176,7 +201,7 @@ class Task(DataSettings):
             for given, target, _ in examples.rows():
                 inputs.update(given.split(" "))
                 targets.update(target.split(" "))
-                longest = max(longest, given.count(" ") + target.count(" ") + 3)
+                longest = max(longest, self.lengths(given, target)[0])
         for name, examples in self.capped(full).items():
             save(f"{name}.tsv", examples.encode())
         vocabulary = [SEPARATOR, END, *sorted(inputs | targets)]
@@ -199,13 +224,22 @@ class Task(DataSettings):
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         """For one question that a user types. `folder` holds the data set."""
         vocabulary, words = dataset.vocabulary, text.split()
-        if not 0 < len(words) < dataset.longest:
-            raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {dataset.longest - 1}.")
+        if not 0 < len(words) <= (most := dataset.longest - (not self.has_labels)):
+            raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {most}.")
         known = [token for token in vocabulary if token not in (SEPARATOR, END)]
         for word in (word for word in words if word not in known):
             raise HeldoutError(f"'{word}' is not a token of this test. {suggest(word, known)}")
-        tokens = [vocabulary.index(word) for word in (*words, SEPARATOR)]
+        tokens = [vocabulary.index(word) for word in (words if self.has_labels else (*words, SEPARATOR))]
         return Prompt(tokens, vocabulary.index(END), dataset.longest, lambda ids: [vocabulary[i] for i in ids])
+
+
+class MayHaveLabels(Task):
+    labels: bool = False
+    """The target has one token for each input token, and `_` where there is no label. Otherwise it is generated."""
+
+    @property
+    def has_labels(self) -> bool:
+        return self.labels
 
 
 AnyData = AnyKind[Task]

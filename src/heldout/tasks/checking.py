@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from heldout.settings.base import Fields
-from heldout.tasks.examples import END, Examples
+from heldout.tasks.examples import BLANK, END, Examples
 
 if TYPE_CHECKING:
     from heldout.tasks.base import Contents
@@ -32,18 +35,31 @@ class SetScores(Tally):
     groups: dict[str, Tally]
     first_wrong_step: dict[str, int]
     mistakes: list[WrongAnswer]
+    labels: Tally | None = None  # of single labels, if the test has any
+    label_categories: dict[str, Tally] = Field(default_factory=dict)
 
     @property
     def score(self) -> float | None:
         return self.right / self.total if self.total else None
 
 
+def marks(target: str, answer: str, has_labels: bool) -> list[bool]:
+    """One for each label, whatever is said where there is none. A generated answer must be the target, then end."""
+    if not has_labels:
+        return [answer == f"{target} {END}"]
+    pairs = zip(target.split(" "), chain(answer.split(" "), repeat("")), strict=False)
+    return [given == label for label, given in pairs if label != BLANK]
+
+
 def check(dataset: "Contents", name: str, examples: Examples, predictions: Sequence[str]) -> SetScores:
-    """An answer is right only if it is the whole target and then ends."""
-    right = [answer == f"{target} {END}" for answer, target in zip(predictions, examples.targets, strict=True)]
+    has_labels = dataset.settings.has_labels
+    marked = [marks(target, answer, has_labels) for answer, target in zip(predictions, examples.targets, strict=True)]
+    right = list(map(all, marked))
     wrong = [index for index, is_right in enumerate(right) if not is_right]
     steps = (dataset.settings.first_wrong_step(examples.targets[i], predictions[i]) for i in wrong)
     spread = wrong[:: max(1, len(wrong) // _MISTAKES_KEPT)][:_MISTAKES_KEPT]
+    labels = [mark for row in marked for mark in row] if has_labels else []
+    of_labels = (category for category, row in zip(examples.categories, marked, strict=True) for _ in row)
     return SetScores(
         right=sum(right),
         total=len(right),
@@ -55,6 +71,8 @@ def check(dataset: "Contents", name: str, examples: Examples, predictions: Seque
             WrongAnswer(category=category, input=given, target=target, prediction=predictions[index])
             for index, (given, target, category) in zip(spread, examples.pick(spread).rows(), strict=True)
         ],
+        labels=Tally(right=sum(labels), total=len(labels)) if labels else None,
+        label_categories=_tallies(of_labels, labels) if labels else {},
     )
 
 

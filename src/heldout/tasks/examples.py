@@ -9,6 +9,8 @@ import numpy as np
 SETS = ("train", "familiar", "held_out")
 SCORED_SETS = SETS[1:]
 SEPARATOR, END = "<sep>", "<end>"
+BLANK = "_"  # in a target of labels: this position has none
+MAX_TOKENS = 8192  # in one example
 SEEN = "seen"  # the category of an example with no held-out combination
 
 _HEADER = "input\ttarget\tcategory\n"
@@ -46,6 +48,28 @@ class Examples:
     @classmethod
     def decode(cls, content: bytes) -> "Examples":
         return cls.of(line.split("\t") for line in content.decode().split("\n")[1:-1])
+
+
+def labels_in(target: str) -> list[str]:
+    return [token for token in target.split(" ") if token != BLANK]
+
+
+def flaw(given: Sequence[str], target: Sequence[str], has_labels: bool) -> str | None:
+    """Why a user's example cannot be used."""
+    if not given or not target:
+        return f"its {'target' if given else 'input'} is empty. Fill it in, or remove the row"
+    if SEPARATOR in given or END in given or SEPARATOR in target or END in target:
+        return f"{SEPARATOR} and {END} are heldout's own tokens. Rename them"
+    if len(given) + (0 if has_labels else len(target)) > MAX_TOKENS:
+        return f"it is past the limit of {MAX_TOKENS:,} tokens"
+    if has_labels and len(given) != len(target):
+        return (
+            f"its input has {len(given)} tokens and its target {len(target)}. "
+            f"With labels: true, give one target token for each input token, and {BLANK} for no label"
+        )
+    if has_labels and set(target) == {BLANK}:
+        return f"its target is all {BLANK}, so there is nothing to learn or score. Remove the row"
+    return None
 
 
 def random_stream(*seeds: int) -> np.random.RandomState:

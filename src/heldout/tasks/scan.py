@@ -55,6 +55,8 @@ class Scan(Task):
     kind: Literal["scan"]
     split: str
     """Upstream's name for the split."""
+    cutoff: Annotated[int, Field(ge=1, le=47), Whole] = 22
+    """In the length split, train has the commands of at most this many actions. Upstream's is 22."""
     familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05
     """The share of train set aside as the familiar set; 0 keeps the public train set whole."""
     augment: Annotated[int, Field(ge=0, le=10), Whole] = 0
@@ -72,7 +74,12 @@ class Scan(Task):
             )
         if self.files is not None and self.split in known:
             raise Mistake(f"'{self.split}' is built in. Remove 'files', or name another split.", "files")
+        if self.split != "length" and self.cutoff != 22:
+            raise Mistake("has no effect on this split. Remove it, or set split: length.", "cutoff")
         return super().resolved()
+
+    def trained_range(self) -> tuple[float, float] | None:
+        return (1, self.cutoff) if self.split == "length" else None
 
     @property
     def has_familiar(self) -> bool:
@@ -153,13 +160,13 @@ def _rule(split: str) -> _Rule:
     return _Rule(phrases, phrases, {f"turn {template}"})
 
 
-def split_by_rule(split: str) -> tuple[Examples, Examples]:
+def split_by_rule(split: str, cutoff: int = 22) -> tuple[Examples, Examples]:
     """Train and test, equal to upstream's files as multisets of lines."""
     if split == "length":
         sized = [(command, command.actions.count(" ") + 1) for command in commands()]
         return (
-            Examples.of((c.text, c.actions, SEEN) for c, size in sized if size <= 22),
-            Examples.of((c.text, c.actions, f"{size} actions") for c, size in sized if size > 22),
+            Examples.of((c.text, c.actions, SEEN) for c, size in sized if size <= cutoff),
+            Examples.of((c.text, c.actions, f"{size} actions") for c, size in sized if size > cutoff),
         )
     rule, train, test, primitive = _rule(split), [], [], []
     for text, actions, phrases in commands():
@@ -188,7 +195,7 @@ def generate(settings: Scan, files: dict[str, Path]) -> dict[str, Examples]:
     if files:
         train, held_out = read_lines(files["train"], SEEN), read_lines(files["held_out"], settings.split)
     else:
-        train, held_out = split_by_rule(settings.split)
+        train, held_out = split_by_rule(settings.split, settings.cutoff)
     train, familiar = set_familiar_aside(train, settings.familiar_share, settings.data_seed)
     return {"train": augmented(train, settings.augment), "familiar": familiar, "held_out": held_out}
 

@@ -16,13 +16,13 @@ from typing import Any
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
 from heldout.specs.helper_files import homes, import_name, neighbour, unlisted
-from heldout.specs.user_module import UserModule
+from heldout.specs.user_module import UserCode
 
 _PATH_AT_START = {Path(entry).resolve() for entry in sys.path}
 
 
 class FrozenImports:
-    def __init__(self, given: UserModule) -> None:
+    def __init__(self, given: UserCode) -> None:
         self.given, self.folder = given, Path(given.folder)
         self.name = f"heldout_user_{digest([given.source, given.helpers])[:12]}"
         self.paths = {import_name(path, given.file): path for path in given.helpers}

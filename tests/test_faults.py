@@ -35,7 +35,8 @@ def test_of_many_rivals_one_gets_the_claim(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
 
-def test_a_claim_from_another_host_lapses_with_its_heartbeat(tmp_path):
+def test_a_claim_from_another_host_lapses_with_its_heartbeat(tmp_path, monkeypatch):
+    monkeypatch.setattr("heldout.store.claims.WATCH_SECONDS", 0.1)
     ours = Holder.of(os.getpid())
     theirs = take(tmp_path, ours.model_copy(update={"host": "elsewhere", "pid": 2**22}))
     long_ago = time.time() - LAPSE_SECONDS - 1

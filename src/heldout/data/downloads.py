@@ -1,6 +1,7 @@
 """Public files: from upstream or a mirror, checked against their pinned checksums."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from heldout.errors import HeldoutError
 from heldout.settings.text_file import typed_path
@@ -49,9 +50,12 @@ def _download(url: str, checksum: str, target: Path) -> str | None:
     pooch.get_logger().setLevel("WARNING")
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     try:
-        pooch.retrieve(url, f"sha256:{checksum}", target.name, target.parent, downloader=downloader)
+        with TemporaryDirectory() as folder:  # only its owner could read the file that pooch makes
+            file = pooch.retrieve(url, f"sha256:{checksum}", target.name, folder, downloader=downloader)
+            content = Path(file).read_bytes()
     except OSError as error:  # every error of requests is one
         return f"the download from {url} failed ({type(error).__name__})"
     except ValueError:
         return f"the reply from {url} does not match the pinned checksum"
+    write_bytes(target, content)
     return None

@@ -1,5 +1,7 @@
 """Files of a Hugging Face repository, fetched once on the login node or taken from a mirror."""
 
+import os
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -26,24 +28,56 @@ def local_files(store: Store, source: Source, kind: str, mirror: str | None) -> 
             raise HeldoutError(f"{path} has changed or gone since the study was read. Start the study again.")
         return [path]
     folder = store.downloads / "hub" / source.hub / str(source.revision)
-    listed = folder / f"listing-{digest(source.path)[:12]}.json"
-    if (listing := Listing.read(listed)) and all((folder / name).exists() for name in listing.names):
-        return [folder / name for name in listing.names]
+    if files := _downloaded(folder, source):
+        return files
     if mirror and not mirror.startswith(("http://", "https://")):
-        if files := sorted((typed_path(mirror) / "hub" / source.hub).glob(source.path)):
+        copy = typed_path(mirror) / "hub" / source.hub
+        if files := _downloaded(copy / folder.name, source):  # the mirror is a results folder's downloads
             return files
+        if names := _matching(_names_in_copy(copy), source.path):
+            return [copy / name for name in names]
         raise _unavailable(source, kind, f"it is not in {mirror}")
     names = _download(source, kind, folder, mirror)
-    Listing(names=names).write(listed)
+    Listing(names=names).write(_listing_file(folder, source))
     return [folder / name for name in names]
 
 
+def _listing_file(folder: Path, source: Source) -> Path:
+    return folder / f"listing-{digest(source.path)[:12]}.json"
+
+
+def _downloaded(folder: Path, source: Source) -> list[Path]:
+    listing = Listing.read(_listing_file(folder, source))
+    files = [folder / name for name in listing.names] if listing else []
+    return files if all(map(Path.exists, files)) else []
+
+
+def _matching(names: Iterable[str], pattern: str) -> list[str]:
+    """By the rule of `hf download --include`, in which * also matches /. The order decides the data, too."""
+    return sorted(
+        name for name in names if (fnmatchcase(name, pattern) if "*" in pattern else name == Path(pattern).as_posix())
+    )
+
+
+def _names_in_copy(copy: Path) -> Iterator[str]:
+    """As the hub would list them: without the records of the tool that made the copy, or other downloads inside it."""
+    for parent, folders, names in os.walk(copy, followlinks=True):
+        folders[:] = (
+            name
+            for name in folders
+            if name not in (".cache", ".git") and not Path(parent, name, ".cache/huggingface").exists()
+        )
+        yield from (Path(parent, name).relative_to(copy).as_posix() for name in names)
+
+
 def _download(source: Source, kind: str, folder: Path, endpoint: str | None) -> list[str]:
-    hub, where = optional("huggingface_hub").HfApi(endpoint=endpoint), {"repo_type": kind, "revision": source.revision}
+    # The user's token is for the hub alone. False sends none, and None sends the stored one.
+    hub = optional("huggingface_hub").HfApi(endpoint=endpoint, token=False if endpoint else None)
+    where = {"repo_type": kind, "revision": source.revision}
     try:
         names = [source.path]
         if "*" in source.path:
-            names = sorted(name for name in hub.list_repo_files(source.hub, **where) if fnmatchcase(name, source.path))
+            names = _matching(hub.list_repo_files(source.hub, **where), source.path)
         for name in names:
             hub.hf_hub_download(source.hub, name, local_dir=folder, **where)
     except Exception as error:  # the hub's client raises those of several libraries

@@ -1,5 +1,7 @@
 """Commands about jobs and single runs."""
 
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +9,8 @@ from typer import Exit, Option
 
 from heldout.cli.arguments import Arms, Mirror, Results, Rounds, Seeds, SiteFile, StudyName, Tests, opened, options
 from heldout.errors import count
+
+_LOG_BYTES = 20_000
 
 
 def doctor(
@@ -54,6 +58,7 @@ def logs(
     tests: Tests = None,
     seeds: Seeds = None,
     results: Results = None,
+    whole: Annotated[bool, Option("--all", help="Show all of a long log, not only its end.")] = False,
 ) -> None:
     """Show the log of every attempt at the chosen runs."""
     from heldout.control.single_runs import choose
@@ -65,9 +70,22 @@ def logs(
         print(f"== {run.label}: {count(len(attempts), 'attempt')}")
         for claim in attempts:
             print(f"-- {claim.log}")
-            print(claim.log.read_text(errors="replace") if claim.log.exists() else "", end="")
+            if claim.log.exists():
+                _show_log(claim.log, whole)
             if ending := claim.ending():
                 print(f"{ending.outcome}{ending.cause and ': '}{ending.cause}")
+
+
+def _show_log(log: Path, whole: bool) -> None:
+    from heldout.store.files import tail
+
+    if whole:
+        with log.open(errors="replace") as file:
+            shutil.copyfileobj(file, sys.stdout)
+        return
+    if (size := log.stat().st_size) > _LOG_BYTES:
+        print(f"[The last {_LOG_BYTES:,} of its {size:,} bytes follow. --all shows them all.]")
+    print(tail(log, _LOG_BYTES), end="")
 
 
 def cancel(

@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from heldout.cluster.estimates import Speed
@@ -13,6 +14,8 @@ from heldout.study.site import Device, NodeKind, Site
 
 _STARTUP_MINUTES = 10
 _WORKER_MB, _POOL_MB = 8000, 2000
+_CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_DEVICES, _CPUS = Path("/dev"), Path("/sys/devices/system/cpu")
 
 
 @dataclass(frozen=True)
@@ -106,9 +109,38 @@ class Machine:
         )
 
 
+def own_cores() -> tuple[int, int]:
+    """The cores that this process may use, and how many of their hardware threads."""
+    try:
+        threads = os.sched_getaffinity(0)
+        return len({(_CPUS / f"cpu{n}/topology/thread_siblings_list").read_text() for n in threads}), len(threads)
+    except (AttributeError, OSError):  # only Linux tells
+        return (os.cpu_count() or 1,) * 2
+
+
+def _gpu_variable() -> str:
+    """The one that lists this process's GPUs. On AMD's, the other two count within ROCR's list, and HIP's wins.
+
+    Unless a site says which make it has, Slurm sets both CUDA's and ROCR's, to the same list.
+    """
+    given = os.environ
+    if not (_DEVICES / "nvidiactl").exists() and ((_DEVICES / "kfd").exists() or _CUDA not in given):
+        if _HIP in given:
+            return _HIP
+        if _ROCR in given and given.get(_CUDA) in (None, given[_ROCR]):
+            return _ROCR
+    return _CUDA
+
+
+def environment_for(gpu: str | None) -> dict[str, str]:
+    """This process's, changed to show only those entries of `visible_gpus`."""
+    variable = _gpu_variable() if gpu else _CUDA
+    return {name: value for name, value in os.environ.items() if name != _CUDA} | {variable: gpu or ""}
+
+
 def visible_gpus() -> list[str]:
     """The GPUs that this process may use, found without importing torch."""
-    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    if (named := os.environ.get(_gpu_variable())) is not None:
         return [gpu for gpu in named.split(",") if gpu.strip() not in ("", "-1", "NoDevFiles")]
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30).stdout

@@ -15,10 +15,10 @@ from pathlib import Path
 from types import FrameType
 
 from heldout.cluster import slurm
-from heldout.cluster.machines import visible_gpus
+from heldout.cluster.machines import own_cores, visible_gpus
 from heldout.cluster.slots import WorkerProcess
 from heldout.cluster.work_queue import MOST_FAILURES, Assignment, WorkQueue
-from heldout.errors import HeldoutError, some
+from heldout.errors import HeldoutError, count, some
 from heldout.store.claims import HEARTBEAT_SECONDS, Holder
 from heldout.store.packs import Journal, PackFolder
 
@@ -45,6 +45,7 @@ class Pool:
         self.queue = WorkQueue(folder, self.pack, self.journal)
         self.workers: dict[WorkerProcess, Assignment | None] = {}
         self.failed_starts, self.is_stopping = 0, False
+        self.hung: list[str] = []
         self.page_builder: subprocess.Popen[bytes] | None = None
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
@@ -62,6 +63,8 @@ class Pool:
                 self._turn()
         except (HeldoutError, OSError) as error:
             self.problem = self.problem or str(error)
+            if not self.folder.path.exists():
+                self.problem = f"{self.folder.path} was moved or removed while in use, so its runs have stopped."
         finally:
             for worker in self.workers:
                 worker.connection.close()
@@ -83,7 +86,21 @@ class Pool:
                 "Check gpus and gpu_type in the site file with `heldout doctor`."
             )
         each = self.pack.ranks // self.pack.nodes
-        return [",".join(gpus[slot * each % len(gpus) :][:each]) if gpus else None for slot in range(self.pack.slots)]
+        return [",".join(gpus[slot * each % len(gpus) :][:each]) if gpus else None for slot in range(self._slots())]
+
+    def _slots(self) -> int:
+        """A run's threads wait for each other, so on CPUs each needs a core. Slurm's CPUs may be halves of one."""
+        pack, (cores, hardware_threads) = self.pack, own_cores()
+        threads = max((member.settings["train"]["threads"] for member in pack.members), default=1)
+        each = threads * pack.ranks // pack.nodes
+        if hardware_threads == cores or pack.slots * each <= cores:
+            return pack.slots
+        slots = max(1, cores // each) if pack.device == "cpu" and threads > 1 else pack.slots
+        self.folder.say(
+            f"The {hardware_threads} CPUs here are hardware threads of {count(cores, 'core')}, too few for "
+            f"{count(pack.slots, 'run')} of {count(each, 'thread')}. Running {slots} at a time."
+        )
+        return slots
 
     def _start_worker(self, gpu: str | None) -> None:
         self.workers[WorkerProcess(self.folder, self.pack, gpu)] = None
@@ -110,6 +127,9 @@ class Pool:
         readable = wait([worker.connection for worker in self.workers], timeout=0.5)
         for worker in [worker for worker in self.workers if worker.connection in readable]:
             self._hear(worker)
+        for worker, assignment in list(self.workers.items()):
+            if (assignment or not worker.is_ready) and worker.connection not in readable and (cause := worker.hang()):
+                self._end_hung(worker, cause)
         if time.monotonic() - self.beaten_at > HEARTBEAT_SECONDS:
             self._beat()
 
@@ -117,6 +137,7 @@ class Pool:
         place = {"pack": self.pack.id, "job": self.job, "node": self.pack.node, "gpu": worker.gpu}
         if assignment := self.queue.claim_next(Holder.of(worker.process.pid, **place), worker.is_fresh):
             self.workers[worker], worker.is_fresh = assignment, False
+            worker.silence.restart(self.queue.hangs[assignment.member])
             attempt = assignment.claim.number
             worker.send(member=assignment.member, measure=assignment.measure, work=assignment.work, attempt=attempt)
             self.folder.say(f"{assignment.work}: attempt {attempt} starts")
@@ -135,7 +156,8 @@ class Pool:
         self.workers[worker] = None
         if outcome == "failed" or message.get("signalled"):
             death = self._replace(worker)
-            cause = cause or (death if outcome == "failed" else "")
+            if assignment and outcome == "failed" and not cause:
+                assignment.claim.note(f"Failed: {(cause := death)}.")
         if assignment:
             if outcome == "stopped":
                 cancelled = assignment.run_id in self.folder.cancelled()
@@ -145,9 +167,20 @@ class Pool:
             if assignment.is_alone and worker in self.workers:
                 self._replace(worker, is_needed=bool(self.queue.waiting))
 
-    def _replace(self, worker: WorkerProcess, is_needed: bool = True) -> str:
+    def _end_hung(self, worker: WorkerProcess, cause: str) -> None:
+        if assignment := self.workers[worker]:
+            assignment.claim.note(f"Failed: {cause}. It was here:")
+        worker.abort()
+        self._replace(worker, death=cause)
+        if assignment:
+            self.folder.say(f"{assignment.work}: failed: {cause}. Its stack is in {assignment.claim.log}")
+            self.queue.settle(assignment, "failed", cause, has_hung=True)
+            self.hung.append(assignment.work)
+
+    def _replace(self, worker: WorkerProcess, is_needed: bool = True, death: str = "") -> str:
         del self.workers[worker]
-        death = worker.close()
+        ending = worker.close()
+        death = death or ending
         self.failed_starts += not worker.is_ready and not self.stop_reason
         if self.failed_starts >= MOST_FAILURES * self.pack.slots and not self.problem:
             self.problem = f"No worker can start ({death}). Check the site file's setup lines."
@@ -178,7 +211,8 @@ class Pool:
         assert self.job and self.pack.request
         starts, limit = self.folder.starts(), self.pack.request.minutes * 60
         recent = starts[-_MOST_IDLE_STARTS:]
-        if len(recent) == _MOST_IDLE_STARTS and not any(start.made_progress for start in recent):
+        is_idle = len(recent) == _MOST_IDLE_STARTS and not any(start.made_progress for start in recent)
+        if is_idle and not self.hung:  # a run that hangs is given up by itself, and the others get their turn
             self._give_up(f"The time limit came twice before any progress. Raise max_minutes for {self.pack.node}.")
         elif self.pack.allowed_seconds is not None and (len(starts) + 1) * limit > self.pack.allowed_seconds:
             self._give_up("The job was not requeued, since that could exceed its part of budget_node_hours.")

@@ -1,51 +1,78 @@
 """One slot of a pool: a worker process on one GPU, and the work that it has now."""
 
 import json
-import os
 import shlex
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+import psutil
+
+from heldout.cluster.hangs import Silence
+from heldout.cluster.machines import environment_for
+from heldout.store import pulse
 from heldout.store.packs import Pack, PackFolder
 
-_EXIT_SECONDS = 10
+_EXIT_SECONDS, _STACK_SECONDS = 10, 3
 
 
 class WorkerProcess:
     def __init__(self, folder: PackFolder, pack: Pack, gpu: str | None) -> None:
         ours, theirs = socket.socketpair()
-        command = [sys.executable, "-u", "-m", "heldout.worker.serving", str(folder.path), str(theirs.fileno())]
-        if pack.setup:
-            # A login shell, since that is where `module` is defined. exec keeps the process id.
-            command = ["bash", "-lc", "\n".join(["set -e", *pack.setup, f"exec {shlex.join(command)}"])]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": gpu or ""}
-        with folder.pool_log.open("a") as log:
+        with theirs, tempfile.TemporaryFile() as shared, folder.pool_log.open("a") as log:
+            shared.truncate(pulse.SIZE)
+            self.silence = Silence(pulse.Pulse(shared.fileno()), pack.record.hung_seconds)
+            passed = [theirs.fileno(), shared.fileno()]
+            command = [sys.executable, "-u", "-m", "heldout.worker.serving", str(folder.path), *map(str, passed)]
+            if pack.setup:
+                # A login shell, since that is where `module` is defined. exec keeps the process id.
+                command = ["bash", "-lc", "\n".join(["set -e", *pack.setup, f"exec {shlex.join(command)}"])]
+            environment = environment_for(gpu) | {"OPENBLAS_NUM_THREADS": "1"}
             self.process = subprocess.Popen(
-                command, env=environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, env=environment, pass_fds=passed, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        theirs.close()
         self.connection = Connection(ours.detach())
         self.gpu, self.is_ready = gpu, False
         self.is_fresh = True  # it has been given no work yet
         self.told_to_stop_at: float | None = None
+        self.grace_seconds = 0.0
 
     def send(self, **message: str | int | None) -> None:
         with suppress(OSError):  # its death shows when its reply is read
             self.connection.send_bytes(json.dumps(message).encode())
 
     def stop(self, grace_seconds: float) -> None:
-        """Ask once for its attempt to stop, and kill it if it has not by the end of the grace."""
+        """Ask once for its attempt to stop. If it has not by the end of the grace, it counts as hung."""
         if self.told_to_stop_at is None:
-            self.told_to_stop_at = time.monotonic()
+            self.told_to_stop_at, self.grace_seconds = time.monotonic(), grace_seconds
             self.send(stop=1)
-        elif time.monotonic() - self.told_to_stop_at > grace_seconds:
-            self.process.kill()
+
+    def hang(self) -> str:
+        """Why it counts as hung; empty if it does not."""
+        if self.silence.is_too_long():
+            return f"{self.silence.cause()}, so it was stopped as hung. If it is only slow, raise record.hung_seconds"
+        if self.told_to_stop_at is not None and time.monotonic() - self.told_to_stop_at > self.grace_seconds:
+            return f"{self.silence.cause()}, and it did not stop when asked, so it was stopped as hung"
+        return ""
+
+    def abort(self) -> None:
+        """Have it write its stack where its output goes, and end it with all that it started."""
+        with suppress(psutil.Error):
+            family = psutil.Process(self.process.pid).children(recursive=True)
+            for number in (signal.SIGUSR1, signal.SIGCONT):
+                self.process.send_signal(number)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(_STACK_SECONDS)
+            for member in family:
+                with suppress(psutil.Error):
+                    member.kill()
+        self.process.kill()
 
     def receive(self) -> dict[str, Any] | None:
         """Its next message, or None if it has died."""
@@ -63,7 +90,9 @@ class WorkerProcess:
             code = self.process.wait(_EXIT_SECONDS if self.is_ready else 0.5)
         except subprocess.TimeoutExpired:
             self.process.kill()
-            code = self.process.wait()
+            with suppress(subprocess.TimeoutExpired):  # one that is stuck in a driver outlasts even this
+                self.process.wait(_STACK_SECONDS)
+            return "its worker did not exit, and was killed"
         if code == -signal.SIGKILL:
             return "its worker was killed by SIGKILL, which often means that memory ran out"
         if code < 0:

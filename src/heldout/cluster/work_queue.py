@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from heldout.cluster.hangs import MOST_HANGS, hangs_of
 from heldout.errors import HeldoutError
 from heldout.store.claims import Claim, Holder, Outcome, take
 from heldout.store.packs import Journal, Pack, PackFolder, needs_own_process
@@ -28,6 +29,7 @@ class WorkQueue:
         self.folder, self.store, self.pack, self.journal = folder, folder.store(), pack, journal
         self.waiting = sorted(range(len(pack.members)), key=lambda index: -pack.members[index].seconds)
         self.failures: Counter[str] = Counter()
+        self.hangs = [sum(hangs_of(self.store, work) for work in member.works()) for member in pack.members]
         self.given_up: list[str] = []
         self.made_progress = False
         self.last_family: dict[int, tuple[str, str]] = {}  # by worker's process id
@@ -46,7 +48,9 @@ class WorkQueue:
             run_id, work = self.pack.members[index].run_id, self._next_work(index)
             if work is None:
                 self.waiting.remove(index)
-            elif (is_fresh or not self._is_alone(index, work)) and (claim := take(self.store.attempts(work), holder)):
+            elif not is_fresh and self._is_alone(index, work):
+                continue
+            elif claim := take(self.store.attempts(work), holder, wait=False):
                 if result := read_result(self.store, work):  # its last holder finished it just now
                     claim.end(result.outcome, "by the attempt before")
                     continue
@@ -72,23 +76,23 @@ class WorkQueue:
         return self._alone[work]
 
     def _preferred(self, worker: int) -> list[int]:
-        """Where runs are compiled: first the family whose code this worker has, then those that no other has."""
-        if not self.pack.may_compile:
-            return list(self.waiting)
+        """Runs that hung go last. If runs are compiled: first this worker's family, then those that no other has."""
         ranks = dict.fromkeys(self.last_family.values(), 1) | {self.last_family.get(worker): -1}
-        return sorted(self.waiting, key=lambda index: ranks.get(self.pack.members[index].family, 0))
+        members, compiles = self.pack.members, self.pack.may_compile
+        return sorted(self.waiting, key=lambda i: (self.hangs[i], ranks.get(members[i].family, 0) if compiles else 0))
 
-    def settle(self, done: Assignment, outcome: Outcome, cause: str) -> None:
-        progressed = outcome in ENDED or saved_step(self.store, done.work) > done.from_step
+    def settle(self, done: Assignment, outcome: Outcome, cause: str, has_hung: bool = False) -> None:
+        step = saved_step(self.store, done.work)
+        progressed = outcome in ENDED or step > done.from_step
         self.made_progress |= progressed
         self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
-        if self.failures[done.work] >= MOST_FAILURES:
+        self.hangs[done.member] = (0 if progressed else self.hangs[done.member]) + has_hung
+        if self.failures[done.work] >= MOST_FAILURES or (has_hung and self.hangs[done.member] >= MOST_HANGS):
             self.given_up.append(done.work)
         elif self._next_work(done.member):
             self.waiting.insert(0, done.member)
         self.journal.add("end", work=done.work, outcome=outcome)
-        if done.claim.folder.exists():
-            done.claim.end(outcome, cause)
+        done.claim.end(outcome, cause, step if has_hung else None)
 
     def _next_work(self, index: int) -> str | None:
         member = self.pack.members[index]

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from heldout.control.launch import Launch
 from heldout.report import progress
+from heldout.store.files import tail
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.states import Survey
 
-_TAIL_LINES = 5
+_TAIL_LINES, _TAIL_BYTES = 5, 10_000
 
 
 def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
@@ -39,4 +40,4 @@ def _what_happened(folder: PackFolder, pack: Pack) -> str:
 
 
 def _tail(log: Path) -> str:
-    return "\n".join(log.read_text(errors="replace").splitlines()[-_TAIL_LINES:])
+    return "\n".join(tail(log, _TAIL_BYTES).splitlines()[-_TAIL_LINES:])

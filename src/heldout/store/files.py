@@ -99,6 +99,13 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
+def tail(path: Path, most_bytes: int) -> str:
+    """The end of a text file, however large it is."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - most_bytes))
+        return file.read(most_bytes).decode(errors="replace")
+
+
 def append_line(path: Path, entry: dict[str, Any]) -> None:
     # The line break comes first, so a line torn by a full disk cannot swallow the next.
     with path.open("a") as file:

@@ -27,8 +27,12 @@ def train(
     between: Callable[[], None],
     ranks: OneRank | None = None,
     compile: bool | None = None,
+    scoring: Callable[[], None] = lambda: None,
 ) -> None:
-    """Train to the last step. `between` is called before each step, when the state is fit to be saved."""
+    """Train to the last step. `between` is called before each step, when the state is fit to be saved.
+
+    `scoring` is called before each batch that is scored on the way, when it is not.
+    """
     history, steps, began = state.history, run.train.steps, time.monotonic()
     state.model.train()
     stepper = Stepper(state, run, sets["train"], ranks := ranks or OneRank(), compile, record.curve_steps(steps))
@@ -43,15 +47,17 @@ def train(
             raise Diverged
         history.seconds += time.monotonic() - began
         if run.train.validate_every and (history.step % run.train.validate_every == 0 or history.step == steps):
-            validate(state, run, sets)
+            validate(state, run, sets, scoring)
         if on_curve:
-            _add_curve_point(state, run, sets, record.curve_examples, stepper.values)
+            _add_curve_point(state, run, sets, record.curve_examples, stepper.values, scoring)
 
 
-def _add_curve_point(state: TrainState, run: RunSettings, sets: Sets, size: int, values: dict[str, float]) -> None:
+def _add_curve_point(
+    state: TrainState, run: RunSettings, sets: Sets, size: int, values: dict[str, float], scoring: Callable[[], None]
+) -> None:
     history = state.history
     samples = {name: np.sort(random_stream(0).permutation(len(sets[name]))[:size]) for name in SCORED_SETS}
-    familiar, held_out = (predict(state.model, run, sets[n], samples[n], lambda: None) for n in SCORED_SETS)
+    familiar, held_out = (predict(state.model, run, sets[n], samples[n], scoring) for n in SCORED_SETS)
     since = history.step - (history.curve[-1].step if history.curve else 0)
     loss, found = float(state.loss_sum) / since, familiar.statistics or held_out.statistics
     history.curve.append(

@@ -22,6 +22,7 @@ from heldout.store import results
 from heldout.store.claims import Claim, Outcome
 from heldout.store.layout import Store
 from heldout.store.packs import Pack
+from heldout.store.pulse import Pulse
 from heldout.store.results import PREDICTIONS, WEIGHTS, Leak, Progress, Result
 from heldout.study.runs import RunSettings, run_id_of
 from heldout.training.compiling import should_compile
@@ -50,11 +51,13 @@ class Attempt:
         claim: Claim,
         device: torch.device,
         should_stop: Callable[[], bool],
+        pulse: Pulse | None = None,
     ) -> None:
         """`pack` is whole, or narrowed to the member that was at `index`."""
         self.store, self.pack, self.index, self.work, self.claim = store, pack, index, work, claim
         member = self.member = next(one for one in pack.members if one.run_id == run_id_of(work))
         self.device, self.should_stop = device, should_stop
+        self.pulse = pulse or Pulse()
         self.run = RunSettings(**member.settings)
         if self.run.id() != member.run_id:
             raise HeldoutError("heldout changed what this run computes after it was submitted. Submit it again.")
@@ -64,7 +67,7 @@ class Attempt:
         made_with = provenance(claim.number, holder, pack.code, device, kinds)
         self.provenance = made_with.model_copy(update={"study_code": pack.study_code})
         self.dataset, self.sets = load_data(store.root, member.data_id)
-        self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._between)
+        self.scorer = Scorer(store, self.run, self.dataset, self.sets, self._before_batch)
         self.state: TrainState | None = None
         self.saved_step = 0
         self.saved_at = self.reported_at = time.monotonic()
@@ -88,7 +91,9 @@ class Attempt:
         place, compile_ = (self.store.pack(self.pack.id), self.index), self._compiles(state)
         try:
             with lead(self.pack, *place, self.run.train.gpus, compile_, state.tensors(), (Stopped, Diverged)) as ranks:
-                train(state, self.run, self.sets, self.pack.record, self._between, ranks, compile_)
+                record, scoring = self.pack.record, self.pulse.other_work
+                train(state, self.run, self.sets, record, self._before_step, ranks, compile_, scoring)
+                self.pulse.other_work()
             began = time.monotonic()
             best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
             scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
@@ -112,6 +117,7 @@ class Attempt:
         history = state.history
         earlier = {step: state.best[choice] for choice, (step, _) in history.best.items() if step != history.step}
         for weights in (None, *earlier.values()):
+            self.pulse.other_work()
             if weights:
                 state.model.load_state_dict(weights)
             if leaks := audit(state.model, self.run, self.sets, warn=state.warn):
@@ -131,7 +137,7 @@ class Attempt:
 
     def _command(self) -> tuple[Result, dict[str, bytes]]:
         began, folders = time.monotonic(), (self.claim.folder / "code", self.store.output(self.work))
-        scored = run_command(self.store, self.run, self.dataset, *folders, self._between)
+        scored = run_command(self.store, self.run, self.dataset, *folders, self._between, self.pulse.other_work)
         unknown: dict[str, Any] = {"steps": 0, "parameters": 0, "tokens": 0, "flops": 0, "curve": []}
         seconds, common = time.monotonic() - began, self._common(scored, None, self.dataset)
         return Result(**common, **unknown, train_seconds=seconds, provenance=[self.provenance]), _predictions(scored)
@@ -179,6 +185,14 @@ class Attempt:
         state.history.provenance.append(self.provenance)
         return state
 
+    def _before_step(self) -> None:
+        self._between()
+        self.pulse.step()
+
+    def _before_batch(self) -> None:
+        self._between()
+        self.pulse.other_work()
+
     def _between(self) -> None:
         now, stopping = time.monotonic(), self.should_stop()
         saving = stopping or now - self.saved_at >= self.pack.record.checkpoint_seconds
@@ -201,6 +215,7 @@ class Attempt:
     def _checkpoint(self, state: TrainState) -> None:
         """Keep the one before as well, in case the newest is damaged later."""
         if state.history.step > self.saved_step:
+            self.pulse.other_work()
             state.save(self.claim.folder)
             for path in results.checkpoints(self.store, self.work):
                 if results.checkpoint_step(path) < self.saved_step:

@@ -22,13 +22,19 @@ from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SCORED_SETS, SETS
 
-_GRACE_SECONDS = 60
+_GRACE_SECONDS, _LOOK_SECONDS = 60, 2
 _ANSWER_BYTES = 1_000_000_000
 _PR_SET_PDEATHSIG = 1
 
 
 def run_command(
-    store: Store, run: RunSettings, dataset: DataSet, folder: Path, output: Path, between: Callable[[], None]
+    store: Store,
+    run: RunSettings,
+    dataset: DataSet,
+    folder: Path,
+    output: Path,
+    between: Callable[[], None],
+    on_progress: Callable[[], None] = lambda: None,
 ) -> dict[str, list[str]]:
     """It starts in `folder`, among copies of its files. `output` outlasts the attempt, so that it can resume."""
     assert run.command
@@ -38,9 +44,15 @@ def run_command(
         (output / f"{name}.txt").unlink(missing_ok=True)
     values = {name: store.data(dataset.id) / f"{name}.tsv" for name in SETS}
     process = _start(run.command, folder, run.train.threads, {**values, "seed": run.seed, "output": output})
+    began = looked_at = time.monotonic()
+    activity = None
     try:
         while process.poll() is None:
             between()
+            if (now := time.monotonic()) - looked_at > _LOOK_SECONDS:
+                before, activity, looked_at = activity, _activity(process), now
+                if activity != before or now - began < run.command.seconds():
+                    on_progress()
             time.sleep(0.1)
     finally:
         _end(process)
@@ -75,6 +87,15 @@ def _start(command: Command, folder: Path, threads: int, values: dict[str, objec
         )
     except OSError as error:
         raise HeldoutError(f"The command '{words[0]}' cannot be started: {error.strerror}.") from None
+
+
+def _activity(process: subprocess.Popen[bytes]) -> tuple[int, int]:
+    """It changes while the command prints or computes: the size of the log, and whole seconds of CPU time."""
+    seconds = 0.0
+    with suppress(psutil.Error):
+        for member in (root := psutil.Process(process.pid), *root.children(recursive=True)):
+            seconds += sum(member.cpu_times()[:4])
+    return os.fstat(1).st_size, int(seconds)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

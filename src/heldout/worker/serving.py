@@ -1,4 +1,4 @@
-"""A long-lived worker: `python -m heldout.worker.serving PACK_FOLDER SOCKET_FD`.
+"""A long-lived worker: `python -m heldout.worker.serving PACK_FOLDER SOCKET_FD PULSE_FD`.
 
 It says that it is ready, then makes one attempt for each order from its pool and replies with the outcome.
 After a failure it exits, since its device or its memory may be in any state, and the pool replaces it.
@@ -6,6 +6,7 @@ Work that runs a user's code is the first and the last that its worker is given.
 """
 
 import errno
+import faulthandler
 import json
 import os
 import signal
@@ -23,6 +24,7 @@ from heldout.errors import HeldoutError
 from heldout.store.claims import Claim
 from heldout.store.code_hash import source_hash
 from heldout.store.packs import PackFolder
+from heldout.store.pulse import Pulse
 from heldout.worker.attempt import Attempt
 from heldout.worker.provenance import hardware
 from heldout.worker.runtime import prepare_process
@@ -31,7 +33,8 @@ _POLL_SECONDS = 0.2
 
 
 class Worker:
-    def __init__(self, folder: PackFolder, pool: Connection) -> None:
+    def __init__(self, folder: PackFolder, pool: Connection, pulse: Pulse | None = None) -> None:
+        self.pulse = pulse or Pulse()
         self.pack, self.store, self.pool = folder.unread(), folder.store(), pool
         self.device = torch.device(self.pack.narrowed().device)
         self.signalled, self.polled_at = False, 0.0
@@ -52,12 +55,13 @@ class Worker:
 
     def obey(self, member: int, work: str, attempt: int, measure: int | None = None) -> bool:
         claim = Claim(self.store.attempts(work) / str(attempt))
+        self.pulse.restart()
         try:
             with _output_to(claim.log):
                 pack = self.pack.narrowed(member, measure)
-                made = Attempt(self.store, pack, member, work, claim, self.device, self.should_stop)
+                made = Attempt(self.store, pack, member, work, claim, self.device, self.should_stop, self.pulse)
                 outcome = made.make()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.reply(outcome="failed", **_explain(error))
             return False
         self.reply(outcome=outcome, signalled=self.signalled)
@@ -75,20 +79,23 @@ class Worker:
 
 
 def _no_gpu() -> str:
-    why = "this build of torch has no CUDA" if torch.version.cuda is None else "CUDA finds no device"
+    why = "torch finds no device" if torch.version.cuda or torch.version.hip else "this build of torch has no CUDA"
+    shown = (f"{name}={value}" for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES"))
     return (
         f"The job was given a GPU, but cannot see it: {why} (torch {torch.__version__}, "
-        f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', '')}). Install a CUDA build of torch "
+        f"{', '.join(shown)}). Install a CUDA build of torch, or a ROCm build for AMD's GPUs, "
         "and check the site file's setup lines; to train on CPUs, pass device=cpu."
     )
 
 
-def _explain(error: Exception) -> dict[str, str]:
+def _explain(error: BaseException) -> dict[str, str]:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         full = f"The disk or its quota is full ({error.filename or 'a log'}). Free some space."
         return {"cause": full, "fatal": full}
     if isinstance(error, HeldoutError):
         return {"cause": str(error)}
+    if isinstance(error, SystemExit):
+        return {"cause": f"its code called sys.exit({repr(error.code)[:300]})"}
     text = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
         return {"cause": f"out of memory: {text}"}
@@ -104,7 +111,7 @@ def _output_to(log: Path) -> Iterator[None]:
         os.dup2(file.fileno(), 2)
     try:
         yield
-    except Exception:
+    except (Exception, SystemExit):
         traceback.print_exc()
         raise
     finally:
@@ -115,6 +122,8 @@ def _output_to(log: Path) -> Iterator[None]:
 
 if __name__ == "__main__":
     prepare_process()
+    faulthandler.enable()  # a crash writes its stack to the log
+    faulthandler.register(signal.SIGUSR1, chain=True)  # as does the pool's way to end a worker that hangs
     with suppress(EOFError, ConnectionError):  # the pool has no more to give
-        Worker(PackFolder(Path(sys.argv[1])), Connection(int(sys.argv[2]))).serve()
+        Worker(PackFolder(Path(sys.argv[1])), Connection(int(sys.argv[2])), Pulse(*map(int, sys.argv[3:]))).serve()
     os._exit(0)  # unloading torch takes a second of the allocation

@@ -5,15 +5,26 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from heldout.analysis.study import Analysis
+from heldout.control.aggregate import aggregate
+from heldout.control.results_folder import for_reporting
 from heldout.errors import HeldoutError
 from heldout.store.files import scratch_name
+from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
+from heldout.study.loading import Study
 from heldout.study.runs import kept_files
 
 _TAR_MODES = {".tar": "w", ".xz": "w:xz", ".bz2": "w:bz2"}
 _LEFT_OUT = (".safetensors", ".damaged", ".partial", ".bin")
+
+
+def archive_study(store: Store, study: Study, mirror: str | None, target: Path) -> int:
+    """With tables and a report that are made now, even if the results are read-only."""
+    with TemporaryDirectory() as spare:
+        return write_archive(aggregate(for_reporting(store, study.name, Path(spare)), study, mirror), target)
 
 
 def write_archive(analysis: Analysis, target: Path) -> int:
@@ -22,6 +33,9 @@ def write_archive(analysis: Analysis, target: Path) -> int:
         raise HeldoutError(f"{target} already exists. Choose another name, or remove it.")
     root, study = analysis.store.root, {str(k): v for k, v in analysis.study.frozen(Path("study.yaml")).items()}
     files = {f"results/{path.relative_to(root)}": path for path in sorted(set(_files(analysis)))}
+    derived = analysis.store.derived(analysis.study.name)
+    made = (path for path in sorted(derived.rglob("*")) if path.is_file() and path.suffix not in _LEFT_OUT)
+    files |= {f"results/{path.relative_to(derived.parent)}": path for path in made}
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(target)
     try:
@@ -57,8 +71,8 @@ def _files(analysis: Analysis) -> Iterator[Path]:
     data = {one.result.data_id for run in runs if (one := analysis.evaluator.of(run))}
     data.update(benchmark.id for benchmark in study.benchmarks.values())
     packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
-    folders = [store.derived(study.name), store.ledger(study.name).parent, *packs]
-    yield store.format_file
+    folders = [store.ledger(study.name).parent, *packs]
+    yield from filter(Path.exists, [store.format_file])
     yield from filter(Path.exists, (store.pilots / run for run in runs))
     frozen = {sha256 for _, files in kept_files(study.runs) for sha256 in files.values()}
     yield from filter(Path.exists, map(store.source, frozen))

@@ -6,14 +6,14 @@ from typing import Any, get_args
 
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.study import Analysis
 from heldout.cluster import slurm
+from heldout.control.lookout import Lookout
 from heldout.report import progress
 from heldout.report.run_rows import RunRow, is_live, run_rows
 from heldout.report.status_page import write_status_page
 from heldout.store.layout import Store
 from heldout.store.results import ENDED
-from heldout.store.states import State, Survey
+from heldout.store.states import State
 from heldout.study.loading import Study
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -23,11 +23,11 @@ _MOST_RUNNING = 40
 class StatusView:
     def __init__(self, study: Study, store: Store, mirror: str | None) -> None:
         self.study, self.evaluator = study, Evaluator(store, mirror)
-        self.survey = Survey(store, study.name, study.runs, {})
+        self.lookout = Lookout(study, store, self.evaluator)
+        self.survey = self.lookout.survey
 
     def refresh(self, page: bool) -> None:
-        self.survey.refresh(slurm.queued_runs(slurm.known_jobs(self.survey.store)))
-        self.analysis = Analysis(self.study, self.survey, self.evaluator)
+        self.analysis = self.lookout.look(slurm.queued_runs(slurm.known_jobs(self.survey.store)))
         if page:
             write_status_page(self.analysis)
 

@@ -1,6 +1,6 @@
 """The state of each run. The dry run, `status`, the status page and the report all read this."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +39,7 @@ class Status:
 
 
 _DONE = {"finished": Status("finished"), "diverged": Status("diverged")}  # a leaked run is read, for its cause
+_CANCELLED = Status("interrupted", "cancelled before it began")
 
 
 def _noted_finished(store: Store) -> set[str]:
@@ -68,16 +69,20 @@ class Survey:
         self.runs = list(runs)
         known = unchanged(store, study) if glance else {}
         self.statuses = {work: _DONE[ended] for work, ended in known.items() if ended in _DONE}
+        self._on_disk: dict[str, Status] = {}
         self.refresh(queued)
 
-    def refresh(self, queued: Mapping[str, str]) -> None:
-        """Look again at all that had not finished."""
+    def refresh(self, queued: Mapping[str, str], only: Collection[str] | None = None) -> None:
+        """Look again at all that had not finished, or at `only` those of them."""
         self.queued = queued
-        vars(self).pop("_never_begun", None)
+        if only is None:
+            vars(self).pop("_never_begun", None)
         works = (work for run in self.runs for work in run.works())
         for work in dict.fromkeys(works):
             if work not in self.statuses or not self.statuses[work].is_done:
-                self.statuses[work] = self._status(work)
+                if only is None or work in only:
+                    self._on_disk[work] = self._status(work)
+                self.statuses[work] = self._in_queue(work, self._on_disk[work])
 
     def result(self, work: str) -> Result | None:
         status = self.statuses[work]
@@ -108,16 +113,20 @@ class Survey:
 
     @cached_property
     def _never_begun(self) -> dict[str, Status]:
-        """Runs whose latest pack failed as a whole, as when its node showed no GPU."""
-        failed: dict[str, Status] = {}
+        """Runs whose latest pack failed as a whole, as when its node showed no GPU, or in which they were cancelled."""
+        found: dict[str, Status] = {}
         for folder in pack_folders(self.store):
             problem = starts[-1].problem if (starts := folder.starts()) else ""
-            pack = Pack.read(folder.file) if problem or failed else None
+            cancelled, rows = folder.cancelled(), folder.accounting().rows
+            is_all_cancelled = bool(rows) and rows[-1]["State"].startswith("CANCELLED")
+            pack = Pack.read(folder.file) if problem or cancelled or is_all_cancelled or found else None
             for member in pack.members if pack else ():
-                failed.pop(member.run_id, None)
-                if problem:
-                    failed[member.run_id] = Status("failed", problem, log=folder.pool_log)
-        return failed
+                found.pop(member.run_id, None)
+                if member.run_id in cancelled or (is_all_cancelled and not problem):
+                    found[member.run_id] = _CANCELLED
+                elif problem:
+                    found[member.run_id] = Status("failed", problem, log=folder.pool_log)
+        return found
 
     @cached_property
     def _once_finished(self) -> set[str]:
@@ -127,10 +136,12 @@ class Survey:
         if result := read_result(self.store, work):
             return Status(result.outcome, result.cause, result, log=result.path(self.store, "log.txt"))
         attempts = claims_in(self.store.attempts(work))
-        status = self._attempted(work, attempts) if attempts else self._unattempted(work)
+        return self._attempted(work, attempts) if attempts else self._unattempted(work)
+
+    def _in_queue(self, work: str, status: Status) -> Status:
         job = self.queued.get(run_id_of(work))
         failed_there = status.state == "failed" and status.holder and status.holder.job == job
-        if job and status.state != "running" and not failed_there:
+        if job and status.state != "running" and not (status.is_done or failed_there or status is _CANCELLED):
             return replace(status, state="queued", cause=f"in job {job}")
         return status
 

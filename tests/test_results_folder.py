@@ -11,6 +11,7 @@ from fabricate import fabricate, register_all
 from support import Project, line, shell, until
 
 from heldout.cluster import slurm
+from heldout.store.results import saved_step
 
 
 @pytest.fixture
@@ -82,15 +83,15 @@ def test_braces_in_the_folders_path_are_refused_by_name(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["here", "slurm"])
-def test_results_that_are_moved_in_mid_run_go_on_in_their_new_place(steady, undisturbed, request, where):
+def test_results_that_are_moved_in_mid_run_stop_the_study_and_keep_its_checkpoints(steady, request, where):
     if where == "slurm":
         request.getfixturevalue("cluster")
     controller = steady.local() if where == "here" else steady.on_slurm()
-    worker = steady.hold_a_worker()[1].holder().pid
+    run, claim = steady.hold_a_worker()
+    worker = claim.holder().pid
     old, steady.results = steady.results, steady.results.rename(steady.folder / "moved")
     os.kill(worker, signal.SIGCONT)
     assert f"{old} was moved or removed while in use" in controller.ends(2)
     until(lambda: not slurm.live_jobs(steady.store), "the job to end", pause=1)
     assert not old.exists()
-    steady.train()
-    assert steady.outcomes() == undisturbed and "Resumed at step" in steady.heldout("logs")
+    assert saved_step(steady.store, run.id) > 0

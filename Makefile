@@ -14,7 +14,7 @@ setup: .venv/ready
 	touch $@
 
 demo: setup
-	@$(BIN)/snakemake --cores all --quiet all --config study=demo || { echo "Snakemake's own log is in .snakemake/log."; exit 1; }
+	@$(BIN)/snakemake --cores all --quiet all --config study=quickstart || { echo "Snakemake's own log is in .snakemake/log."; exit 1; }
 
 lint: setup
 	$(BIN)/ruff check .

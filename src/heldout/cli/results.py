@@ -66,10 +66,11 @@ def verdict(
 def report(study: StudyName, results: Results = None, mirror: Mirror = None) -> None:
     """Build the tables, verdicts, cost and report now, from whatever has finished."""
     from heldout.control.aggregate import aggregate
+    from heldout.control.results_folder import for_reporting
     from heldout.report.terminal import summary
 
     loaded, store, mirror = opened(study, results, mirror)
-    print(summary(aggregate(store, loaded, mirror, patience=10)))
+    print(summary(aggregate(for_reporting(store, loaded.name), loaded, mirror, patience=10)))
 
 
 def verify(
@@ -99,9 +100,8 @@ def archive(
     mirror: Mirror = None,
 ) -> None:
     """Write one file, without weights, from which the study can be verified and reported elsewhere."""
-    from heldout.control.aggregate import aggregate
-    from heldout.control.archive import write_archive
+    from heldout.control.archive import archive_study
 
     loaded, store, mirror = opened(study, results, mirror)
-    files = write_archive(aggregate(store, loaded, mirror), file)
+    files = archive_study(store, loaded, mirror, file)
     print(f"{file}: {files} files. Unpack it, and there run `heldout verify study.yaml`.")

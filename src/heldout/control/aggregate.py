@@ -23,17 +23,19 @@ def survey_of(store: Store, study: Study) -> Survey:
 
 def analyse(store: Store, study: Study, mirror: str | None = None) -> Analysis:
     """Checks any new predictions against the answers."""
-    return Analysis(study, survey_of(store, study), Evaluator(store, mirror))
+    return Analysis(study, survey_of(store, study), Evaluator(store, mirror, afresh=store.is_read_only))
 
 
 def write_tables(store: Store, study: Study, mirror: str | None = None, patience: float = 0) -> Analysis:
-    store.create()
-    if slurm.is_installed() and (problem := save_accounting(store, patience)):
-        print(f"Cost is not final: {problem}.", file=sys.stderr)
-    save_inventory(store, study)
+    if not store.is_read_only:
+        store.create()
+        if slurm.is_installed() and (problem := save_accounting(store, patience)):
+            print(f"Cost is not final: {problem}.", file=sys.stderr)
+        save_inventory(store, study)
     records = _records_digest(store, study)  # first, since a run may finish meanwhile
     analysis = analyse(store, study, mirror)
-    analysis.survey.save_ledger()
+    if not store.is_read_only:
+        analysis.survey.save_ledger()
     for name, text in exports.files(analysis).items():
         write_if_changed(store.derived(study.name) / name, text.encode())
     write_if_changed(store.basis(study.name), _basis(store, study, records))
@@ -68,5 +70,5 @@ def _records_digest(store: Store, study: Study) -> str:
 def _basis(store: Store, study: Study, records: str) -> bytes:
     """What the tables were made from and with, and what they hold."""
     sums = {"records": records, "code": source_hash(("tasks", "statistics", "analysis", "report"))}
-    sums |= {name: str(file_sha256(store.derived(study.name) / name)) for name in TABLES}
+    sums |= {"study": study.sha256} | {name: str(file_sha256(store.derived(study.name) / name)) for name in TABLES}
     return "".join(f"{checksum}  {name}\n" for name, checksum in sums.items()).encode()

@@ -13,6 +13,7 @@ from heldout.control.aggregate import analyse, tables_are_current
 from heldout.control.launch import Launch, named_studies
 from heldout.control.options import Options
 from heldout.control.outcome import closing_words
+from heldout.control.results_folder import failing_if_moved, require_in_place
 from heldout.control.rule_commands import Brief, run_step
 from heldout.control.watch import Watch
 from heldout.data.datasets import stored_dataset
@@ -25,6 +26,11 @@ from heldout.study.loading import Study, study_named
 
 class Controller:
     def __init__(self, options: Options, workflow: Any) -> None:
+        for path in (workflow.basedir, sys.executable):
+            if set(str(path)) & set("{}"):
+                raise HeldoutError(
+                    f"{path} has a brace in its path, which Snakemake would read as a wildcard. Rename that folder."
+                )
         self.launch = Launch(options, workflow.resource_settings.cores or 1, studies=())
         self.is_dry = workflow.executor_plugin is None or workflow.dryrun or workflow.touch
         self.said = io.StringIO()
@@ -47,6 +53,7 @@ class Controller:
             raise HeldoutError("heldout registers a study and freezes its packs in `onstart`. Leave out --no-hooks.")
         else:
             atexit.register(self._sum_up_if_idle)
+        self.workflow = workflow
 
     def configured(self) -> list[Study]:
         with explained():
@@ -112,6 +119,7 @@ class Controller:
                 log.unlink()
         if launch.pack_plan.packs:
             say(f"Live status: {', '.join(str(store.status_page(study.name)) for study in launch.studies)}")
+            self.workflow.scheduler.schedule = failing_if_moved(self.workflow.scheduler.schedule, launch)
             self.watch = Watch(launch)
             self.watch.start()
 
@@ -121,6 +129,7 @@ class Controller:
         launch, has_tables = self.launch, "aggregate" in self.rules
         if self.watch:
             self.watch.stop()
+        require_in_place(launch)
         if has_tables and not succeeded:  # a failed pack blocks the last rules even with keep-going
             for brief in self.briefs.values():
                 run_step("aggregate", brief)

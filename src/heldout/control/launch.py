@@ -5,7 +5,6 @@
 
 import math
 import os
-import socket
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -324,9 +323,7 @@ def _taken(study: Study, lease: Claim | None) -> str:
     holder = lease.holder() if lease else None
     if holder is None:
         return f"Another command has just started {study.name}. Follow it with `heldout status`."
-    where = (
-        "" if holder.host == socket.gethostname() else f" If it died, its lease lapses within {LAPSE_SECONDS} seconds."
-    )
+    where = "" if holder.is_in_sight() else f" If it died, its lease lapses within {LAPSE_SECONDS} seconds."
     return (
         f"{study.name} is already being run by process {holder.pid} on {holder.host}, so nothing was started. "
         f"Follow it with `heldout status STUDY --watch`, or stop it there with `kill -INT {holder.pid}` "

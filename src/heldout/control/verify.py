@@ -12,6 +12,7 @@ from heldout.analysis import exports
 from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
+from heldout.control.study_edits import edit_since_tables
 from heldout.data.datasets import DataSet
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
@@ -42,8 +43,8 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
         path, evaluated = store.evaluation(work), evaluator.of(work)
         if path.exists() and evaluated and Evaluation.read(path) != evaluated.evaluation:
             found.append(f"{path} differs from what the predictions give.")
-    for name, text in exports.files(analysis).items():
-        found += _derived(store, study, name, text)
+    tables = [line for name, text in exports.files(analysis).items() for line in _derived(store, study, name, text)]
+    found += [edit] if tables and (edit := edit_since_tables(store, study)) else tables
     return found, len(analysis.evaluated)
 
 

@@ -22,4 +22,5 @@ def restore(store: Store, files: dict[str, str], folder: Path) -> None:
             raise HeldoutError(f"The frozen copy of {name} is missing or damaged. Start the study again.")
         write_bytes(folder / name, content := store.source(checksum).read_bytes())
         if content.startswith((b"#!", b"\x7fELF")):
-            (folder / name).chmod(0o755)
+            mode = (folder / name).stat().st_mode
+            (folder / name).chmod(mode | (mode & 0o444) >> 2)  # whoever the umask lets read it may run it

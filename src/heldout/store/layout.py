@@ -14,6 +14,8 @@ TABLES = (
 
 
 class Store:
+    is_read_only = False
+
     def __init__(self, root: Path | str) -> None:
         """Opening writes nothing."""
         self.root = typed_path(root).absolute()

@@ -93,6 +93,9 @@ class Recording(Settings):
     """Examples of each set behind a point of the curve."""
     keep_weights: bool = True
     """If false, weights are dropped once a run's measures are made."""
+    hung_seconds: Positive = 180.0
+    """A run is stopped as hung if a step takes longer than this, and than 20 of its slowest so far. Loading,
+    compiling, saving, scoring a batch and an idle command each get ten times as long."""
 
     def curve_steps(self, steps: int) -> set[int]:
         return {math.ceil(steps * point / self.curve_points) for point in range(1, self.curve_points + 1)}

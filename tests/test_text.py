@@ -92,6 +92,72 @@ def test_a_corpus_is_known_by_its_content_and_read_as_people_save_it(project):
         ensure_dataset(project.store, write_study(project, test={"field": "txt"}))
 
 
+def test_a_corpus_may_be_a_json_array(project):
+    (project.folder / "all.json").write_text(json.dumps([{"text": one} for one in DOCUMENTS], indent=1))
+    array, lines = write_study(project, "all.json"), write_study(project)
+    assert tokens_of(project, array, "train") == tokens_of(project, lines, "train")
+
+
+@pytest.mark.parametrize(("kind", "vocabulary"), [("uint16", 60), ("uint16", 50257), ("uint32", 70000)])
+def test_a_file_of_token_ids(project, heldout, kind, vocabulary):
+    ids = np.random.RandomState(0).randint(vocabulary, size=1602).astype(kind)
+    ids.tofile(project.folder / "train.bin")
+    write_study(project, "train.bin")
+    assert "is a binary file, not text" in heldout("check", "study.yaml", code=2)
+    write_study(project, "train.bin", {"ids": kind, "vocabulary": int(ids.max())})
+    assert f"holds the id {ids.max()}" in heldout("check", "study.yaml", code=2)
+    settings = write_study(project, "train.bin", {"ids": kind, "vocabulary": vocabulary})
+    assert f"read as [{ids[321]}] [{ids[322]}]" in heldout("check", "study.yaml")
+    dataset = ensure_dataset(project.store, settings)
+    stored = [np.fromfile(project.store.data(settings.id) / name, kind) for name in dataset.checksums]
+    assert np.concatenate(stored).tolist() == ids.tolist()
+    assert settings.prompt(dataset, project.folder, "5 17").tokens == [5, 17]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "test", "words"),
+    [
+        ("a.txt", b"version https://git-lfs.github.com/spec/v1\nsize 5\n", {}, "is a Git LFS pointer"),
+        ("a.parquet", b"version https://git-lfs.github.com/spec/v1\nsize 5\n", {}, "is a Git LFS pointer"),
+        ("a.bin", np.arange(999, dtype="<u4").tobytes(), {"ids": "uint16"}, "every second id is 0"),
+        ("a.bin", bytes(999), {"ids": "uint16"}, "no whole number of uint16 ids"),
+        ("a.npy", b"\x93NUMPY" + bytes(998), {"ids": "uint16"}, "is a NumPy file"),
+    ],
+    ids=range(5),
+)
+def test_a_corpus_that_is_something_else_is_named(project, heldout, name, content, test, words):
+    (project.folder / name).write_bytes(content)
+    write_study(project, name, test)
+    assert words in heldout("check", "study.yaml", code=2)
+
+
+def test_most_of_a_corpus_is_held_out_only_if_that_is_asked_for(project, heldout):
+    (project.folder / "a.txt").write_text("word " * 240_000)
+    test = {"kind": "text", "corpus": "a.txt"}
+    write_study(project, tests={"text": test})
+    said, by_default = heldout("check", "study.yaml", code=2), project.study.tests["text"]
+    assert "1,000,000 tokens of the corpus are held out, and only 200,001" in said and "tokens: 120000`" in said
+    with pytest.raises(HeldoutError, match="By default"):  # as the workflow's data rule gets it
+        ensure_dataset(project.store, text.Text(**by_default.model_dump(mode="json")))
+    for chosen in ({"held_out_tokens": 1_000_000}, {"as_is": True}):
+        assert write_study(project, tests={"text": test | chosen}).id == by_default.id
+        assert "only 200,001 are left to train on" in heldout("check", "study.yaml")
+
+
+@pytest.mark.parametrize("shared", [0, 300, 1000])
+def test_held_out_text_that_is_in_train_is_reported(project, heldout, monkeypatch, shared):
+    monkeypatch.setattr(text, "SHARD_TOKENS", 100)  # passages cross shards
+    train, other = (
+        "".join(random.Random(seed).choices(letters, k=5000)) for seed, letters in enumerate(("abcd", "wxyz"))
+    )
+    (project.folder / "a.txt").write_text(train)
+    (project.folder / "b.txt").write_text(train[777 : 777 + shared] + other[: 1000 - shared])
+    settings = write_study(project, "a.txt", {"held_out": "b.txt", "held_out_tokens": 1000})
+    expected = [f"{shared // 10}% of the held-out text also occurs in train, in passages of 32 tokens or more."]
+    assert (expected[0] in heldout("check", "study.yaml")) == bool(shared)
+    assert ensure_dataset(project.store, settings).notes == expected * bool(shared)
+
+
 def test_tokenising_takes_constant_memory(project, monkeypatch):
     monkeypatch.setattr(text, "SHARD_TOKENS", 100_000)
     monkeypatch.setattr(text, "_CHARACTERS_AT_ONCE", 50_000)

@@ -1,25 +1,26 @@
-"""Read a table of scores from elsewhere, as spreadsheets save it."""
+"""Read a table of scores from elsewhere, as spreadsheets save it and trackers export it."""
 
-import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
 
 from heldout.analysis.evaluation import Score
+from heldout.analysis.score_columns import SCORES, ScoreColumns, option
 from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
-from heldout.settings.text_file import delimited_rows, plain_title, read_text
+from heldout.settings.text_file import cells_of, delimited_rows, folded, read_text
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
+from heldout.study.measures import SHARES
 from heldout.tasks.text import TEXT_METRICS
 
 MAX_BYTES = 50_000_000
-_NEEDED = ("test", "arm", "seed", "heldout")
-_OPTIONAL = ("familiar", "round", "refine", "passes", *TEXT_METRICS, "checkpoint", "state", "capped", "collapsed")
+# The states of a run that went to its end. A table may leave the state of such a run empty.
+_SCORED = ("", "finished", "diverged", "completed", "complete", "done", "succeeded", "success", "ok")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
 _TITLE_ROWS = 50
 
@@ -35,8 +36,10 @@ class _Row:
 class ScoreSheet:
     """Finds a planned run's score by its test, arm and seed, and by its round if the table has rounds."""
 
-    def __init__(self, path: Path, study: Study) -> None:
-        self.path, self.used = path, set[int]()
+    def __init__(self, path: Path, study: Study, columns: Mapping[str, str] | None = None) -> None:
+        """`columns` has the table's own name for some keys, such as held_out."""
+        self.path, self.used, self.unfinished = path, set[int](), dict[int, str]()
+        self.columns = ScoreColumns(study, columns or {})
         settings = study.settings
         self.names = {"test": _Names(settings.tests), "arm": _Names(settings.arms), "round": _Names(settings.rounds)}
         self.rows: dict[tuple[str, str, int, int | None, int | None], list[_Row]] = defaultdict(list)
@@ -45,7 +48,10 @@ class ScoreSheet:
         for run in study.runs:
             self.runs_at[run.test, run.arm, run.seed].add(run.id)
         trained_at = {(name, k): v or 0 for name, arm in settings.arms.items() for k, v in arm.as_trained().items()}
-        for line, cells in _records(path):
+        for line, cells in _records(path, self.columns, self.names["test"]):
+            if cells.get("state", "").lower() not in _SCORED:
+                self.unfinished[line] = cells["state"][:40]
+                continue
             test, arm = self.names["test"].match(cells["test"]), self.names["arm"].match(cells["arm"])
             round_ = self.names["round"].match(cells["round"]) if cells.get("round") else None
             at = {key: self._whole(line, key, cells[key]) if cells.get(key) else None for key in ("refine", "passes")}
@@ -73,11 +79,21 @@ class ScoreSheet:
     def notes(self) -> list[str]:
         unused = sorted({row.line for rows in self.rows.values() for row in rows} - self.used)
         text = f"{self.path}: no hypothesis uses {count(len(unused), 'row')}, on line {some(map(str, unused))}."
-        return [text] if unused else []
+        notes = [text] * bool(unused)
+        scores = [row.score for rows in self.rows.values() for row in rows]
+        for name in sorted(self.columns.asked):
+            if scores and all(score.value(name) is None for score in scores):
+                notes.append(f"{self.path}: no row gives {name}. If a column holds it, add {option(name, 'NAME')}.")
+        if lines := self.unfinished:
+            notes.append(
+                f"{self.path}: no score is taken from {count(len(lines), 'row')} whose state is "
+                f"{some(dict.fromkeys(lines.values()))}, on line {some(map(str, lines))}."
+            )
+        return notes
 
     def _score(self, line: int, cells: dict[str, str]) -> Score:
         return Score(
-            held_out=self._share(line, "held_out", cells["heldout"]),
+            held_out=self._share(line, "held_out", cells.get("held_out", "")),
             familiar=self._share(line, "familiar", cells.get("familiar", "")),
             metrics={
                 name: self._size(line, name, text)
@@ -107,9 +123,11 @@ class ScoreSheet:
         number = re.fullmatch(r"'?\+?((?:\d{1,9}[.,]?\d{0,40}|[.,]\d{1,40})(?:[eE][+-]?\d{1,3})?) ?(%?)", text)
         value = Decimal(number[1].replace(",", ".")) / (100 if number[2] else 1) if number else None
         if value is None or value > 1:
+            asked = sorted(self.columns.asked.intersection(TEXT_METRICS))
             raise HeldoutError(
                 f"{self.path}:{line}: {column} is '{text[:40]}', which is not a share from 0 to 1. "
                 "Write it like 0.56 or 56%."
+                + "".join(f" If it is the {score}, add {option(score, column)}." for score in asked)
             )
         return float(value)
 
@@ -132,18 +150,15 @@ def _tidy(text: str) -> str:
     return " ".join(text.replace("\u200b", "").split())
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that is not empty, with its line, by column name."""
+def _records(path: Path, columns: ScoreColumns, tests: _Names) -> Iterator[tuple[int, dict[str, str]]]:
+    """The cells of each row that is not empty, by key, with its line. A row may give a record for each test."""
     text = read_text(path, MAX_BYTES)
-    delimiter, header_line, titles = _find_header(path, text)
-    header = [plain_title(title) for title in titles]
-    percent = {plain_title(title) for title in titles if "%" in title} & {"heldout", "familiar"}
-    for name in (*_NEEDED, *_OPTIONAL):
-        if header.count(name) > 1:
-            raise HeldoutError(f"{path}:{header_line}: two columns are named {name}. Keep one.")
+    delimiter, header_line, titles = _find_header(path, text, columns)
+    places, header = columns.settled(titles, f"{path}:{header_line}"), [folded(title) for title in titles]
+    own_tests = list(dict.fromkeys(test for test, _ in places if test))
     for line, raw in delimited_rows(path, text, delimiter):
         row = [_tidy(cell) for cell in raw]
-        if line <= header_line or not any(row) or [plain_title(cell) for cell in row] == header:
+        if line <= header_line or not any(row) or [folded(cell) for cell in row] == header:
             continue
         has_unnamed = any(cell and not name for cell, name in zip_longest(row, header))
         if has_unnamed and (len(row) > len(header) or not header[-1]):
@@ -151,25 +166,53 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 f"{path}:{line}: has more cells than the header has names. "
                 "If a number has a decimal comma, put it in quotes or save with semicolons."
             )
-        cells = dict(zip(header, row + [""] * len(header), strict=False))
-        cells |= {name: f"{cells[name]}%" for name in percent if cells[name][-1:].isdigit()}
-        if empty := [name for name in _NEEDED[:3] if not cells[name]]:
-            if len(empty) > 1 and not cells["heldout"]:
-                continue  # a note below the table
+        row += [""] * len(header)
+        by_test: dict[str | None, dict[str, str]] = defaultdict(dict)
+        for (test, key), indices in places.items():
+            at = max(indices, key=lambda index: (row[index].lower() not in _SCORED, row[index].lower() == "diverged"))
+            is_percent = key in SHARES and "%" in titles[at] and row[at][-1:].isdigit()
+            by_test[test][key] = row[at] + "%" * is_percent
+        shared = by_test.pop(None)
+        if shared.get("state", "").lower() not in _SCORED:
+            yield line, shared
+            continue
+        empty = [key for key in ("test", "arm", "seed") if shared.get(key) == ""]
+        if len(empty) > 1 and not any(cells.get(key) for cells in (shared, *by_test.values()) for key in SCORES):
+            continue  # a note below the table
+        if empty:
             raise HeldoutError(f"{path}:{line}: {empty[0]} is empty. Fill it in, or remove the row.")
-        yield line, cells
+        if "test" in shared:
+            yield line, shared | by_test.get(tests.match(shared["test"]), {})
+        elif not own_tests:
+            yield line, shared | {"test": next(iter(columns.main))}
+        else:  # a run of one test leaves the other tests' columns empty
+            is_diverged = shared.get("state", "").lower() == "diverged"
+            filled = [
+                test for test in own_tests if any(cell.lower() not in _NO_VALUE for cell in by_test[test].values())
+            ]
+            for test in filled or own_tests * is_diverged:
+                yield line, shared | by_test[test] | {"test": test}
 
 
-def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    nearest = list(_NEEDED)
+def _find_header(path: Path, text: str, columns: ScoreColumns) -> tuple[str, int, list[str]]:
+    nearest: tuple[list[str], list[str]] | None = None
     for number, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
         for delimiter in ",;\t|":
-            header = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
-            absent = [name for name in _NEEDED if name not in map(plain_title, header)]
-            if not absent:
-                return delimiter, number, header
-            nearest = min(nearest, absent, key=len)
+            titles = cells_of(line, delimiter)
+            if not (absent := columns.absent(columns.candidates(titles))):
+                return delimiter, number, titles
+            if nearest is None or (len(absent), -len(titles)) < (len(nearest[0]), -len(nearest[1])):
+                nearest = absent, titles
+    assert nearest
+    absent, titles = nearest
+    if columns.given:
+        columns.settled(titles, str(path))  # names a column that is not there
+    taken = {index for places in columns.candidates(titles).values() for index in places}
+    others = [title for index, title in enumerate(titles) if index not in taken and title.strip()]
+    alike = [title for title in others if folded(absent[0]) in folded(title)] or others
     raise HeldoutError(
-        f"{path}: has no header with the column {', '.join(nearest).replace('heldout', 'held_out')}. "
-        "It must be a CSV or TSV file with test, arm, seed and held_out, and optionally familiar and round."
+        f"{path}: has no header with the column {', '.join(absent)}. It must be a CSV or TSV file with arm, seed, and "
+        "either test and a score or a column for each test. "
+        + f"Its other columns are {some((title[:40] for title in others), 20)}. " * bool(others)
+        + f"Map another name with {option(absent[0], alike[0][:80] if len(alike) == 1 else 'NAME')}."
     )

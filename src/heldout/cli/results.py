@@ -9,10 +9,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened
-from heldout.errors import count
+from heldout.errors import HeldoutError, count
 
 _WATCH_SECONDS = 10
-_SCORES = "Judge this table instead: test, arm, seed, held_out, and optionally familiar and round."
+_SCORES = "Judge this table instead: test, arm, seed and a score, or an export of W&B or MLflow."
+_COLUMN = "The table's own name for a column, as in held_out=val_acc. It may be repeated."
 _AUDIT = "Also test the stored weights for leaks. This runs the code of the study's modules."
 
 
@@ -44,6 +45,7 @@ def verdict(
     results: Results = None,
     mirror: Mirror = None,
     as_json: Json = False,
+    column: Annotated[list[str] | None, Option(metavar="KEY=NAME", help=_COLUMN)] = None,
 ) -> None:
     """Judge the hypotheses, on the stored runs or on a score table from elsewhere."""
     from heldout.analysis import study_verdicts
@@ -51,9 +53,12 @@ def verdict(
     from heldout.control.aggregate import analyse
     from heldout.report.terminal import verdict_lines
 
+    names = {key.strip(): name.strip() for key, _, name in (given.partition("=") for given in column or ())}
+    if column and not (scores and all(names.values()) and len(names) == len(column)):
+        raise HeldoutError("--column takes KEY=NAME, once for each key, and goes with --scores FILE.")
     loaded, store, mirror = opened(study, results, mirror)
     if scores:
-        sheet = ScoreSheet(scores, loaded)
+        sheet = ScoreSheet(scores, loaded, names)
         judged, notes = study_verdicts.judge_study(loaded, [], sheet.lookup), sheet.notes()
     else:
         analysis = analyse(store, loaded, mirror)

@@ -1,6 +1,5 @@
-"""Read text files: one that a person wrote, the rows of a delimited table, and JSON lines."""
+"""Read text files: their text, the rows of a delimited table, and the rows of JSON."""
 
-import codecs
 import csv
 import io
 import json
@@ -8,10 +7,42 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from heldout.errors import HeldoutError
+
+QUOTING = (",", ";", "|")  # the separators that CSV's rules of quoting go with
+POINTER_START = "version https://git-lfs.github.com/spec/"
+POINTER = "is a Git LFS pointer, not the file itself. Fetch the file with `git lfs pull`."
+_QUOTED = re.compile(r'"(?! .* "$)([^"]|"")*"')
+_GAP = re.compile(r"\s*(,?)\s*")
+
+Row = tuple[int, list[str]]
+
+
+def encoding_of(raw: bytes) -> str:
+    """What a byte-order mark declares, or else UTF-8. Given three bytes, the library looks for nothing else."""
+    return json.detect_encoding(raw[:3].ljust(3))
+
+
+@contextmanager
+def _decoded(path: Path, file: IO[bytes]) -> Iterator[io.TextIOWrapper]:
+    encoding = encoding_of(file.read(3))
+    file.seek(0)
+    with io.TextIOWrapper(file, encoding) as text:
+        try:
+            yield text
+        except UnicodeDecodeError as error:
+            left, line = file.tell() - len(error.object) + error.start, 1
+            file.seek(0)
+            while part := file.read(min(left, 1 << 20)):
+                left, line = left - len(part), line + part.count(b"\n")
+            raise HeldoutError(
+                f"{path}:{line}: is not UTF-8 text. Save the file as UTF-8, and unpack it if it is compressed."
+            ) from None
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -21,48 +52,111 @@ def read_text(path: Path, max_bytes: int) -> str:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise HeldoutError(f"{path}: cannot be read: {error.strerror}.") from None
-    if len(raw) > max_bytes:
+    require_within(path, len(raw), max_bytes)
+    if raw.startswith(POINTER_START.encode()):
+        raise HeldoutError(f"{path}: {POINTER}")
+    with _decoded(path, io.BytesIO(raw)) as text:
+        return unicodedata.normalize("NFC", text.read())
+
+
+def lines_of(path: Path, longest: int = -1) -> Iterator[str]:
+    """With LF ends. A line that is longer than `longest` comes in several parts."""
+    with path.open("rb") as file, _decoded(path, file) as text:
+        while line := text.readline(longest):
+            yield line
+
+
+def start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 16)
+
+
+def require_no_pointer(path: Path) -> None:
+    if start_of(path).startswith(POINTER_START.encode()):
+        raise HeldoutError(f"{path}: {POINTER}")
+
+
+def require_within(path: Path, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
         raise HeldoutError(f"{path}: is larger than the limit of {max_bytes:,} bytes.")
-    try:
-        text = raw.decode(encoding_of(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise HeldoutError(f"{path}:{line}: is not UTF-8 text. Save the file as UTF-8.") from None
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def encoding_of(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
+def delimited_rows(path: Path, text: str | Iterable[str], separator: str, *, strict: bool = False) -> Iterator[Row]:
+    """Each row with its line. `strict` is for examples, where a quote may be a token and must swallow no other row.
 
-
-def delimited_rows(path: Path, text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line. If `strict`, a stray quote or a cell of several lines is refused."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    Then a stray quote or a cell of several lines is refused, and between tabs only a cell wholly in quotes loses them.
+    """
+    lines = io.StringIO(text) if isinstance(text, str) else text
+    if strict and separator not in QUOTING:
+        for number, line in enumerate(lines, 1):
+            cells = [cell.strip() for cell in line.split(separator)]
+            if separator == "\t" and '"' in line:
+                cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
+            yield number, cells
+        return
+    reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 0
     try:
         for row in reader:
-            if strict and any("\n" in cell.strip() for cell in row):
+            if strict and reader.line_num > last + 1 and any("\n" in cell.strip() for cell in row):
                 raise csv.Error("a quoted cell runs over several lines")
-            yield reader.line_num, row
+            yield (last := reader.line_num), row
     except csv.Error as error:
         problem = "cannot be read" if strict else "cannot be read as CSV"
         raise HeldoutError(f"{path}:{reader.line_num}: {problem}: {error}. Check its quotes.") from None
 
 
+def cells_of(line: str, separator: str) -> list[str]:
+    """One line alone, whatever its quotes, for trying out a separator."""
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+
+
 def json_lines(lines: Iterable[str | bytes], **options: Any) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank; None for one that is not whole JSON."""
+    decoder = json.JSONDecoder(**options)
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                yield number, json.loads(line, **options)
+                yield number, decoder.decode(line) if isinstance(line, str) else json.loads(line, **options)
             except (ValueError, RecursionError):
                 yield number, None
+
+
+def json_rows(path: Path, lines: Iterable[str], max_bytes: int, **options: Any) -> Iterator[tuple[int, Any]]:
+    """The values of JSON lines or the items of one array, each with its line. An array may take `max_bytes`."""
+    rest, opening = iter(lines), []
+    for line in rest:
+        opening.append(line)
+        if line.strip():
+            break
+    if not re.match(r"\s*\[\s*($|[][{])", "".join(opening)):
+        yield from json_lines(chain(opening, rest), **options)
+        return
+    require_within(path, path.stat().st_size, max_bytes)
+    text, decoder = "".join(chain(opening, rest)), json.JSONDecoder(**options)
+    end, counted, number, is_first = text.index("[") + 1, 0, 1, True
+    try:
+        while (gap := _GAP.match(text, end)) and not text.startswith("]", gap.end()):
+            if bool(gap[1]) == is_first:
+                raise json.JSONDecodeError("Expecting one comma between items, and ] after them", text, gap.end())
+            number, counted, is_first = number + text.count("\n", counted, gap.end()), gap.end(), False
+            value, end = decoder.raw_decode(text, counted)
+            yield number, value
+        if gap and text[gap.end() + 1 :].strip():
+            raise json.JSONDecodeError("More follows the array", text, gap.end())
+    except json.JSONDecodeError as error:
+        raise HeldoutError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise HeldoutError(f"{path}:{number}: holds a value that is too long or too deeply nested.") from None
 
 
 def plain_title(title: str) -> str:
     """A column's title without its case, spaces and punctuation."""
     return re.sub(r"[^a-z0-9]", "", title.lower())
+
+
+def folded(title: str) -> str:
+    """As `plain_title`, for names in any alphabet."""
+    return re.sub(r"[\W_]", "", title.casefold()) or title.strip()
 
 
 def typed_path(given: str | Path) -> Path:

@@ -1,6 +1,17 @@
 """What is allowed in a design, but may mislead whoever reads its scores."""
 
 from heldout.specs.design import Design
+from heldout.specs.model import TrainSettings
+
+
+def run_warnings(design: Design, train: TrainSettings, lengths: tuple[int, int] | None) -> list[str]:
+    found = position_warnings(design, lengths)
+    if design.learner.has_model and train.warmup_steps >= train.steps:
+        found.append(
+            f"the warm-up of {train.warmup_steps:,} steps lasts the whole run of {train.steps:,}, so it never trains "
+            f"at its learning rate of {train.learning_rate:g}. Lower warmup_steps"
+        )
+    return found
 
 
 def position_warnings(design: Design, lengths: tuple[int, int] | None) -> list[str]:

@@ -7,21 +7,26 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
-from heldout.errors import HeldoutError
+from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Whole
 from heldout.settings.named_files import AnySource, Source, Sources, Surroundings
 from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task, with_train_files
 from heldout.tasks.checking import SetScores
-from heldout.tasks.documents import pieces_of
+from heldout.tasks.documents import ids_of, not_text, pieces_of
 from heldout.tasks.examples import SCORED_SETS, Examples
+from heldout.tasks.overlap import PASSAGE, Overlap
+from heldout.tasks.own_data import OwnData
+from heldout.tasks.remarks import shown_tokens
 from heldout.tasks.tokenizer import BYTE_VOCABULARY, TOKENIZER, Tokenizer
 
 TEXT_METRICS = ("perplexity", "loss")
 _CONTINUED_TOKENS = 100
 SHARD_TOKENS = 1 << 24
 _CHARACTERS_AT_ONCE = 1 << 20
+_LOOKED_AT = 2_000_000  # tokens of train before any job, and of held-out text for its overlap
+_LEAST_OVERLAP = 0.01
 
 Tokens = NDArray[np.unsignedinteger]
 
@@ -29,7 +34,7 @@ Tokens = NDArray[np.unsignedinteger]
 TokenCount = Annotated[int, Field(ge=1, le=10**15), Whole]
 
 
-class Text(Task):
+class Text(OwnData):
     """Language modelling. Its scores are next-token accuracy, with held-out `perplexity` and `loss` beside them."""
 
     scores: ClassVar[dict[str, bool]] = Task.scores | dict.fromkeys(TEXT_METRICS, True)
@@ -40,7 +45,7 @@ class Text(Task):
 
     kind: Literal["text"]
     corpus: Sources
-    """Text, JSONL or parquet files to train on. The key `train` may name them too."""
+    """Text, JSON or parquet files to train on. The key `train` may name them too."""
     held_out: Sources | None = None
     """Files to score on; by default the start of the corpus, which is then not trained on."""
     held_out_tokens: TokenCount = 1_000_000
@@ -48,13 +53,15 @@ class Text(Task):
     max_tokens: TokenCount | None = None
     """Read no more of the corpus than this."""
     field: str = "text"
-    """The JSONL key or parquet column."""
+    """The JSON key or parquet column."""
+    ids: Literal["uint8", "uint16", "uint32"] | None = None
+    """The files hold token ids of this type and nothing else, as nanoGPT's train.bin does."""
     context: Annotated[int, Field(ge=2, le=2**20), Whole] = 256
     """Tokens in an example."""
     tokenizer: AnySource | None = None
     """A `tokenizers` JSON file; by default each byte is a token."""
     vocabulary: Annotated[int, Field(ge=2, le=2**22), Whole] = BYTE_VOCABULARY
-    """The tokenizer's size. It is stated here so that a study can be planned before anything is fetched."""
+    """The tokenizer's size, also with `ids`. It is stated so that a study can be planned before anything is fetched."""
     end_token: str = "<|endoftext|>"
     """The tokenizer's token to put between documents."""
 
@@ -62,6 +69,12 @@ class Text(Task):
     @classmethod
     def _train_files(cls, given: Any) -> Any:
         return with_train_files(given, "corpus")
+
+    @model_serializer(mode="wrap")
+    def _as_given(self, dump: Callable[["Text"], Any]) -> Any:
+        """A copy must still know whether the user chose how much to hold out."""
+        unchosen = {"held_out_tokens"} - self.model_fields_set
+        return {key: value for key, value in dump(self).items() if key not in unchosen}
 
     def resolved(self, around: Surroundings | None = None) -> Self:
         assert around
@@ -95,13 +108,30 @@ class Text(Task):
 
     def tokenizer_in(self, folder: Path) -> Tokenizer:
         """From the copy that is kept with the shards."""
+        if self.ids and not self.tokenizer:
+            raise HeldoutError("This test holds token ids. To give its models text, name the ids' `tokenizer` too.")
         return Tokenizer(folder / TOKENIZER if self.tokenizer else None, self.end_token)
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
         raise HeldoutError("A text test is a stream of tokens. It has no inputs and targets to write.")
 
     def write(self, supply: Supply, save: Save) -> Contents:
-        return Contents(settings=self, full_sizes=_write_shards(self, supply, save), longest=self.context)
+        shards = _Shards(self, supply, save)
+        sizes = shards.examples | {"familiar": min(shards.examples.values())}
+        return Contents(settings=self, full_sizes=sizes, longest=self.context, notes=shards.remarks())
+
+    def look(self, supply: Supply) -> list[str]:
+        """Reads only the start of a large corpus, and nothing that must be fetched."""
+        if self.hub_files():
+            return []
+        if not any(file.stat().st_size for source in self.corpus for file in supply.files(source)):
+            return ["its corpus is empty."]
+        is_cut = (self.max_tokens or math.inf) > _LOOKED_AT
+        shards = _Shards(
+            self.model_copy(update={"max_tokens": _LOOKED_AT} if is_cut else {}), supply, lambda *_: Path()
+        )
+        train = "the start of train" if is_cut and shards.tokens["train"] >= _LOOKED_AT - self.context else "train"
+        return [*shards.account(train), *shards.remarks(train)]
 
     def answers(self, read: Callable[[str], bytes]) -> None:
         """Losses need no shards to be added up."""
@@ -112,11 +142,17 @@ class Text(Task):
         return {"familiar": familiar, "held_out": held_out, "metrics": metrics}
 
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
-        tokenizer = self.tokenizer_in(folder)
-        if not 0 < len(tokens := tokenizer.encode([text])[0]) <= self.context:
+        if self.ids and not self.tokenizer:
+            if not all(word.isdecimal() and len(word) < 9 and int(word) < self.vocabulary for word in text.split()):
+                raise HeldoutError(f"This test has no tokenizer. Give token ids below {self.vocabulary}, as in '5 17'.")
+            tokens, end, spell = list(map(int, text.split())), -1, lambda ids: list(map(str, ids))
+        else:
+            tokenizer = self.tokenizer_in(folder)
+            tokens, end, spell = tokenizer.encode([text])[0], tokenizer.end, lambda ids: [tokenizer.decode(ids)]
+        if not 0 < len(tokens) <= self.context:
             raise HeldoutError(f"The input has {len(tokens)} tokens. Give 1 to {self.context}.")
         longest = min(self.context, len(tokens) + _CONTINUED_TOKENS)
-        return Prompt(tokens, tokenizer.end, longest, lambda ids: [tokenizer.decode(ids)])
+        return Prompt(tokens, end, longest, spell)
 
     def chance(self, score: str, answers: Callable[[], Any]) -> float:
         return {"perplexity": self.vocabulary, "loss": math.log(self.vocabulary)}.get(score, 1 / self.vocabulary)
@@ -137,30 +173,88 @@ def check_text(dataset: Contents, name: str, windows: Sequence[Sequence[float]])
     return scores, math.fsum(loss for loss, _ in windows) / tokens
 
 
-def _write_shards(settings: Text, supply: Supply, save: Save) -> dict[str, int]:
-    """Returns the examples in each set."""
-    copy = save(TOKENIZER, supply.files(settings.tokenizer, "model")[0].read_bytes()) if settings.tokenizer else None
-    tokenizer = Tokenizer(copy, settings.end_token)
-    if tokenizer.size > settings.vocabulary:
-        raise HeldoutError(f"The tokenizer has {tokenizer.size} tokens. Set the test's vocabulary to that.")
+class _Shards:
+    """Writes the shards, and keeps what a user should know of them."""
 
-    def stream(sources: Iterable[Source]) -> "_Stream":
-        return _Stream(_tokenised([file for source in sources for file in supply.files(source)], settings, tokenizer))
-
-    corpus, examples = stream(settings.corpus), {}
-    held_out = stream(settings.held_out) if settings.held_out else corpus
-    limits = {"held_out": settings.held_out_tokens, "train": settings.max_tokens}
-    for name, source in (("held_out", held_out), ("train", corpus)):
-        examples[name] = 0
-        for number, shard in enumerate(source.shards(limits[name] or 10**18, settings.context)):
-            save(f"{name}-{number:05}.bin", shard.tobytes())
-            examples[name] += (len(shard) - 1) // settings.context
-        if not examples[name]:
+    def __init__(self, settings: Text, supply: Supply, save: Save) -> None:
+        self.settings, self.notes = settings, list[str]()
+        self.tokens, self.examples = {"held_out": 0, "train": 0}, {"held_out": 0, "train": 0}
+        self.seen = np.zeros(settings.vocabulary, bool)  # in train
+        file = supply.files(settings.tokenizer, "model")[0] if settings.tokenizer else None
+        self.tokenizer = Tokenizer(file, settings.end_token)
+        if file:
+            save(TOKENIZER, file.read_bytes())
+        if self.tokenizer.size > settings.vocabulary and (file or not settings.ids):
+            raise HeldoutError(f"The tokenizer has {self.tokenizer.size} tokens. Set the test's vocabulary to that.")
+        corpus = self._stream(supply, settings.corpus)
+        held_out = self._stream(supply, settings.held_out) if settings.held_out else corpus
+        self.held_out = self.start = np.zeros(0, settings.token_type)  # the first tokens of held-out text and of train
+        for shard in self._saved("held_out", held_out, settings.held_out_tokens, save):
+            self.held_out = np.concatenate([self.held_out, shard[: _LOOKED_AT - len(self.held_out)]])
+        self.overlap = Overlap(self.held_out)
+        for shard in self._saved("train", corpus, settings.max_tokens or 10**18, save):
+            self.start = self.start if len(self.start) else shard[: settings.context].copy()
+            self.overlap.add_train(shard)
+            self.seen[shard] = True
+        self._weigh_split(corpus)
+        for name in (name for name, examples in self.examples.items() if not examples):
             raise HeldoutError(
                 f"The text test has too little {name.replace('_', '-')} text for one example of {settings.context} "
                 "tokens. Lower context or held_out_tokens, or give more text."
             )
-    return examples | {"familiar": min(examples.values())}
+
+    def _stream(self, supply: Supply, sources: Iterable[Source]) -> "_Stream":
+        settings, files = self.settings, [file for source in sources for file in supply.files(source)]
+        if kind := settings.ids:
+            pieces = (ids for file in files for ids in ids_of(file, kind, settings.vocabulary))
+            return _Stream(ids.astype(settings.token_type) for ids in pieces)
+        for cause in filter(None, map(not_text, files)):
+            settings.doubt(cause, self.notes)
+        if tables := [file.name for file in files if file.suffix.lower() in (".csv", ".tsv")]:
+            self.notes.append(f"all of {some(tables)} is read as plain text, with its header and every column.")
+        return _Stream(_tokenised(files, settings, self.tokenizer))
+
+    def _saved(self, name: str, source: "_Stream", most: int, save: Save) -> Iterator[Tokens]:
+        for number, shard in enumerate(source.shards(most, self.settings.context)):
+            save(f"{name}-{number:05}.bin", shard.tobytes())
+            self.tokens[name] += len(shard)
+            self.examples[name] += (len(shard) - 1) // self.settings.context
+            yield shard
+
+    def _weigh_split(self, corpus: "_Stream") -> None:
+        settings, held_out, train = self.settings, self.tokens["held_out"], self.tokens["train"]
+        if settings.held_out or held_out <= train or not corpus.has_ended:
+            return
+        sizes = f"{held_out:,} tokens of the corpus are held out, and only {train:,} are left to train on."
+        advice = f"Hold out a tenth with `held_out_tokens: {(held_out + train) // 10}`, or name `held_out` files."
+        if "held_out_tokens" in settings.model_fields_set:
+            self.notes.append(sizes)
+        elif not self.examples["train"]:
+            raise HeldoutError(f"By default {sizes} {advice}")
+        else:
+            settings.doubt(f"By default {sizes} {advice}", self.notes)
+
+    def remarks(self, train: str = "train") -> list[str]:
+        share, text = self.overlap.share(), "the held-out text"
+        text = (
+            f"the first {self.overlap.size:,} held-out tokens" if self.overlap.size < self.tokens["held_out"] else text
+        )
+        repeated = f"{share:.0%} of {text} also occurs in {train}, in passages of {PASSAGE} tokens or more."
+        return self.notes + [repeated] * (share >= _LEAST_OVERLAP)
+
+    def account(self, train: str) -> list[str]:
+        settings, tokens, examples = self.settings, self.tokens, self.examples
+        is_bare = settings.ids and not settings.tokenizer
+        first = [str(one) if is_bare else repr(self.tokenizer.decode([one]))[1:-1] for one in self.start.tolist()]
+        windows = len(self.held_out) // settings.context
+        unseen = ~self.seen[self.held_out[: windows * settings.context]].reshape(windows, -1)
+        return [
+            f"the first example is read as {shown_tokens(first)}",
+            f"tokens: {tokens['train']:,} in {train} and {tokens['held_out']:,} held out, in {examples['train']:,} "
+            f"and {count(examples['held_out'], 'example')} of {settings.context}.",
+            f"{np.count_nonzero(self.seen):,} of the vocabulary's {settings.vocabulary:,} tokens occur in "
+            f"{train}. {100 * unseen.any(1).mean():.3g}% of held-out examples hold an unseen token.",
+        ]
 
 
 def _tokenised(files: list[Path], settings: Text, tokenizer: Tokenizer) -> Iterator[Tokens]:
@@ -180,6 +274,7 @@ def _tokenised(files: list[Path], settings: Text, tokenizer: Tokenizer) -> Itera
 class _Stream:
     def __init__(self, arrays: Iterator[Tokens]) -> None:
         self.arrays, self.left_over = arrays, list[Tokens]()
+        self.has_ended = False
 
     def shards(self, most: int, context: int) -> Iterator[Tokens]:
         """Up to `most` tokens. An example is `context` tokens and the one after, so it never crosses a shard."""
@@ -188,11 +283,12 @@ class _Stream:
             most -= len(shard)
             yield shard
 
-    def _take(self, count: int) -> Tokens:
+    def _take(self, wanted: int) -> Tokens:
         parts, size = self.left_over, sum(map(len, self.left_over))
-        while size < count and (array := next(self.arrays, None)) is not None:
+        while size < wanted and (array := next(self.arrays, None)) is not None:
             parts.append(array)
             size += len(array)
+        self.has_ended |= size < wanted
         joined = np.concatenate(parts) if parts else np.zeros(0, np.uint16)
-        self.left_over = [joined[count:].copy()]
-        return joined[:count]
+        self.left_over = [joined[wanted:].copy()]
+        return joined[:wanted]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heldout.errors import HeldoutError
+from heldout.settings.text_file import require_no_pointer
 from heldout.tasks.extras import optional
 
 BYTE_VOCABULARY = 257  # the bytes, and one token between documents
@@ -21,6 +22,8 @@ class Tokenizer:
             try:
                 self.library = reader.from_file(str(file))
             except Exception as error:  # it raises nothing narrower
+                if file.is_file():
+                    require_no_pointer(file)
                 raise HeldoutError(f"{file}: is not a tokenizer's JSON file: {error}") from None
             self.library.no_truncation()
             self.library.no_padding()

@@ -1,0 +1,334 @@
+"""Read one file of examples, or two parallel ones, a line at a time."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from heldout.errors import HeldoutError, count, some
+from heldout.settings.text_file import (
+    QUOTING,
+    Row,
+    cells_of,
+    delimited_rows,
+    folded,
+    json_rows,
+    lines_of,
+    require_no_pointer,
+    require_within,
+)
+from heldout.tasks import columns as naming
+from heldout.tasks.columns import Columns, Places
+from heldout.tasks.examples import END, SEPARATOR, Examples
+
+MAX_BYTES = 500_000_000
+MAX_TOKENS = 8192  # in one example
+_SAMPLE_LINES = 200  # that settle the separator
+_JUDGED_ROWS = 1000  # that show what a column holds
+_JSON = (".json", ".jsonl", ".ndjson")
+_MARKERS = ("|||", "||", "-->", "->", "=>", "\u2192", "::", "=")
+_SIDES = {"src": "tgt trg dst", "source": "target", "input": "target output", "inputs": "targets outputs", "in": "out"}
+_IN_ORDER = Places((0,), 1)
+
+Cells = tuple[int, tuple[str, str, str]]  # a line, with its input, target and category
+
+
+@dataclass
+class ExampleFile:
+    """How a file is to be read, and once it is, what its columns turned out to be."""
+
+    path: Path
+    doubt: Callable[[str], None]
+    columns: Columns | None = None
+    header: bool | None = None
+    separator: str | None = None
+    order: list[str] = field(default_factory=list)  # train's titles, if they went by their order
+    titles: list[str] = field(default_factory=list)
+    places: Places = _IN_ORDER
+    width: int = 2
+    is_table: bool = False
+    by_order: bool = False  # no name or setting says what its columns are
+    first_row: Row | None = None  # if it was taken for an example, and nothing said that it is one
+
+    def read(self, category: str, targets: Path | None = None) -> Examples:
+        """With `targets`, each of the two files has one side of an example on each line."""
+        for path in filter(None, (self.path, targets)):
+            require_within(path, path.stat().st_size, MAX_BYTES)
+            require_no_pointer(path)
+        examples, names = Examples([], [], []), {"": category}
+        for line, (given, target, named) in self._parallel(targets) if targets else self._rows():
+            words, answer = given.split(), target.split()
+            if not words or not answer or len(words) + len(answer) > MAX_TOKENS or "<" in given or "<" in target:
+                self._require_sound(line, words, answer)
+            examples.inputs.append(" ".join(words))
+            examples.targets.append(" ".join(answer))
+            examples.categories.append(names.setdefault(named := " ".join(named.split()), named))
+        if not examples:
+            raise HeldoutError(f"{self.path}: has no examples.")
+        return examples
+
+    def unused(self) -> list[str]:
+        titles, used = self.titles, self.places.roles()
+        return [naming.name_of(titles, index) for index in range(max(self.width, _width(titles))) if index not in used]
+
+    def _require_sound(self, line: int, given: list[str], target: list[str]) -> None:
+        problems = {
+            "its input is empty. Fill it in, or remove the row": not given,
+            "its target is empty. Fill it in, or remove the row": not target,
+            f"{SEPARATOR} and {END} are heldout's own tokens. Rename them": {SEPARATOR, END} & {*given, *target},
+            f"it is past the limit of {MAX_TOKENS:,} tokens": len(given) + len(target) > MAX_TOKENS,
+        }
+        for problem in (problem for problem, applies in problems.items() if applies):
+            raise HeldoutError(f"{self.path}:{line}: {problem}.")
+
+    def _rows(self) -> Iterator[Cells]:
+        sample = [line for _, line in islice(_filled(self.path), _SAMPLE_LINES)]
+        start = "".join(line[:200] for line in sample[:3]).lstrip()
+        first = sample[0].strip() if sample else ""
+        is_array = re.match(r'\[\s*\{\s*"', start) or (self.path.suffix.lower() in _JSON and start[:1] == "[")
+        if self.separator is None and (re.match(r'\{\s*"', start) or (is_array and "\t" not in first)):
+            return self._json()
+        is_headed = self.header or any(naming.is_header(cells_of(first, one), self.columns) for one in QUOTING)
+        in_form = sum(bool(re.match(r"\s*IN:[^\t]*OUT:", line)) for line in sample)
+        if self.separator is None and (start.startswith("IN:") or (2 * in_form > len(sample) and not is_headed)):
+            return self._scan()
+        return self._table({"tab": "\t"}.get(self.separator or "", self.separator) or self._separator(sample))
+
+    def _parallel(self, targets: Path) -> Iterator[Cells]:
+        lengths = [max((number for number, _ in _filled(path)), default=0) for path in (self.path, targets)]
+        if lengths[0] != lengths[1]:
+            raise HeldoutError(
+                f"{self.path} has {count(lengths[0], 'line')} and {targets} has {lengths[1]:,}. "
+                "Parallel files have an input and its target on the same line of each."
+            )
+        for number, (given, target) in enumerate(zip_longest(_lines(self.path), _lines(targets), fillvalue=""), 1):
+            if given.strip() and not target.strip():
+                raise HeldoutError(f"{targets}:{number}: its target is empty. Fill it in, or remove both lines.")
+            if target.strip():
+                yield number, (given, target, "")
+
+    def _scan(self) -> Iterator[Cells]:
+        if self.columns:
+            self.places = naming.by_setting(self.columns, ["IN", "OUT"], 2, str(self.path))
+        for number, line in _filled(self.path):
+            given, marker, target = line.strip().partition("OUT:")
+            if not marker or not given.startswith("IN:"):
+                raise HeldoutError(
+                    f"{self.path}:{number}: is not of the form 'IN: ... OUT: ...', as other lines are. If "
+                    f"'{line.strip()[:40]}' is a heading, remove it, and give each section that is a set its own file."
+                )
+            yield number, self.places.pick([given.removeprefix("IN:"), target])
+
+    def _json(self) -> Iterator[Cells]:
+        rows = json_rows(self.path, _lines(self.path), MAX_BYTES, parse_int=str, parse_float=str)
+        judged, known, columns = list[dict[str, Any]](), dict[tuple[str, ...], Places](), self.columns
+        for number, row in rows:
+            where = f"{self.path}:{number}"
+            if columns and isinstance(row, list):
+                row = {str(index): value for index, value in enumerate(row, 1)}
+            if not isinstance(row, dict):
+                raise HeldoutError(
+                    f'{where}: is not an object like {{"input": "a b", "target": "c"}}. Give one on each line, or an '
+                    f"array of them. An array of pairs needs {naming.columns_line(['1'], '2')}."
+                )
+            if (places := known.get(keys := tuple(row))) is None:
+                places = known[keys] = self._keys(keys, columns, where)
+                if len(known) == 1:
+                    self.titles, self.places, self.width = list(keys), places, len(keys)
+                    columns = columns and _named(places, keys, columns.category)
+                self.titles += [key for key in keys if key not in self.titles]
+                if self.places.category is None and places.category is not None:
+                    category = self.titles.index(keys[places.category])
+                    self.places = Places(self.places.inputs, self.places.target, category)
+            values = list(row.values())
+            for index, role in places.roles().items():
+                if not isinstance(values[index], str):
+                    values[index] = self._flat(values[index], keys[index], role, where)
+            if len(judged) < _JUDGED_ROWS:
+                judged.append(row)
+            yield number, places.pick(values)
+        if not columns and judged:
+            self._judge([[_as_text(row.get(key)) for key in self.titles] for row in judged])
+
+    def _keys(self, keys: tuple[str, ...], columns: Columns | None, where: str) -> Places:
+        if columns:
+            return naming.by_setting(columns, keys, len(keys), where)
+        if places := naming.by_known_names(keys, where):
+            return places
+        line = naming.columns_line(keys[:1], keys[1]) if len(keys) == 2 else naming.columns_line()
+        raise HeldoutError(
+            f"{where}: has the keys {some(keys, 20)}, and not 'input' and 'target'. Say which to use, as in {line}."
+        )
+
+    def _flat(self, value: Any, key: str, role: str, where: str) -> str:
+        if value is None or (role == "category" and not value):
+            return ""
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return " ".join(value)
+        cause = f"{where}: the value of '{key}' is not text or a flat list. Write it as its tokens, such as \"a b\"."
+        if not isinstance(value, dict):
+            raise HeldoutError(cause)
+        self.doubt(f"{cause} As it is, only the object's keys would be read.")
+        return " ".join(value)
+
+    def _judge(self, rows: list[list[str]]) -> None:
+        if cause := naming.dropped_doubt(self.titles, self.places, rows):
+            self.doubt(f"{self.path}: {cause}")
+
+    def _separator(self, sample: list[str]) -> str:
+        if 2 * sum("\t" in line.strip() for line in sample) >= len(sample):
+            return "\t"
+        fitting = []
+        for separator in QUOTING:
+            rows = [cells_of(line, separator) for line in sample]
+            if any(naming.is_header(row, self.columns) for row in rows[:10]):
+                return separator
+            if (usual := Counter(map(len, rows)).most_common(1)[0])[0] > 1 and 2 * usual[1] > len(rows):
+                fitting.append(separator)
+        marker = next((one for one in _MARKERS if all(line.count(one) == 1 for line in sample)), None)
+        advice = _parallel_advice(self.path) or (
+            marker
+            and f'each line has one {marker}. If that parts the input from the target, add `separator: "{marker}"`.'
+        )
+        if len(fitting) == 1 and not (fitting == ["|"] and marker in ("|||", "||")):
+            if advice and self.path.suffix.lower() != ".csv" and not self.columns:
+                self.doubt(f"{self.path}: would be cut at each '{fitting[0]}', but {advice}")
+            return fitting[0]
+        if advice:
+            raise HeldoutError(f"{self.path}: is no table that can be read as it is: {advice}")
+        why = f"both {' and '.join(fitting)} could part" if fitting else "no tab, comma or semicolon parts"
+        raise HeldoutError(
+            f'{self.path}: {why} its columns. Add `separator: "{(fitting or ["TEXT"])[0]}"`, or if the targets are '
+            "in a second file, name both: `train: [INPUTS, TARGETS]`."
+        )
+
+    def _split(self, separator: str) -> Iterator[tuple[int, list[str], int]]:
+        """The rows that are not empty, each with its line and its width."""
+        for line, row in delimited_rows(self.path, _lines(self.path), separator, strict=True):
+            if width := _width(row):
+                yield line, row, width
+
+    def _table(self, separator: str) -> Iterator[Cells]:
+        self.is_table, rows = True, self._split(separator)
+        head = list(islice(rows, _JUDGED_ROWS))
+        head = head[self._header(head, separator) :]
+        padding, is_named = [""] * max(self.width, len(self.titles)), not self.by_order
+        if self.titles and is_named and not self.columns:
+            self._judge([row + padding for _, row, _ in head if row != self.titles])
+        for line, row, width in chain(head, rows):
+            if width > self.width:
+                raise HeldoutError(
+                    f"{self.path}:{line}: has {width} cells, not {self.width}. Quote a cell that holds the separator."
+                )
+            if row == self.titles and not is_named:
+                self.doubt(f"{self.path}:{line}: repeats the header, and would be read as an example. Remove it.")
+            if row != self.titles or not is_named:
+                yield line, self.places.pick(row + padding if len(row) < len(padding) else row)
+
+    def _header(self, head: list[tuple[int, list[str], int]], separator: str) -> int:
+        """Settles the columns, and returns the number of rows above the first example."""
+        found = (index for index, (_, row, _) in enumerate(head[:10]) if naming.is_header(row, self.columns))
+        if self.header is not False and (at := next(found, None)) is not None:
+            line, self.titles, self.width = head[at]
+            where = f"{self.path}:{line}"
+            if any(width > 1 for _, _, width in head[:at]):  # titles may stand above a header
+                raise HeldoutError(f"{where}: looks like a header, but the rows above it are no titles. Remove them.")
+            chosen = self.columns and naming.by_setting(self.columns, self.titles, self.width, where)
+            self.places = chosen or naming.by_known_names(self.titles, where) or self.places
+            return at + 1
+        if not head:
+            return 0
+        (line, first, _), skipped = head[0], int(bool(self.header))
+        where, widths, lines = f"{self.path}:{line}", Counter[int](), dict[int, int]()
+        for number, _, width in islice(self._split(separator), skipped, None):
+            widths[width] += 1
+            lines.setdefault(width, number)
+        self.width = max(2, widths.most_common(1)[0][0]) if widths else 2
+        self.titles, self.first_row = first * skipped, (line, first) if self.header is None else None
+        if self.columns:
+            is_named = not all(name.isdigit() for name in self.columns.all) and self.header is not False
+            titles = next((row for _, row, width in head if width > 1), first) if is_named else self.titles
+            self.width = max(self.width, _width(titles))
+            self.places = naming.by_setting(self.columns, titles, self.width, where)
+            if is_named:  # only the category is absent
+                self.titles, self.first_row = titles, None
+                return next(index for index, (_, row, _) in enumerate(head) if row is titles) + 1
+            return skipped
+        self._by_order(where, head[skipped:])
+        if separator != "\t" and self.width == 3 and widths[2]:
+            raise HeldoutError(
+                f"{self.path}:{lines[2]}: has 2 cells, and other rows 3. Quote a cell that holds the separator."
+            )
+        return skipped
+
+    def _by_order(self, where: str, head: list[tuple[int, list[str], int]]) -> None:
+        self.by_order, titles = True, self.titles[: _width(self.titles)]
+        firsts = [row[0].strip() for _, row, _ in head]
+        is_numbered = all(cell.isdigit() for cell in firsts[1:]) and len(set(firsts)) == len(firsts)
+        if self.width > 3 or (self.width == 3 and is_numbered):
+            first = titles or (self.first_row[1] if self.first_row else head[0][1])
+            raise HeldoutError(
+                f"{self.path}: it is unclear what its {self.width} columns are. It opens with "
+                f"{some((repr(cell[:30]) for cell in first), 12)}. Say which to use, by name or by number, "
+                f"as in {naming.columns_line(['2'], '3')}."
+            )
+        order, own = list(map(folded, self.order)), list(map(folded, titles))
+        places = [own.index(name) for name in order if name in own]
+        if len(set(places)) < len(order) or not order:
+            places = [0, 1, 2]
+            if self.titles and len(titles) < 2:
+                self.doubt(f"{where}: is taken for the header, but has one cell. Remove it, if it is a title.")
+            if cause := naming.order_doubt(titles, self.width):
+                self.doubt(f"{where}: {cause}")
+        places += [index for index in range(3) if index not in places]
+        self.places = Places((places[0],), places[1], places[2] if self.width == 3 else None)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    for line in lines_of(path):
+        yield line if line.isascii() else unicodedata.normalize("NFC", line).replace("\ufeff", "").replace("\u200b", "")
+
+
+def _filled(path: Path) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(_lines(path), 1) if line.strip())
+
+
+def _width(row: list[str]) -> int:
+    """Spreadsheets pad rows with empty cells."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _named(places: Places, keys: tuple[str, ...], category: str | None) -> Columns:
+    """A number stands for that key of the first object, since others may have theirs in another order."""
+    category = category if places.category is None else keys[places.category]
+    inputs = tuple(keys[index] for index in places.inputs)
+    return Columns.model_construct(input=inputs, target=keys[places.target], category=category)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(item for item in value if isinstance(item, str))
+    return value if isinstance(value, str) else ""
+
+
+def _parallel_advice(path: Path) -> str | None:
+    """If its name, or that of a file beside it, marks it as one of two parallel files."""
+    pairs = [(given, other) for given, others in _SIDES.items() for other in others.split()]
+    names = [
+        (re.sub(rf"(?<![a-z]){b}(?![a-z])", a, path.name), re.sub(rf"(?<![a-z]){a}(?![a-z])", b, path.name))
+        for a, b in pairs
+    ]
+    if re.fullmatch(r"\.[a-z]{2}", path.suffix):  # a language
+        names += [(path.name, other.name) for other in sorted(path.parent.glob("*.??")) if other.stem == path.stem]
+    beside = [pair for pair in names if pair[0] != pair[1] and all(path.with_name(name).is_file() for name in pair)]
+    if not beside and path.suffix.lower() not in (".src", ".tgt", ".trg", ".source", ".target"):
+        return None
+    both = ", ".join(beside[0] if beside else ("INPUTS", "TARGETS"))
+    return f"it looks like one of two parallel files. Name both, inputs first, as `[{both}]` in its place."

@@ -1,0 +1,98 @@
+"""What to tell the user of examples that they made: how they were read, and what their scores can mean."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from heldout.errors import count, some
+from heldout.tasks.examples import SETS, Examples
+
+_SHOWN_TOKENS = 24
+
+
+def tokens_in(texts: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for text in texts:
+        found.update(text.split(" "))
+    return found
+
+
+def vocabulary_of(examples: Examples) -> set[str]:
+    return tokens_in(chain(examples.inputs, examples.targets))
+
+
+def shown_tokens(tokens: list[str]) -> str:
+    return " ".join(f"[{token[:40]}]" for token in tokens[:_SHOWN_TOKENS]) + " ..." * (len(tokens) > _SHOWN_TOKENS)
+
+
+def account(sets: dict[str, Examples]) -> list[str]:
+    """The first example as tokens, the counts, the vocabulary, and the share of held-out examples with a new token."""
+    train, held_out, known = sets["train"], sets["held_out"], vocabulary_of(sets["train"])
+    sizes = ", ".join(f"{len(sets[name]):,} {name.replace('_', '-')}" for name in SETS)
+    categories = sorted(set(held_out.categories))
+    lines = [
+        f"the first example is read as {shown_tokens(given.split(' '))} -> {shown_tokens(target.split(' '))}"
+        for given, target in zip(train.inputs[:1], train.targets[:1], strict=True)
+    ]
+    return [
+        *lines,
+        f"examples: {sizes}." + f" Held-out categories: {some(categories)}." * (len(categories) > 1),
+        f"train has a vocabulary of {count(len(known), 'token')}: {some((t[:40] for t in sorted(known)), 12)}. "
+        f"{_share(len(_with_unseen(held_out, known)), len(held_out))} of held-out examples hold an unseen token.",
+    ]
+
+
+def remarks(sets: dict[str, Examples]) -> list[str]:
+    """What a reader of the scores must know."""
+    return [*overlap(sets), *unseen(sets)]
+
+
+def overlap(sets: dict[str, Examples]) -> list[str]:
+    shared = set(sets["held_out"].inputs).intersection(sets["train"].inputs)
+    if not (both := [given for given in sets["held_out"].inputs if given in shared]):
+        return []
+    shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
+    return [f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."]
+
+
+def unseen(sets: dict[str, Examples]) -> list[str]:
+    held_out, known = sets["held_out"], vocabulary_of(sets["train"])
+    if not (holding := _with_unseen(held_out, known)):
+        return []
+    shown = some((f"'{token[:40]}'" for token in sorted(vocabulary_of(holding) - known)), 3)
+    return [f"{len(holding):,} of {count(len(held_out), 'held-out example')} hold a token that train lacks: {shown}."]
+
+
+def unspaced(sets: dict[str, Examples]) -> str | None:
+    """The cause, if most held-out inputs are one long token that train lacks, so that no arm can score."""
+    inputs = sets["held_out"].inputs
+    lone = [given for given in inputs if " " not in given and len(given) > 1]
+    if 2 * len(lone) > len(inputs):
+        known = vocabulary_of(sets["train"])
+        if 2 * len(lone := [given for given in lone if given not in known]) > len(inputs):
+            return (
+                f"{len(lone):,} of {count(len(inputs), 'held-out input')} are one token that train lacks, such as "
+                f"'{lone[0][:40]}', so no arm could learn them."
+            )
+    return None
+
+
+def swapped(sets: dict[str, Examples]) -> str | None:
+    """The cause, if held-out inputs are made of train's target tokens, and held-out targets of its input tokens."""
+    held_out = sets["held_out"]
+    given, target = (tokens_in(texts[:5000]) for texts in (sets["train"].inputs, sets["train"].targets))
+
+    def is_crossed(text: str, own: set[str], other: set[str]) -> bool:
+        return other.issuperset(tokens := text.split(" ")) and not own.issuperset(tokens)
+
+    crossed = sum(is_crossed(a, given, target) and is_crossed(b, target, given) for a, b, _ in held_out.rows())
+    if 2 * crossed > len(held_out):
+        return "most held-out inputs look like train's targets, and their targets like its inputs."
+    return None
+
+
+def _with_unseen(examples: Examples, known: set[str]) -> Examples:
+    return Examples.of(row for row in examples.rows() if not known.issuperset(f"{row[0]} {row[1]}".split(" ")))
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{100 * part / max(whole, 1):.3g}%"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import mixers, training, workflow
+from benchmarks import mixers, reading, training, workflow
 from heldout.worker.provenance import hardware
 from heldout.worker.runtime import prepare_process
 
@@ -22,6 +22,7 @@ PARTS = {
     "slots": workflow.slot_rows,
     "dry-run": workflow.dry_run_rows,
     "data": workflow.data_rows,
+    "reading": reading.reading_rows,
     "report": workflow.report_rows,
 }
 

@@ -89,6 +89,7 @@ PLAIN = {
         ),
         *(None, "jsonl", {"columns": {"input": 1, "target": 2}}),
     ),
+    "two lines": (lambda rows: table("input,target\n", '"{a}",{b}')(rows).replace(" ", "\n", 1), None, "csv", {}),
     "a comment": (table("input,target,comment\n", "{a},{b},seen by reader {i}"), None, "csv", {}),
 }
 
@@ -172,8 +173,9 @@ REFUSED = {
     "object": (objects(lambda a, b: {"input": a, "target": {"do": b}}), None, {}, ":1: the value of 'target' is not"),
     "tree": (objects(lambda a, b: {"input": [[a]], "target": b}), None, {}, ":1: the value of 'input' is not"),
     "cut array": (lambda _: '[\n{"input": "a", "target": "b"},\n{"input"', None, {}, ":3: is not valid JSON"),
-    "item": (lambda _: '[\n{"input": "a", "target": "b"},\n\n{"input": "a"}]', None, {}, ":4: has the keys input,"),
+    "item": (lambda _: '[\n{"input": "a", "target": "b"},\n\n{"input": "a"}]', None, {}, ":4: has no 'target'"),
     "heading": (table("# study, part 1\n", "IN: {a} OUT: {b}"), None, {}, ":1: is not of the form"),
+    "stray quotes": (lambda _: 'a,"b\nc,d"\ne,f\n', None, {"separator": ","}, ":2: a quoted cell runs over"),
     "pointer": (lambda _: POINTER, None, {}, "is a Git LFS pointer"),
     "other columns": (table("Wish,Deed\n"), table("Text,Code\n"), {"header": True}, "has the columns Text, Code, but"),
     "one header": (table("Wish,Deed\n"), table(), {"header": True}, "but train.csv has Wish, Deed"),

@@ -1,6 +1,7 @@
 """Read a table of scores from elsewhere, as spreadsheets save it and trackers export it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -167,6 +168,8 @@ def _records(path: Path, columns: ScoreColumns, tests: _Names) -> Iterator[tuple
                 "If a number has a decimal comma, put it in quotes or save with semicolons."
             )
         row += [""] * len(header)
+        for index in places.get((None, "state"), ()):
+            row[index] = unicodedata.normalize("NFKC", row[index]).removesuffix(".")
         by_test: dict[str | None, dict[str, str]] = defaultdict(dict)
         for (test, key), indices in places.items():
             at = max(indices, key=lambda index: (row[index].lower() not in _SCORED, row[index].lower() == "diverged"))

@@ -81,10 +81,13 @@ def require_within(path: Path, size: int, max_bytes: int) -> None:
         raise HeldoutError(f"{path}: is larger than the limit of {max_bytes:,} bytes.")
 
 
-def delimited_rows(path: Path, text: str | Iterable[str], separator: str, *, strict: bool = False) -> Iterator[Row]:
+def delimited_rows(
+    path: Path, text: str | Iterable[str], separator: str, *, strict: bool = False, tall: bool = False
+) -> Iterator[Row]:
     """Each row with its line. `strict` is for examples, where a quote may be a token and must swallow no other row.
 
-    Then a stray quote or a cell of several lines is refused, and between tabs only a cell wholly in quotes loses them.
+    Then a stray quote is refused, and so is a cell of several lines unless `tall` allows it. Between tabs, only a
+    cell wholly in quotes loses them.
     """
     lines = io.StringIO(text) if isinstance(text, str) else text
     if strict and separator not in QUOTING:
@@ -94,15 +97,19 @@ def delimited_rows(path: Path, text: str | Iterable[str], separator: str, *, str
                 cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
             yield number, cells
         return
-    reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 0
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for row in reader:
-            if strict and reader.line_num > last + 1 and any("\n" in cell.strip() for cell in row):
+            if strict and not tall and is_tall(row):
                 raise csv.Error("a quoted cell runs over several lines")
-            yield (last := reader.line_num), row
+            yield reader.line_num, row
     except csv.Error as error:
         problem = "cannot be read" if strict else "cannot be read as CSV"
         raise HeldoutError(f"{path}:{reader.line_num}: {problem}: {error}. Check its quotes.") from None
+
+
+def is_tall(row: list[str]) -> bool:
+    return any("\n" in cell.strip() for cell in row)
 
 
 def cells_of(line: str, separator: str) -> list[str]:

@@ -16,6 +16,7 @@ from heldout.settings.text_file import (
     cells_of,
     delimited_rows,
     folded,
+    is_tall,
     json_rows,
     lines_of,
     require_no_pointer,
@@ -30,6 +31,7 @@ MAX_TOKENS = 8192  # in one example
 _SAMPLE_LINES = 200  # that settle the separator
 _JUDGED_ROWS = 1000  # that show what a column holds
 _JSON = (".json", ".jsonl", ".ndjson")
+_OPENING = re.compile(r'\s*[\[{]\s*([][{"]|$)')
 _MARKERS = ("|||", "||", "-->", "->", "=>", "\u2192", "::", "=")
 _SIDES = {"src": "tgt trg dst", "source": "target", "input": "target output", "inputs": "targets outputs", "in": "out"}
 _IN_ORDER = Places((0,), 1)
@@ -52,6 +54,7 @@ class ExampleFile:
     width: int = 2
     is_table: bool = False
     by_order: bool = False  # no name or setting says what its columns are
+    tall_rows: list[int] = field(default_factory=list)  # the lines that end a row of several lines
     first_row: Row | None = None  # if it was taken for an example, and nothing said that it is one
 
     def read(self, category: str, targets: Path | None = None) -> Examples:
@@ -89,7 +92,9 @@ class ExampleFile:
         sample = [line for _, line in islice(_filled(self.path), _SAMPLE_LINES)]
         start = "".join(line[:200] for line in sample[:3]).lstrip()
         first = sample[0].strip() if sample else ""
-        is_array = re.match(r'\[\s*\{\s*"', start) or (self.path.suffix.lower() in _JSON and start[:1] == "[")
+        is_array = re.match(r'\[\s*\{\s*"', start) or (
+            self.path.suffix.lower() in _JSON and any(_OPENING.match(line) for line in sample[:3])
+        )
         if self.separator is None and (re.match(r'\{\s*"', start) or (is_array and "\t" not in first)):
             return self._json()
         is_headed = self.header or any(naming.is_header(cells_of(first, one), self.columns) for one in QUOTING)
@@ -159,6 +164,9 @@ class ExampleFile:
             return naming.by_setting(columns, keys, len(keys), where)
         if places := naming.by_known_names(keys, where):
             return places
+        if self.titles:
+            needed = (self.titles[index] for index in (*self.places.inputs, self.places.target))
+            raise HeldoutError(f"{where}: has no {some(repr(key) for key in needed if key not in keys)}, as others do.")
         line = naming.columns_line(keys[:1], keys[1]) if len(keys) == 2 else naming.columns_line()
         raise HeldoutError(
             f"{where}: has the keys {some(keys, 20)}, and not 'input' and 'target'. Say which to use, as in {line}."
@@ -208,7 +216,7 @@ class ExampleFile:
 
     def _split(self, separator: str) -> Iterator[tuple[int, list[str], int]]:
         """The rows that are not empty, each with its line and its width."""
-        for line, row in delimited_rows(self.path, _lines(self.path), separator, strict=True):
+        for line, row in delimited_rows(self.path, _lines(self.path), separator, strict=True, tall=True):
             if width := _width(row):
                 yield line, row, width
 
@@ -219,7 +227,16 @@ class ExampleFile:
         padding, is_named = [""] * max(self.width, len(self.titles)), not self.by_order
         if self.titles and is_named and not self.columns:
             self._judge([row + padding for _, row, _ in head if row != self.titles])
+        last = 0
         for line, row, width in chain(head, rows):
+            if line > last + 1 and is_tall(row):
+                if not self.titles:  # two stray quotes would swallow the rows between them
+                    raise HeldoutError(
+                        f"{self.path}:{line}: a quoted cell runs over several lines. Check its quotes, or if that "
+                        "is meant, give the file a header."
+                    )
+                self.tall_rows.append(line)
+            last = line
             if width > self.width:
                 raise HeldoutError(
                     f"{self.path}:{line}: has {width} cells, not {self.width}. Quote a cell that holds the separator."
@@ -282,7 +299,7 @@ class ExampleFile:
             places = [0, 1, 2]
             if self.titles and len(titles) < 2:
                 self.doubt(f"{where}: is taken for the header, but has one cell. Remove it, if it is a title.")
-            if cause := naming.order_doubt(titles, self.width):
+            elif cause := naming.order_doubt(titles, self.width):
                 self.doubt(f"{where}: {cause}")
         places += [index for index in range(3) if index not in places]
         self.places = Places((places[0],), places[1], places[2] if self.width == 3 else None)

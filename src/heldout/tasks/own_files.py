@@ -128,6 +128,8 @@ def _read(
         if read and (train := read["train"][0]).by_order and not settings.as_is:
             file.order = [title for title in train.titles[: train.width] if title.strip()]
         read[name] = file, file.read(category(name), *targets)
+        if lines := file.tall_rows:
+            notes.append(f"{path.name} has cells of several lines, each read as one, on line {some(map(str, lines))}.")
         if unused := file.unused():
             notes.append(f"{path.name} has columns that are not used: {some(unused, 10)}.")
     files: Read = list(read.values())

@@ -35,7 +35,7 @@ def account(sets: dict[str, Examples]) -> list[str]:
     ]
     return [
         *lines,
-        f"examples: {sizes}." + f" Held-out categories: {some(categories)}." * (len(categories) > 1),
+        f"examples: {sizes}." + f" Held-out categories: {some(categories)}." * (categories not in ([], ["all"])),
         f"train has a vocabulary of {count(len(known), 'token')}: {some((t[:40] for t in sorted(known)), 12)}. "
         f"{_share(len(_with_unseen(held_out, known)), len(held_out))} of held-out examples hold an unseen token.",
     ]

@@ -11,6 +11,8 @@ from heldout.analysis.evaluation import Score
 from heldout.analysis.verdicts import judge
 from heldout.batches.labelled import Labelled
 from heldout.batches.packed import NO_LABEL, Shape
+from heldout.batches.sets import load_data
+from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.scoring.asking import ask
 from heldout.scoring.scorer import Scorer
@@ -111,3 +113,20 @@ def test_arms_that_miss_whole_long_examples_have_still_learned_their_labels():
 def test_labels_where_there_can_be_none_are_refused(changes, message):
     with pytest.raises(HeldoutError, match=message):
         study_of(TINY, **changes)
+
+
+@pytest.mark.parametrize(("tokens", "gap"), [("words", " "), ("characters", "")])
+def test_files_give_labels_and_a_row_that_does_not_line_up_is_named(project, heldout, tokens, gap):
+    def rows(*words):
+        return "".join(f"{gap.join(word)}\t{gap.join('_' + word[:-1].upper())}\n" for word in words)
+
+    (train := project.folder / "train.tsv").write_text("input\ttarget\n" + rows("abc", "bca", "cab", "ab"))
+    (project.folder / "test.tsv").write_text("input\ttarget\n" + rows("abca"))
+    test = {"kind": "files", "train": "train.tsv", "held_out": "test.tsv", "labels": True, "tokens": tokens}
+    project.write(tests={"roles": test}, hypotheses__better__score="held_out_labels")
+    task = project.study.tests["roles"]
+    dataset = ensure_dataset(project.store, task)
+    held_out = load_data(project.store.root, dataset.id)[1]["held_out"]
+    assert (dataset.longest, held_out.lengths.tolist(), held_out.answer_lengths.tolist()) == (4, [4], [3])
+    train.write_text(train.read_text() + f"a{gap}b\tA\n")
+    assert "its input has 2 tokens and its target 1" in heldout("check", "study.yaml", code=2)

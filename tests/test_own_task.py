@@ -96,3 +96,11 @@ def test_the_shipped_task_sorts(tmp_path):
     dataset = ensure_dataset(Store(tmp_path), load_study(ROOT / "examples/sorting.yaml").tests["sorting"])
     assert dataset.full_sizes == {"train": 19_000, "familiar": 1000, "held_out": 1000} and not dataset.notes
     assert dataset.longest == 2 * 14 + 1
+
+
+def test_overlap_and_unseen_tokens_are_reported_as_for_files(project, heldout):
+    body = "[(f'a {i}', 'b') for i in range(40)] if split == 'train' else [('a 1', 'b'), ('a new', 'b')]"
+    write(project, f"def examples(settings, split, rng): return {body}", labels=False, familiar_share=0)
+    printed = heldout("check", "study.yaml")
+    assert "1 of 2 held-out examples also occur in train: 'a 1'" in printed
+    assert "1 of 2 held-out examples hold a token that train lacks: 'new'" in printed

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from heldout.errors import HeldoutError, some, suggest
 from heldout.settings.text_file import folded, plain_title
 from heldout.study.loading import Study
+from heldout.tasks.base import LABEL_SCORES
 from heldout.tasks.text import TEXT_METRICS
 
-SCORES = ("held_out", "familiar", *TEXT_METRICS)
+SCORES = ("held_out", "familiar", *LABEL_SCORES, *TEXT_METRICS)
 KEYS = ("test", "arm", "seed", *SCORES, "round", "refine", "passes", "checkpoint", "state", "capped", "collapsed")
 _PLAIN = {plain_title(key): key for key in KEYS}
 _SETTING = re.compile(r"^\s*(params?|config|tags|attributes)[./:]", re.IGNORECASE)

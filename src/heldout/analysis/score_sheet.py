@@ -17,6 +17,7 @@ from heldout.settings.text_file import cells_of, delimited_rows, folded, read_te
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import SHARES
+from heldout.tasks.base import LABEL_SCORES
 from heldout.tasks.text import TEXT_METRICS
 
 MAX_BYTES = 50_000_000
@@ -100,6 +101,11 @@ class ScoreSheet:
                 name: self._size(line, name, text)
                 for name in TEXT_METRICS
                 if (text := cells.get(name, "")).lower() not in _NO_VALUE
+            }
+            | {
+                name: share
+                for name in LABEL_SCORES
+                if (share := self._share(line, name, cells.get(name, ""))) is not None
             },
             diverged=cells.get("state", "").lower() == "diverged",
             collapsed=cells.get("collapsed", "").lower() == "true",

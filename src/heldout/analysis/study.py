@@ -10,6 +10,7 @@ from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import familiar_only, hidden_runs
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
 from heldout.data.datasets import DataSet
+from heldout.data.stored_doubts import doubt_notes
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.store.packs import LOCAL
@@ -107,7 +108,7 @@ class Analysis:
             if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if dataset := DataSet.read(self.store.dataset(test.id)):
-                notes += [f"In {name}, {note}" for note in dataset.notes]
+                notes += [f"In {name}, {note}" for note in (*dataset.notes, *doubt_notes(self.store, test, dataset))]
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
         if leaked := [run.label for run, one in self.scored if one.score.leaked]:

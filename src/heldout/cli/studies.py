@@ -34,7 +34,7 @@ def check(
     """Check a study file, its data, modules and (with --site) nodes, and show its arms' sizes. A mistake exits 2."""
     from heldout.control.arm_sizes import arm_sizes
     from heldout.control.cautions import cautions
-    from heldout.control.launch import notes_on
+    from heldout.control.data_notes import notes_on
     from heldout.control.module_tests import check_modules
     from heldout.control.pack_plan import Placement
     from heldout.study.site import load_site
@@ -46,7 +46,8 @@ def check(
             placement.machine(loaded, name)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
     closing = f"{loaded.document.path} is valid: {runs} in {rounds}."
-    lines = [*notes_on(loaded, store), *cautions(loaded, store, loaded.runs, may_make=True), *check_modules(loaded)]
+    lines = notes_on(loaded, store, again=True)
+    lines += [*cautions(loaded, store, loaded.runs, may_make=True), *check_modules(loaded)]
     print(*lines, *arm_sizes(loaded, store, loaded.runs, may_make=True), closing, sep="\n")
 
 
@@ -98,6 +99,8 @@ def data(
         write_bytes(path := folder / f"{name}.tsv", examples.encode())
         cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))
         print(f"{path}: {count(len(examples), 'example')}{cap}")
+    for note in loaded.tests[test].remarks(full):
+        print(f"note: {note}")
 
 
 def follow_up(

@@ -6,7 +6,7 @@ from functools import cache
 
 from heldout.data.shapes import data_shape
 from heldout.errors import some
-from heldout.specs.cautions import position_warnings
+from heldout.specs.cautions import run_warnings
 from heldout.store.layout import Store
 from heldout.study.loading import Study
 from heldout.study.runs import Run
@@ -18,7 +18,7 @@ def cautions(study: Study, store: Store, runs: Iterable[Run], may_make: bool) ->
     arms: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for run in {(run.test, run.arm, run.recipe): run for run in runs}.values():
         shape = shape_of(run.test) if run.settings.leaves_positions_untrained(1, 10**6) else None
-        for text in position_warnings(run.settings, (shape.trained, shape.held_out) if shape else None):
+        for text in run_warnings(run.settings, run.settings.train, (shape.trained, shape.held_out) if shape else None):
             arms[run.test, text][run.arm] = None
     return [
         str(study.document.error(("tests", test), f"warning: for {some(names)}, {text}."))

@@ -16,11 +16,12 @@ from heldout.cluster.accounting import latest_accounting
 from heldout.control.arm_sizes import arm_sizes
 from heldout.control.cautions import cautions
 from heldout.control.code_version import code_version, study_version
+from heldout.control.data_notes import notes_on as notes_on
 from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
-from heldout.data.datasets import StoredData, fetch_all, inspect, stored_dataset
+from heldout.data.datasets import StoredData, fetch_all, stored_dataset
 from heldout.errors import HeldoutError, count, some, suggest
 from heldout.report import progress
 from heldout.report.progress import say
@@ -37,11 +38,6 @@ from heldout.study.site import load_site
 
 _ASK_FIRST_SECONDS = 2 * 3600
 _POLL_SECONDS = 5, 30  # at first, and at most
-
-
-def notes_on(study: Study, store: Store) -> list[str]:
-    found = ((name, note) for name, test in study.tests.items() for note in inspect(store, test))
-    return [*study.notes(), *(str(study.document.error(("tests", name), f"note: {note}")) for name, note in found)]
 
 
 def named_studies(options: Options) -> list[Study]:

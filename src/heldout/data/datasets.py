@@ -25,7 +25,7 @@ class DataSet(Record, Contents):
 
 
 @dataclass(frozen=True)
-class _Supply:
+class StoreSupply:
     store: Store
     settings: DataSettings
     mirror: str | None
@@ -45,7 +45,7 @@ def fetch_all(store: Store, settings: StoredData, mirror: str | None) -> None:
 
 
 def generate(store: Store, settings: Task, mirror: str | None) -> dict[str, Examples]:
-    return settings.sets(_Supply(store, settings, mirror))
+    return settings.sets(StoreSupply(store, settings, mirror))
 
 
 def inspect(store: Store, settings: AnyData) -> list[str]:
@@ -53,7 +53,7 @@ def inspect(store: Store, settings: AnyData) -> list[str]:
     if not settings.is_read_first:
         return []
     dataset = stored_dataset(store, settings.id)
-    return dataset.notes if dataset else settings.remarks(generate(store, settings, None))
+    return dataset.notes if dataset else settings.look(StoreSupply(store, settings, None))
 
 
 def stored_dataset(store: Store, data_id: str) -> DataSet | None:
@@ -79,7 +79,7 @@ def ensure_dataset(store: Store, settings: StoredData, mirror: str | None = None
         checksums[name], sizes[name] = sha256(content), len(content)
         return path
 
-    contents = settings.write(_Supply(store, settings, mirror), save)
+    contents = settings.write(StoreSupply(store, settings, mirror), save)
     dataset = DataSet(id=settings.id, checksums=checksums, file_sizes=sizes, **dict(contents))
     dataset.write(store.dataset(settings.id))
     return dataset

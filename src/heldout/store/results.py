@@ -133,7 +133,8 @@ class Result(Record, WithStatistics):
 
     @property
     def run(self) -> RunSettings:
-        return RunSettings(**self.settings)
+        run = RunSettings(**self.settings)
+        return run.model_copy(update={"data": run.data.as_recorded()})
 
     def path(self, store: Store, name: str) -> Path:
         return store.attempts(self.work) / str(self.attempt) / name

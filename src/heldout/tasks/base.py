@@ -15,6 +15,7 @@ from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream
+from heldout.tasks.remarks import account
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class DataSettings(Overrides, Kind):
     def resolved(self, around: Surroundings | None = None) -> Self:
         """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
         return self.model_copy(update={"model": None, "train": None, "withhold_until": None})
+
+    def as_recorded(self) -> Self:
+        """For settings from a stored record: those that make its data again."""
+        return self
 
     def remote_files(self) -> dict[str, RemoteFile]:
         """The public files needed, by the set that each becomes."""
@@ -174,6 +179,11 @@ class Task(DataSettings):
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
         """What a reader of its scores must know of these examples."""
         return []
+
+    def look(self, supply: Supply) -> list[str]:
+        """How its data is read, and the remarks on it. It stores nothing."""
+        sets = self.sets(supply)
+        return [*account(sets), *self.remarks(sets)]
 
     @property
     def has_familiar(self) -> bool:

@@ -24,10 +24,9 @@ from heldout.settings.text_file import (
 )
 from heldout.tasks import columns as naming
 from heldout.tasks.columns import Columns, Places
-from heldout.tasks.examples import END, SEPARATOR, Examples
+from heldout.tasks.examples import Examples, flaw
 
 MAX_BYTES = 500_000_000
-MAX_TOKENS = 8192  # in one example
 _SAMPLE_LINES = 200  # that settle the separator
 _JUDGED_ROWS = 1000  # that show what a column holds
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -48,6 +47,7 @@ class ExampleFile:
     columns: Columns | None = None
     header: bool | None = None
     separator: str | None = None
+    has_labels: bool = False  # of words
     order: list[str] = field(default_factory=list)  # train's titles, if they went by their order
     titles: list[str] = field(default_factory=list)
     places: Places = _IN_ORDER
@@ -65,8 +65,8 @@ class ExampleFile:
         examples, names = Examples([], [], []), {"": category}
         for line, (given, target, named) in self._parallel(targets) if targets else self._rows():
             words, answer = given.split(), target.split()
-            if not words or not answer or len(words) + len(answer) > MAX_TOKENS or "<" in given or "<" in target:
-                self._require_sound(line, words, answer)
+            if problem := flaw(words, answer, self.has_labels):
+                raise HeldoutError(f"{self.path}:{line}: {problem}.")
             examples.inputs.append(" ".join(words))
             examples.targets.append(" ".join(answer))
             examples.categories.append(names.setdefault(named := " ".join(named.split()), named))
@@ -77,16 +77,6 @@ class ExampleFile:
     def unused(self) -> list[str]:
         titles, used = self.titles, self.places.roles()
         return [naming.name_of(titles, index) for index in range(max(self.width, _width(titles))) if index not in used]
-
-    def _require_sound(self, line: int, given: list[str], target: list[str]) -> None:
-        problems = {
-            "its input is empty. Fill it in, or remove the row": not given,
-            "its target is empty. Fill it in, or remove the row": not target,
-            f"{SEPARATOR} and {END} are heldout's own tokens. Rename them": {SEPARATOR, END} & {*given, *target},
-            f"it is past the limit of {MAX_TOKENS:,} tokens": len(given) + len(target) > MAX_TOKENS,
-        }
-        for problem in (problem for problem, applies in problems.items() if applies):
-            raise HeldoutError(f"{self.path}:{line}: {problem}.")
 
     def _rows(self) -> Iterator[Cells]:
         sample = [line for _, line in islice(_filled(self.path), _SAMPLE_LINES)]

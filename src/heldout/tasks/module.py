@@ -15,6 +15,7 @@ from heldout.errors import HeldoutError
 from heldout.settings.base import Number, Settings
 from heldout.settings.named_files import Surroundings
 from heldout.specs.user_module import UserCode, typed_by
+from heldout.tasks import remarks
 from heldout.tasks.base import MayHaveLabels, Supply
 from heldout.tasks.examples import Examples, set_familiar_aside
 
@@ -51,6 +52,9 @@ class ModuleTask(MayHaveLabels, UserCode):
         made = self._yielded()
         made["train"], made["familiar"] = set_familiar_aside(made["train"], self.familiar_share, self.data_seed)
         return made
+
+    def remarks(self, sets: dict[str, Examples]) -> list[str]:
+        return [*remarks.remarks(sets), *remarks.no_familiar(sets) * self.has_familiar]
 
     def _yielded(self) -> dict[str, Examples]:
         """In another process, where the order of a set of strings is the same every time."""

@@ -12,10 +12,10 @@ from heldout.settings.base import Mistake, Number
 from heldout.settings.named_files import AnySource, Source, Surroundings
 from heldout.settings.text_file import Row
 from heldout.tasks import remarks
-from heldout.tasks.base import Contents, Prompt, Supply, with_train_files
+from heldout.tasks.base import Contents, MayHaveLabels, Prompt, Supply, with_train_files
 from heldout.tasks.columns import Columns
-from heldout.tasks.example_files import MAX_BYTES, MAX_TOKENS, ExampleFile
-from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
+from heldout.tasks.example_files import MAX_BYTES, ExampleFile
+from heldout.tasks.examples import MAX_TOKENS, SEEN, Examples, flaw, set_familiar_aside
 from heldout.tasks.file_doubts import Read, doubts_about
 from heldout.tasks.own_data import OwnData
 
@@ -33,7 +33,7 @@ class _Sets(dict[str, Examples]):
     notes: list[str]  # on how the files were read
 
 
-class Files(OwnData):
+class Files(OwnData, MayHaveLabels):
     """Tables or JSON files of inputs and targets, parallel files, or files in SCAN's or COGS's format."""
 
     kind: Literal["files"]
@@ -96,11 +96,8 @@ class Files(OwnData):
         return sets
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
-        too_few = (
-            "train has too few distinct inputs to set any aside, so there is no familiar score. Give a familiar file."
-        )
         notes = sets.notes if isinstance(sets, _Sets) else []
-        return [*notes, *remarks.remarks(sets), *[too_few] * (self.has_familiar and not sets["familiar"])]
+        return [*notes, *remarks.remarks(sets), *remarks.no_familiar(sets) * self.has_familiar]
 
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         typed = " ".join(text.split())
@@ -125,6 +122,7 @@ def _read(
     for name in sorted(paths, key=lambda name: name != "train"):
         path, *targets = given if isinstance(given := paths[name], list) else [given]
         file = ExampleFile(path, partial(doubt, path), settings.columns, settings.header, settings.separator)
+        file.has_labels = settings.labels and settings.tokens != "characters"
         if read and (train := read["train"][0]).by_order and not settings.as_is:
             file.order = [title for title in train.titles[: train.width] if title.strip()]
         read[name] = file, file.read(category(name), *targets)
@@ -137,7 +135,10 @@ def _read(
         raise HeldoutError(f"{files[0][0].path}: no file of this test has '{columns.category}', which `columns` names.")
     for cause in doubts_about(files):
         doubt(None, cause)
-    return {name: _spelled(*one) if settings.tokens == "characters" else one[1] for name, one in read.items()}
+    return {
+        name: _spelled(*one, settings.labels) if settings.tokens == "characters" else one[1]
+        for name, one in read.items()
+    }
 
 
 def _each(given: Source | tuple[Source, ...] | None) -> tuple[Source, ...]:
@@ -148,8 +149,8 @@ def _characters(texts: Iterable[str]) -> list[str]:
     return [" ".join(text).replace("   ", f" {SPACE} ") for text in texts]
 
 
-def _spelled(file: ExampleFile, examples: Examples) -> Examples:
+def _spelled(file: ExampleFile, examples: Examples, has_labels: bool) -> Examples:
     for number, (given, target, _) in enumerate(examples.rows(), 1):
-        if len(given) + len(target) > MAX_TOKENS:
-            raise HeldoutError(f"{file.path}: example {number:,} is past the limit of {MAX_TOKENS:,} tokens.")
+        if problem := flaw(list(given), list(target), has_labels):
+            raise HeldoutError(f"{file.path}: example {number:,}: {problem}.")
     return Examples(_characters(examples.inputs), _characters(examples.targets), examples.categories)

@@ -46,6 +46,11 @@ def remarks(sets: dict[str, Examples]) -> list[str]:
     return [*overlap(sets), *unseen(sets)]
 
 
+def no_familiar(sets: dict[str, Examples]) -> list[str]:
+    cause = "train has too few distinct inputs to set any aside, so there is no familiar score."
+    return [f"{cause} Give a familiar file, or more examples."] * (not sets["familiar"])
+
+
 def overlap(sets: dict[str, Examples]) -> list[str]:
     shared = set(sets["held_out"].inputs).intersection(sets["train"].inputs)
     if not (both := [given for given in sets["held_out"].inputs if given in shared]):

@@ -34,15 +34,20 @@ def files(analysis: Analysis) -> dict[str, str]:
     }
 
 
+def _titles(analysis: Analysis) -> tuple[str, ...]:
+    return *_PLACE, *analysis.study.axes
+
+
 def _place(analysis: Analysis, run: Run) -> tuple[Value, ...]:
-    return analysis.study.name, run.round, run.test, run.arm, run.seed, run.id
+    values = map(dict(run.cell).get, analysis.study.axes)
+    return analysis.study.name, run.round, run.test, run.arm, run.seed, run.id, *values
 
 
 def scores(analysis: Analysis) -> Table:
     others = sorted({name for _, one in analysis.scored for name in one.result.statistics} - {*KIT_STATISTICS.values()})
     labels = [*LABEL_SCORES] * any(test.has_labels for test in analysis.study.tests.values())
     columns = (
-        *(*_PLACE, "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
+        *(*_titles(analysis), "familiar", "held_out", "train_seconds", "state", "capped", "checkpoint", "marks"),
         *("familiar_examples", "held_out_examples", "steps", "parameters", "tokens", "flops", *TEXT_METRICS),
         *("parts_used", "kit_perplexity", "collapsed", "hardware", "source", "reruns", "kit_use_by", *labels, *others),
     )
@@ -88,18 +93,28 @@ def checkpoints(analysis: Analysis) -> Table:
         for choice, step in ({"last": last.result.steps} | steps).items() if steps else ():
             score = last.at(choice).score
             rows.append((*_place(analysis, run), choice, step, score.familiar, score.held_out, "; ".join(score.marks)))
-    return Table((*_PLACE, "checkpoint", "step", "familiar", "held_out", "marks"), rows)
+    return Table((*_titles(analysis), "checkpoint", "step", "familiar", "held_out", "marks"), rows)
 
 
 def measures(analysis: Analysis) -> Table:
     """A kind from elsewhere adds its own columns at the end."""
     names = [*SHARES[::-1], *TEXT_METRICS, "mean_passes", "acc", "acc_stderr", "acc_norm", "acc_norm_stderr"]
-    columns = [*_PLACE, "refine", "passes", "exit_below", "benchmark", *names, "perplexity_stderr", "state", "capped"]
+    columns = [
+        *_titles(analysis),
+        "refine",
+        "passes",
+        "exit_below",
+        "benchmark",
+        *names,
+        "perplexity_stderr",
+        "state",
+        "capped",
+    ]
     rows: list[dict[str, Value]] = []
     for run, _ in analysis.scored:
         for measure, one in analysis.measured(run) if run.measures else ():
             if (own := measure.cells()) is not None:
-                row = dict(zip(_PLACE, _place(analysis, run), strict=True)) | own | one.score.metrics
+                row = dict(zip(_titles(analysis), _place(analysis, run), strict=True)) | own | one.score.metrics
                 row["refine"] = run.settings.front_end.adjustments() if measure.refine is None else measure.refine
                 row |= {"passes": measure.passes or run.settings.passes or None, "state": one.result.outcome}
                 rows.append(row | {key: getattr(one.score, key) for key in (*SHARES, "capped")})
@@ -118,7 +133,7 @@ def convergence(analysis: Analysis) -> Table:
         for prefix in ("", "untrained_")
         for number in range(1, measure.convergence + 1)
     ]
-    return Table((*_PLACE, "trained", "pass", *names), rows)
+    return Table((*_titles(analysis), "trained", "pass", *names), rows)
 
 
 def categories(analysis: Analysis) -> Table:
@@ -133,7 +148,7 @@ def categories(analysis: Analysis) -> Table:
                 (*place, "first_wrong_step", step, wrong, held_out.total, wrong / held_out.total, marks)
                 for step, wrong in held_out.first_wrong_step.items()
             ]
-    return Table((*_PLACE, "kind", "name", "count", "examples", "share", "marks"), rows)
+    return Table((*_titles(analysis), "kind", "name", "count", "examples", "share", "marks"), rows)
 
 
 def cost_by(analysis: Analysis, *keys: str) -> Table:

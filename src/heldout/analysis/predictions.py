@@ -12,7 +12,7 @@ _COLUMNS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer
 
 def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
     """The very examples behind these runs' scores on one set. A run that shows no such score has no rows."""
-    rows = []
+    rows, axes = [], analysis.study.axes
     for run in runs:
         one = analysis.of(run)
         if not (one and one.evaluation and getattr(one.evaluation, name)):
@@ -26,5 +26,6 @@ def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
         for index, (given, target, category) in zip(chosen, sets[name].pick(chosen).rows(), strict=True):
             answer = answers[index].removesuffix(END).strip()
             is_right = all(marks(target, answers[index], run.settings.data.has_labels))
-            rows.append((run.round, run.test, run.arm, run.seed, run.id, given, target, answer, category, is_right))
-    return Table(_COLUMNS, rows)
+            place = (run.round, run.test, run.arm, run.seed, run.id)
+            rows.append((*place, given, target, answer, category, is_right, *map(dict(run.cell).get, axes)))
+    return Table((*_COLUMNS, *axes), rows)

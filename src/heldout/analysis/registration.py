@@ -32,7 +32,7 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     runs: _Runs = {name: [] for name in rounds}
     for run in study.runs:
         if run.round in runs:
-            runs[run.round].append(RegisteredRun(test=run.test, arm=run.arm, seed=run.seed, run_id=run.id))
+            runs[run.round].append(RegisteredRun(test=run.place, arm=run.arm, seed=run.seed, run_id=run.id))
     plans = {name: plan for name, plan in study.plans.items() if not set(plan.rounds).isdisjoint(rounds)}
     last_runs = {name: listed for record in earlier for name, listed in record.rounds.items()}
     last_plans = {name: entry.plan.model_dump() for record in earlier for name, entry in record.hypotheses.items()}

@@ -77,6 +77,7 @@ class Analysis:
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
         is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
+        is_withheld |= cell.test.startswith(tuple(f"{test} [" for test in self.withheld_tests))
         is_withheld |= cell.run_id in self.hidden and cell.metric not in FAMILIAR_SCORES
         return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
 
@@ -103,7 +104,7 @@ class Analysis:
             notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")
         if chosen := dict.fromkeys(run.arm for run, _ in self.scored if run.checkpoint == "best_held_out"):
             notes.append(f"Checkpoints of {some(chosen)} are chosen on held-out data, which flatters their scores.")
-        for name, test in self.study.tests.items():
+        for name, test in self.study.data_sets():
             if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if dataset := DataSet.read(self.store.dataset(test.id)):
@@ -130,4 +131,4 @@ class Analysis:
             )
         if damaged := damaged_packs(self.store):
             notes.append(f"The record of pack {some(damaged)} is damaged, so its cost is in no total.")
-        return notes
+        return list(dict.fromkeys(notes))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened, options
-from heldout.errors import HeldoutError, count, some, suggest
+from heldout.errors import HeldoutError, count, suggest
 
 _RUN = "A run's id as in scores.csv, a unique start of one, or its folder"
 
@@ -20,22 +20,19 @@ def run(
     round_: Annotated[str | None, Option("--round", help="The round, if their settings differ.")] = None,
     results: Results = None,
     mirror: Mirror = None,
+    at: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One value of an axis; may be repeated.")] = None,
 ) -> None:
     """Train one run in this process, where breakpoint() works. It stores nothing, and shows no held-out score."""
-    from heldout.control.single_runs import choose
+    from heldout.control.single_runs import choose, only_one
 
     loaded, store, mirror = opened(study, results, mirror)
     filters: dict[str, Any] = {"arm": arm, "test": test, "round": round_, "seed": seed}
     runs = choose(loaded, **{key: [value] for key, value in filters.items() if value is not None})
-    if len({one.recipe for one in runs}) > 1:
-        choices = {key: dict.fromkeys(str(getattr(one, key)) for one in runs) for key in filters}
-        key = next(key for key, values in choices.items() if len(values) > 1)
-        raise HeldoutError(f"Several runs match. Add --{key} with one of: {some(choices[key], 20)}.")
-    if not runs[0].settings.learner.has_model:
-        raise HeldoutError(f"{runs[0].arm} is a command. Run it yourself, on the files that `heldout data` writes.")
+    if not (one := only_one(runs, at or ())).settings.learner.has_model:
+        raise HeldoutError(f"{one.arm} is a command. Run it yourself, on the files that `heldout data` writes.")
     from heldout.worker.foreground import run_here
 
-    if not run_here(store, runs[0], loaded.settings.record, mirror, options().device):
+    if not run_here(store, one, loaded.settings.record, mirror, options().device):
         raise Exit(1)
 
 

@@ -1,6 +1,7 @@
 """Each arm's parameters and training FLOPs, before any training and without torch."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from heldout.control.module_tests import own_parameters
 from heldout.data.shapes import DataShape, data_shape
@@ -13,15 +14,15 @@ from heldout.study.runs import Run, RunSettings
 
 
 def arm_sizes(study: Study, store: Store, runs: Iterable[Run], may_make: bool) -> list[str]:
-    distinct = {(run.test, run.arm, run.recipe): run for run in runs}.values()
-    shapes = {test: data_shape(store, study.tests[test], may_make) for test in {run.test for run in distinct}}
-    return size_lines([_size(study, run, shapes[run.test]) for run in distinct])
+    distinct = {(run.place, run.arm, run.recipe): run for run in runs}.values()
+    shape_of = cache(lambda data: data_shape(store, data, may_make))
+    return size_lines([_size(study, run, shape_of(study.tests[run.place])) for run in distinct])
 
 
 def _size(study: Study, run: Run, shape: DataShape | None) -> ArmSize:
     settings, train = run.settings, run.settings.train
     if not (settings.learner.has_model and settings.learner.has_blocks):
-        return ArmSize(run.arm, run.test, None, None)
+        return ArmSize(run.arm, run.place, None, None)
     is_estimate, shape = shape is None, shape or _estimated(settings)
     parameters, own = _parameters(settings, shape)
     load = Load(shape.vocabulary, shape.tokens, shape.answers, shape.tokens * (shape.tokens + 1) / 2)
@@ -36,7 +37,7 @@ def _size(study: Study, run: Run, shape: DataShape | None) -> ArmSize:
         target, others = _parameters(other, shape)
         gap = "matches" if None in (own, others) else f"is {parameters / target - 1:+.2%} from"
         matching = f"{match.by} = {value_of(settings, match.by)} {gap} {match.arm}"
-    return ArmSize(run.arm, run.test, parameters, flops, is_estimate, code, matching)
+    return ArmSize(run.arm, run.place, parameters, flops, is_estimate, code, matching)
 
 
 def _parameters(settings: RunSettings, shape: DataShape) -> tuple[int, int | None]:

@@ -14,10 +14,10 @@ from heldout.study.runs import Run
 
 def cautions(study: Study, store: Store, runs: Iterable[Run], may_make: bool) -> list[str]:
     """One line for each test and cause."""
-    shape_of = cache(lambda test: data_shape(store, study.tests[test], may_make))
+    shape_of = cache(lambda data: data_shape(store, data, may_make))
     arms: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for run in {(run.test, run.arm, run.recipe): run for run in runs}.values():
-        shape = shape_of(run.test) if run.settings.leaves_positions_untrained(1, 10**6) else None
+    for run in {(run.place, run.arm, run.recipe): run for run in runs}.values():
+        shape = shape_of(study.tests[run.place]) if run.settings.leaves_positions_untrained(1, 10**6) else None
         for text in position_warnings(run.settings, (shape.trained, shape.held_out) if shape else None):
             arms[run.test, text][run.arm] = None
     return [

@@ -41,7 +41,7 @@ _POLL_SECONDS = 5, 30  # at first, and at most
 
 
 def notes_on(study: Study, store: Store) -> list[str]:
-    found = ((name, note) for name, test in study.tests.items() for note in inspect(store, test))
+    found = dict.fromkeys((name, note) for name, test in study.data_sets() for note in inspect(store, test))
     return [*study.notes(), *(str(study.document.error(("tests", name), f"note: {note}")) for name, note in found)]
 
 
@@ -140,7 +140,7 @@ class Launch:
     def data_needed(self) -> dict[str, StoredData]:
         """The data sets that the packs use and the store lacks."""
         used = {id_ for pack in self.pack_plan.packs for member in pack.members for id_ in member.data_ids}
-        tests: dict[str, StoredData] = {one.id: one for study in self.studies for one in study.tests.values()}
+        tests: dict[str, StoredData] = {one.id: one for study in self.studies for _, one in study.data_sets()}
         tests |= {one.id: one for study in self.studies for one in study.benchmarks.values()}
         return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
 

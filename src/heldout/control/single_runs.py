@@ -10,6 +10,7 @@ from heldout.store.files import names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Member, Pack, PackFolder, pack_folders
 from heldout.store.results import read_result, set_aside
+from heldout.study.axes import shown, words
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 
@@ -28,6 +29,21 @@ def choose(study: Study, **filters: Filter) -> list[Run]:
     if not runs:
         raise HeldoutError("No run matches all of these filters together. `heldout status --all` lists the runs.")
     return list({run.id: run for run in runs}.values())
+
+
+def only_one(runs: list[Run], at: Sequence[str]) -> Run:
+    """The first seed of those at these values, each written KEY=VALUE, if they differ in nothing else."""
+    for key, _, value in (text.partition("=") for text in at):
+        known = dict.fromkeys(words((pair,)) for run in runs for pair in run.cell)
+        if not (runs := [run for run in runs if (key, shown(value)) in run.cell]):
+            raise HeldoutError(f"--at: no run has {key}={value}. {suggest(f'{key}={value}', known)}")
+    if len({run.recipe for run in runs}) == 1:
+        return runs[0]
+    choices = [(key, [str(getattr(run, key)) for run in runs]) for key in ("arm", "test", "round")]
+    keys = dict.fromkeys(key for run in runs for key, _ in run.cell)
+    choices += [("at", [f"{key}={dict(run.cell)[key]}" for run in runs if key in dict(run.cell)]) for key in keys]
+    flag, values = next((one for one in choices if len({*one[1]}) > 1), ("seed", [str(run.seed) for run in runs]))
+    raise HeldoutError(f"Several runs match. Add --{flag} with one of: {some(dict.fromkeys(values), 20)}.")
 
 
 def _live_packs(store: Store, works: Iterable[str]) -> set[str]:

@@ -163,8 +163,10 @@ def drawn(kind: str, draw: Callable[[], Figure]) -> Drawing:
 
 
 def short(label: str) -> str:
-    """Its $ stays a dollar sign."""
-    return (label if len(label) <= 28 else f"{label[:14]}…{label[-13:]}").replace("$", r"\$")
+    """Each value of `vary` has a line to itself, and a $ stays a dollar sign."""
+    name, _, cell = label.removesuffix("]").partition(" [")
+    lines = [name, *cell.split(", ")] if "=" in cell else [label]
+    return "\n".join(one if len(one) <= 28 else f"{one[:14]}…{one[-13:]}" for one in lines).replace("$", r"\$")
 
 
 def _saved(figure: Figure) -> dict[str, bytes]:

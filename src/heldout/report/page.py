@@ -7,6 +7,7 @@ from typing import Any
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
 from heldout.report import sentences, tables
+from heldout.report.axis_figures import draw_axes
 from heldout.report.figures import draw_round
 from heldout.report.formats import FORMATS
 from heldout.report.measure_tables import measure_tables
@@ -97,6 +98,7 @@ def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
     figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(analysis, name)]
     figures["sizes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_sizes(analysis, name)]
+    figures["axes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_axes(analysis, name)]
     return {
         "name": name,
         "perplexity": exports.table(tables.scores(analysis, name, "perplexity"), "perplexity", name),

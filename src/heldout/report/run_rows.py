@@ -45,7 +45,7 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
     curve = [] if is_withheld else result.curve if result else progress.curve if progress else []
     return RunRow(
         round=run.round,
-        test=run.test,
+        test=run.place,
         arm=run.arm,
         seed=run.seed,
         run_id=run.id,

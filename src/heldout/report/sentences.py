@@ -69,7 +69,8 @@ def claim(verdict: Verdict) -> str:
     rule, tests = verdict.rule, list(verdict.tests)
     first = verdict.tests[tests[0]]
     arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
-    where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} tests"
+    noun = "cells" if any(name.endswith("]") and "=" in name for name in tests) else "tests"
+    where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} {noun}"
     named = {"held_out": "", "familiar": " in familiar score"}
     named |= {"held_out_labels": " in labels right", "familiar_labels": " in familiar labels right"}
     score = named.get(rule.score, f" in {rule.score}") + " (lower is better)" * rule.lower_is_better

@@ -16,6 +16,7 @@ from heldout.report import sentences
 from heldout.report.sentences import number
 from heldout.settings.base import digest
 from heldout.store.results import Code, Provenance
+from heldout.study.axes import place_of
 from heldout.study.runs import Run
 from heldout.tasks.base import FAMILIAR_SCORES
 
@@ -32,10 +33,10 @@ _MOST_MISTAKES = 300
 
 
 def by_place(runs: Iterable[Run]) -> dict[Place, list[Run]]:
-    """The seeds of each round, test and arm."""
+    """The seeds of each round, test and arm. Each cell of `vary` is a test of its own."""
     cells: dict[Place, list[Run]] = defaultdict(list)
     for run in runs:
-        cells[run.round, run.test, run.arm].append(run)
+        cells[run.round, run.place, run.arm].append(run)
     return {place: sorted(seeds, key=lambda run: run.seed) for place, seeds in cells.items()}
 
 
@@ -77,7 +78,9 @@ def tests_and_arms(analysis: Analysis, cells: Iterable[Place]) -> tuple[list[str
     """Those that occur, in the study file's order."""
     settings, places = analysis.study.settings, list(cells)
     tests, arms = {test for _, test, _ in places}, {arm for _, _, arm in places}
-    return [name for name in settings.tests if name in tests], [name for name in settings.arms if name in arms]
+    order = list(settings.tests)
+    names = {run.place: order.index(run.test) for run in analysis.study.runs if run.place in tests}
+    return sorted(names, key=names.__getitem__), [name for name in settings.arms if name in arms]
 
 
 def _compared(test: str, one: Contrast, reaches: float | None = None) -> dict[str, str]:
@@ -159,7 +162,11 @@ def published(analysis: Analysis) -> Table:
     cells = by_place(analysis.study.runs)
     rows = []
     for figure in analysis.study.settings.published:
-        own = {round_: runs for (round_, test, arm), runs in cells.items() if (test, arm) == (figure.test, figure.arm)}
+        own = {
+            place_of(round_, runs[0].cell): runs
+            for (round_, _, arm), runs in cells.items()
+            if (runs[0].test, arm) == (figure.test, figure.arm)
+        }
         ours = "; ".join(f"{round_}: {cell_text(analysis, runs, main_score(runs[0]))}" for round_, runs in own.items())
         rows.append((figure.test, figure.system, f"{figure.score:g}", figure.source, figure.arm, ours))
     columns = ("test", "published system", "published figure", "its source", "our arm", "measured here")
@@ -277,8 +284,8 @@ def _made_with(one: Provenance) -> tuple[str, ...]:
 
 
 def data(analysis: Analysis) -> Table:
-    results = {run.test: one.result for run, one in analysis.scored}
-    rows = [(test, one.data_id, len(one.data), digest(one.data)[:16]) for test, one in results.items()]
+    results = {(run.test, run.data_id): one.result for run, one in analysis.scored}
+    rows = [(test, one.data_id, len(one.data), digest(one.data)[:16]) for (test, _), one in results.items()]
     return Table(("test", "data set", "files", "hash of their checksums"), rows, "Data")
 
 

@@ -6,11 +6,13 @@ from functools import cache
 
 from pydantic import Field
 
+from heldout.errors import some, suggest
 from heldout.settings.base import Mistake, Settings, digest, located
 from heldout.settings.kinds import AnyKind
 from heldout.specs.measures import STEP_METRICS
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
+from heldout.study.axes import Point, place_of, shown, under
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
 from heldout.study.measures import task_scores
@@ -23,7 +25,7 @@ class Cell(Settings):
     """One score. The labels find it in a table from elsewhere, and `work` finds it in the store."""
 
     round: str
-    test: str
+    test: str  # with its values of `vary`
     arm: str
     seed: int
     refine: int | None  # None: as trained
@@ -59,7 +61,7 @@ class Sample(Settings):
 
 
 class Comparison(Settings):
-    test: str
+    test: str  # with its values of `vary`
     arm: Sample
     against: Sample | None
     baseline: Sample | None
@@ -127,7 +129,7 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
     for name, test in study.tests.items():
         if test.withhold_until:
             require_known([test.withhold_until], plans, "hypothesis", "tests", name, "withhold_until")
-            if any(study.tests[other].withhold_until for other in plans[test.withhold_until].tests):
+            if any(study.tests[other].withhold_until for other in study.hypotheses[test.withhold_until].tests):
                 raise Mistake("is judged on withheld scores itself. Name another.", "tests", name, "withhold_until")
     for name, round_ in study.rounds.items():
         require_known(round_.only_if, plans, "hypothesis", "rounds", name, "only_if")
@@ -142,6 +144,7 @@ class _Resolver:
     ) -> None:
         self.study, self.hypothesis, self.by_place = study, hypothesis, by_place
         self.cells = cache(self._cells)  # many comparisons share a side
+        self.runs_by_cell = cache(self._runs_by_cell)
 
     def plan(self) -> Plan:
         given = self.hypothesis
@@ -150,9 +153,13 @@ class _Resolver:
         pilots = [name for name in given.round if self.study.rounds[name].pilot]
         for name in pilots if given.score not in FAMILIAR_SCORES else ():
             raise Mistake(f"'{name}' is a pilot, which shows familiar scores alone. Set score: familiar.", "round")
+        places = self.places()
+        if (given.wins_needed or 0) > len(places):
+            among = "cells of its tests" if any(cell for _, cell in places) else "in 'tests'"
+            raise Mistake(f"is more than the {len(places)} {among}. Lower it.", "wins_needed")
         return Plan(
             rule=Rule(**{key: getattr(given, key) for key in Rule.model_fields}),
-            comparisons=tuple(self.comparison(test, side) for test in given.tests for side in given.arm),
+            comparisons=tuple(self.comparison(test, cell, side) for test, cell in places for side in given.arm),
             rounds=given.round,
             replicates=given.replicates,
             exploratory=given.exploratory,
@@ -160,41 +167,86 @@ class _Resolver:
             statistics=given.statistics,
         )
 
-    def comparison(self, test: str, side: Side) -> Comparison:
-        given, baseline = self.hypothesis, None
-        if given.uses_familiar and not self.study.tests[test].has_familiar:
-            raise Mistake(f"the rule needs familiar scores, and '{test}' has no familiar set. Give it one.", "tests")
-        arm = self.sample(test, side, "arm")
-        against = self.sample(test, given.against, "against") if given.against else None
-        if given.familiar_floor is not None:
-            scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
-            baseline = Sample(label=scored.label, cells=self.cells(test, scored, "baseline"))
-        return Comparison(test=test, arm=arm, against=against, baseline=baseline)
+    def places(self) -> list[tuple[str, Point]]:
+        """Each test with each of its cells that the hypothesis judges."""
+        given = self.hypothesis
+        places = [(test, cell) for test in given.tests for cell in self.cells_of(test)]
+        for key, values in given.at.items():
+            if key not in (keys := dict.fromkeys(key for _, cell in places for key, _ in cell)):
+                raise Mistake(f"is not under 'vary' for these arms. {suggest(key, keys)}", "at", key)
+            known = dict.fromkeys(value for _, cell in places for name, value in cell if name == key)
+            for value in (value for value in map(shown, values) if value not in known):
+                raise Mistake(f"no cell has {value}. Choose from: {some(map(str, known), 20)}.", "at", key)
+            places = [(test, cell) for test, cell in places if any((key, shown(one)) in cell for one in values)]
+        for test in (test for test in given.tests if test not in dict(places)):
+            raise Mistake(f"'{test}' has no such cell. Give it one, or remove it from 'tests'.", "at")
+        return places
 
-    def sample(self, test: str, side: Side, key: str) -> Sample:
-        cells = self.cells(test, side.to, key)
-        starts = self.cells(test, side.start, key) if side.start else ()
-        if starts and [cell.seed for cell in starts] != [cell.seed for cell in cells]:
-            raise Mistake(f"a gain is taken seed by seed. Give both arms the same seeds on '{test}'.", key)
-        return Sample(label=side.label, cells=cells, starts=starts)
+    def cells_of(self, test: str) -> list[Point]:
+        """An arm that lacks an axis is compared in each cell of an arm that has it."""
+        given = self.hypothesis
+        sides = [*(("arm", side) for side in given.arm), ("against", given.against)]
+        named = [(key, one) for key, side in sides if side for one in (side.to, side.start) if one]
+        owns = [self.runs_by_cell(test, one, key) for key, one in named]
+        cells = dict.fromkeys(cell for own in owns for cell in own)
+        return [
+            cell
+            for cell in cells
+            if all(any({*one} <= {*cell} for one in own) for own in owns) or not any({*cell} < {*one} for one in cells)
+        ]
 
-    def _cells(self, test: str, scored: Scored, key: str) -> tuple[Cell, ...]:
+    def _runs_by_cell(self, test: str, scored: Scored, key: str) -> dict[Point, list[Run]]:
+        """The cells leave out the axes on which this side is held."""
         require_known([scored.arm], self.study.arms, "arm", key)
-        rounds = self.hypothesis.round
-        runs = {run.id: run for run in reversed(self.by_place[test, scored.arm]) if run.round in rounds}
-        if not runs:
-            raise Mistake(
-                f"round {', '.join(rounds)} has no run of '{scored.arm}' on '{test}'. "
-                "Add it to the round, or name another.",
-                key,
-            )
-        if len({run.recipe for run in runs.values()}) > 1:
+        found = defaultdict(list)
+        for run in self.by_place[test, scored.arm]:
+            if run.round in self.hypothesis.round and {*scored.at} <= {*run.cell}:
+                found[tuple(pair for pair in run.cell if pair not in scored.at)].append(run)
+        if not found:
+            raise self.no_run(scored, test, key)
+        return found
+
+    def no_run(self, scored: Scored, place: str, key: str) -> Mistake:
+        rounds, arm = ", ".join(self.hypothesis.round), place_of(scored.arm, scored.at)
+        return Mistake(f"round {rounds} has no run of '{arm}' on '{place}'. Add it to the round, or name another.", key)
+
+    def runs(self, test: str, cell: Point, scored: Scored, key: str) -> list[Run]:
+        by_cell = self.runs_by_cell(test, scored, key)
+        if not (within := [cell] if cell in by_cell else [own for own in by_cell if {*own} <= {*cell}]):
+            raise self.no_run(scored, place_of(test, cell), key)
+        nearest = (own for own in within if not any({*own} < {*other} for other in within))
+        runs = {run.id: run for own in nearest for run in reversed(by_cell[own])}.values()
+        if len({run.recipe for run in runs}) > 1:
             raise Mistake(
                 f"the runs of '{scored.arm}' on '{test}' differ in more than their seed, so they cannot "
                 "be pooled. Give each set of overrides an arm or a test of its own.",
                 key,
             )
-        return tuple(self.cell(run, scored, key) for run in sorted(runs.values(), key=lambda run: run.seed))
+        if under(dict(cell), "test").keys() - dict(next(iter(runs)).cell).keys():
+            raise self.no_run(scored, place_of(test, cell), key)  # it would be scored on other examples
+        return sorted(runs, key=lambda run: run.seed)
+
+    def comparison(self, test: str, cell: Point, side: Side) -> Comparison:
+        given, baseline = self.hypothesis, None
+        arm = self.sample(test, cell, side, "arm")
+        against = self.sample(test, cell, given.against, "against") if given.against else None
+        if given.familiar_floor is not None:
+            scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
+            baseline = Sample(label=scored.label, cells=self.cells(test, cell, scored, "baseline"))
+        return Comparison(test=place_of(test, cell), arm=arm, against=against, baseline=baseline)
+
+    def sample(self, test: str, cell: Point, side: Side, key: str) -> Sample:
+        cells = self.cells(test, cell, side.to, key)
+        starts = self.cells(test, cell, side.start, key) if side.start else ()
+        if starts and [one.seed for one in starts] != [one.seed for one in cells]:
+            raise Mistake(f"a gain is taken seed by seed. Give both arms the same seeds on '{test}'.", key)
+        return Sample(label=side.label, cells=cells, starts=starts)
+
+    def _cells(self, test: str, cell: Point, scored: Scored, key: str) -> tuple[Cell, ...]:
+        runs = self.runs(test, cell, scored, key)
+        if self.hypothesis.uses_familiar and not runs[0].settings.data.has_familiar:
+            raise Mistake(f"the rule needs familiar scores, and '{test}' has no familiar set. Give it one.", "tests")
+        return tuple(self.cell(run, scored, key) for run in runs)
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
         score = self.hypothesis.score
@@ -217,7 +269,7 @@ class _Resolver:
         at = {name: None if value == trained[name] else value for name, value in at.items()}
         return Cell(
             round=run.round,
-            test=run.test,
+            test=run.place,
             arm=run.arm,
             seed=run.seed,
             work=found[0],

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from heldout.errors import suggest
 from heldout.settings.base import Mistake, located
 from heldout.settings.named_files import Surroundings
+from heldout.specs.design import ATTENTION, DENSE, Slots
 from heldout.specs.flops import plain_parameters
-from heldout.specs.model import ModelSettings, TrainSettings
+from heldout.specs.model import ModelSettings, Overrides, TrainSettings
+from heldout.study.axes import Values, grid, grid_size, point_of, under, with_values, words
 from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
-from heldout.study.schema import RunsLine, StudySettings
-from heldout.tasks.base import AnyData
+from heldout.study.schema import Arm, RunsLine, StudySettings
+from heldout.tasks.base import AnyData, Task
 
 MAX_RUNS = 50_000
 CHOOSING = "Choosing needs train.validate_every and a set to choose on, and measures are of the last checkpoint."
@@ -21,6 +25,7 @@ CHOOSING = "Choosing needs train.validate_every and a set to choose on, and meas
 _At = tuple[str | int, ...]
 _Layers = dict[_At, Any]  # whatever may hold `model` and `train`, weakest first
 _LENGTHS = ("steps", "tokens", "tokens_per_parameter")
+_USUAL = {"mixer": ATTENTION, "feed_forward": DENSE}  # what an empty slot stands for
 
 
 def require_known(names: Sequence[str], known: Collection[str], what: str, *at: str | int) -> None:
@@ -54,6 +59,40 @@ def _require_sound_matches(study: StudySettings) -> None:
         raise Mistake(message, "arms", cycle[0], "match", "arm") from None
 
 
+@dataclass(frozen=True)
+class _Spot:
+    """One test of one line, at one value on each of its axes."""
+
+    round: str
+    index: int
+    line: RunsLine
+    test: str
+    values: Values
+
+    @property
+    def at(self) -> _At:
+        return "rounds", self.round, "runs", self.index
+
+    def axis(self, key: str) -> _At:
+        return *self.at, "vary", key
+
+    @contextmanager
+    def blamed(self, whose: str) -> Iterator[None]:
+        """A mistake that lies at an axis's key is located in the line."""
+        try:
+            yield
+        except Mistake as mistake:
+            raise Mistake(f"for {whose}: {mistake}", *self.axis(str(mistake.at[0]))) from None
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        try:
+            yield
+        except Mistake as mistake:
+            said = f"with {words(point_of(self.values))}: " * bool(self.values)
+            raise Mistake(said + str(mistake), *mistake.at) from None
+
+
 class Expansion:
     def __init__(self, study: StudySettings, around: Surroundings) -> None:
         self.study, self.around = study, around
@@ -64,51 +103,103 @@ class Expansion:
                 self.tests[name] = test.resolved(around)
         _require_sound_matches(study)
         self.matched: dict[tuple[str, str], RunSettings] = {}  # by arm and recipe: what it was matched to
-        self.parts = {name: self._parts(name) for name in study.arms}
+        self.parts = {name: self._resolved_parts(name, arm) for name, arm in study.arms.items()}
         for index, figure in enumerate(study.published):
             require_known([figure.test], study.tests, "test", "published", index, "test")
             require_known([figure.arm] if figure.arm else [], study.arms, "arm", "published", index, "arm")
 
-    def _parts(self, arm: str) -> dict[str, Any]:
-        with located("arms", arm):
-            return self.study.arms[arm].resolved_slots(self.around)
+    def _resolved_parts(self, name: str, arm: Arm) -> dict[str, Any]:
+        with located("arms", name):
+            return arm.resolved_slots(self.around)
+
+    def _parts(self, name: str, spot: _Spot) -> dict[str, Any]:
+        """An arm that is only matched to keeps its own parts."""
+        arm, values = self.study.arms[name], under(spot.values, *Slots.model_fields)
+        if not values or name not in spot.line.arms:
+            return self.parts[name]
+        roots = {key.partition(".")[0] for key in values}
+        held = {slot: getattr(arm, slot) or _USUAL.get(slot) for slot in (*arm.model_fields_set, *roots)}
+        with spot.blamed(name):
+            arm = with_values({key: one for key, one in held.items() if one}, values, Arm.model_validate)
+        with spot.named():
+            return self._resolved_parts(name, arm)
+
+    def _data(self, spot: _Spot) -> AnyData:
+        if not (values := under(spot.values, "test")):
+            return self.tests[spot.test]
+        with spot.blamed(spot.test):
+            test = with_values({"test": self.study.tests[spot.test]}, values, lambda given: Task.of(given["test"]))
+        with spot.named(), located("tests", spot.test):
+            return test.resolved(self.around)
+
+    def _layers(self, arm: str, spot: _Spot) -> _Layers:
+        study, test = self.study, spot.test
+        layers: _Layers = {(): study, ("tests", test): study.tests[test], ("arms", arm): study.arms[arm]}
+        layers[spot.at] = spot.line
+        for key, value in sorted(under(spot.values, "model", "train").items()):
+            usual = _merged(layers, "train").get("optimizer") or TrainSettings().optimizer
+            held = {"model": {}, "train": {"optimizer": usual} if key.startswith("train.optimizer.") else {}}
+            with spot.blamed(arm):
+                layers[spot.axis(key)] = with_values(held, {key: value}, Overrides.model_validate)
+        return layers
 
     def runs(self) -> list[Run]:
         lines = [(name, i, line) for name, r in self.study.rounds.items() for i, line in enumerate(r.runs)]
-        total = sum(len(line.arms) * len(line.tests) * len(line.seeds) for _, _, line in lines)
+        total = sum(len(line.arms) * len(line.tests) * grid_size(line.vary) * len(line.seeds) for _, _, line in lines)
         if total > MAX_RUNS:
-            raise Mistake(f"make {total:,} runs, past the limit of {MAX_RUNS:,}. Split the study.", "rounds")
+            raise Mistake(
+                f"make {total:,} runs, past the limit of {MAX_RUNS:,}. Split the study, or vary less.", "rounds"
+            )
         runs: dict[tuple[str, str, str, int], Run] = {}
         for name, index, line in lines:
             at = ("rounds", name, "runs", index)
-            for run in self._line_runs(name, line, at):
-                if runs.setdefault((name, run.test, run.arm, run.seed), run) is not run:
+            for run in self._line_runs(name, index, line):
+                if runs.setdefault((name, run.place, run.arm, run.seed), run) is not run:
                     raise Mistake(f"{run.label} is already in an earlier line. List it once.", *at, "seeds")
         return list(runs.values())
 
-    def _line_runs(self, round_: str, line: RunsLine, at: _At) -> Iterator[Run]:
-        require_known(line.arms, self.study.arms, "arm", *at, "arms")
-        require_known(line.tests, self.study.tests, "test", *at, "tests")
+    def _line_runs(self, round_: str, index: int, line: RunsLine) -> Iterator[Run]:
+        require_known(line.arms, self.study.arms, "arm", "rounds", round_, "runs", index, "arms")
+        require_known(line.tests, self.study.tests, "test", "rounds", round_, "runs", index, "tests")
         for test in line.tests:
-            for arm in line.arms:
-                first = self._settings(test, arm, line, at)
-                recipe, data_id = first.recipe(), first.data.id
-                with located("measures", "others"):
-                    measures = self.study.measures.of(first, self.benchmarks if first.data.window else {})
-                own = self.study.arms[arm].checkpoint
-                checkpoint = own or (self.study.checkpoint if first.learner.has_model else "last")
-                for seed in line.seeds:
-                    settings = first.model_copy(update={"seed": seed})
-                    run_id = settings.id(recipe)
-                    run = Run(round_, test, arm, seed, run_id, recipe, data_id, settings, measures, checkpoint)
-                    if not run.yields(checkpoint) or (measures and checkpoint != "last"):
-                        where = ("arms", arm) if own else ()
-                        raise Mistake(f"{run.label} cannot give it. {CHOOSING}", *where, "checkpoint")
-                    yield run
+            for values in grid(line.vary):
+                data = self._data(spot := _Spot(round_, index, line, test, values))
+                for arm in line.arms:
+                    yield from self._seeds(arm, spot, data, line.seeds)
 
-    def _settings(self, test: str, arm: str, line: RunsLine, at: _At) -> RunSettings:
-        study, data = self.study, self.tests[test]
-        layers: _Layers = {(): study, ("tests", test): study.tests[test], ("arms", arm): study.arms[arm], at: line}
+    def _seeds(self, arm: str, spot: _Spot, data: AnyData, seeds: Sequence[int]) -> Iterator[Run]:
+        first = self._settings(arm, spot, data)
+        with located("measures", "others"):
+            measures = self.study.measures.of(first, self.benchmarks if data.window else {})
+        own = self.study.arms[arm].checkpoint
+        checkpoint = own or (self.study.checkpoint if first.learner.has_model else "last")
+        recipe, cell = first.recipe(), point_of(spot.values)
+        like = Run(spot.round, spot.test, arm, seeds[0], "", recipe, data.id, first, measures, checkpoint, cell)
+        if not like.yields(checkpoint) or (measures and checkpoint != "last"):
+            raise Mistake(f"{like.label} cannot give it. {CHOOSING}", *(("arms", arm) if own else ()), "checkpoint")
+        for seed in seeds:
+            settings = first.model_copy(update={"seed": seed})
+            yield replace(like, seed=seed, id=settings.id(recipe), settings=settings, line=spot.index)
+
+    def _settings(self, arm: str, spot: _Spot, data: AnyData) -> RunSettings:
+        layers, parts = self._layers(arm, spot), self._parts(arm, spot)
+        with spot.named():
+            settings = self._unmatched(arm, layers, parts, data)
+        if not (match := self.study.arms[arm].match):
+            return settings
+        section, _, key = match.by.partition(".")
+        fixed = _last_to_set(layers, section, key) if section == "model" else ()
+        for axis in (axis for axis in spot.values if _in_any_entry(axis) == _in_any_entry(match.by)):
+            fixed = spot.axis(axis)
+        if fixed[:1] in (("arms",), ("rounds",)):
+            raise Mistake(f"is what the 'match' of {arm} adjusts. Remove one of them.", *fixed)
+        other = self._settings(match.arm, spot, data)
+        with spot.named(), located("arms", arm, "match"):
+            settings = matched(settings, other, match.by, self.around)
+        self.matched[arm, settings.recipe()] = other
+        return settings
+
+    def _unmatched(self, arm: str, layers: _Layers, parts: dict[str, Any], data: AnyData) -> RunSettings:
         model = ModelSettings(**(data.model_defaults | _merged(layers, "model")))
         with located(*_last_to_set(layers, "model", "positions", "width", "kv_heads", "heads")):
             model.check()
@@ -123,21 +214,16 @@ class Expansion:
         with located(*_last_to_set(layers, "train", "optimizer")):
             optimizer = train.optimizer.resolved(self.around)
         train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None, "optimizer": optimizer})
-        if not study.arms[arm].learner.has_model:  # none of the study's model or training settings reach it
+        if not self.study.arms[arm].learner.has_model:  # none of the study's model or training settings reach it
             model, train = ModelSettings(), TrainSettings(threads=train.threads)
-        settings = RunSettings(data=data, model=model, train=train, **self.parts[arm])
+        settings = RunSettings(data=data, model=model, train=train, **parts)
         with located("arms", arm):
             settings.check()
-        if not (match := study.arms[arm].match):
-            return settings
-        section, _, key = match.by.partition(".")
-        if section == "model" and (fixed := _last_to_set(layers, section, key))[:1] in (("arms",), ("rounds",)):
-            raise Mistake(f"is what the 'match' of {arm} adjusts. Remove one of them.", *fixed)
-        other = self._settings(test, match.arm, line, at)
-        with located("arms", arm, "match"):
-            settings = matched(settings, other, match.by, self.around)
-        self.matched[arm, settings.recipe()] = other
         return settings
+
+
+def _in_any_entry(key: str) -> list[str]:
+    return [name for name in key.split(".") if not name.isdigit()]
 
 
 def _merged(layers: _Layers, key: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from heldout.specs.front_ends import Adjustments
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
+from heldout.study.axes import Axes, OneCell, place_of
 from heldout.study.measures import is_lower_better, known_score, task_scores
 from heldout.tasks.base import FAMILIAR_SCORES
 
@@ -32,11 +33,13 @@ class Scored(Settings):
     checkpoint: Checkpoint | None = None
     untrained: bool = False
     """The arm's first weights, as a control. Only convergence scores have one."""
+    at: OneCell = ()
+    """Hold this side at these values of `vary`, whatever the other side's are."""
 
     @property
     def label(self) -> str:
         notes = (f" ({note})" for note in (self.checkpoint, "untrained" * self.untrained) if note)
-        return self.arm + at_words(self.refine, self.passes) + "".join(notes)
+        return place_of(self.arm, self.at) + at_words(self.refine, self.passes) + "".join(notes)
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]
@@ -80,7 +83,7 @@ class Rule(Settings):
     reaches: NonNegative | None = None
     """A reference line for the arm's mean, in place of `against`."""
     wins_needed: Count | None = None
-    """Tests that must be won; by default all."""
+    """Tests that must be won, where each cell of `vary` counts as one; by default all."""
     rule: Annotated[str, AfterValidator(_known_rule)] = "margin"
     """margin, permutation, or one from an installed package."""
     margin_sds: NonNegative = 2.0
@@ -122,6 +125,8 @@ class Hypothesis(Rule):
     """The arm under test. With a list, a test is won if any of them wins it."""
     against: AnySide | None = None
     tests: Several[Label]
+    at: Axes = Field(default_factory=dict)
+    """Judge only the cells with these values of `vary`; by default every cell."""
     baseline: Label | None = None
     """The arm that must reach `familiar_floor`; by default the one compared against."""
     statistics: tuple[AnyKind[Statistic], ...] = ()
@@ -136,8 +141,6 @@ class Hypothesis(Rule):
     def _consistent(self) -> Self:
         if (self.against is None) == (self.reaches is None):
             raise Mistake("give exactly one of 'against' (an arm) and 'reaches' (a score).")
-        if (self.wins_needed or 0) > len(self.tests):
-            raise Mistake(f"is more than the {len(self.tests)} in 'tests'. Lower it.", "wins_needed")
         if self.against and any((side.start is None) != (self.against.start is None) for side in self.arm):
             raise Mistake("a gain can only be compared with a gain. Give 'from' on both sides.", "against")
         if self.against in self.arm:

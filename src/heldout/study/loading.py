@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ STUDIES = Path("config/studies")
 class Study:
     document: Document
     settings: StudySettings
-    tests: dict[str, AnyData]  # resolved
+    tests: dict[str, AnyData]  # resolved, by name and by each place that `vary` makes of it
     benchmarks: dict[str, Benchmark]
     round_order: list[str]
     runs: list[Run]
@@ -55,12 +56,20 @@ class Study:
                 waits.update(self.settings.rounds[other].after)
         return waits
 
+    @cached_property
+    def axes(self) -> list[str]:
+        """The keys under `vary`, as first typed."""
+        return list({key: None for round_ in self.settings.rounds.values() for one in round_.runs for key in one.vary})
+
+    def data_sets(self) -> list[tuple[str, AnyData]]:
+        """Each with its test's name. A test that no run uses counts as it is written."""
+        used = {(run.test, run.data_id): run.settings.data for run in self.runs}
+        own = {name: [data for (test, _), data in used.items() if test == name] for name in self.settings.tests}
+        return [(name, data) for name, found in own.items() for data in found or [self.tests[name]]]
+
     def notes(self) -> list[str]:
-        return [
-            str(self.document.error(("tests", name, "held_out"), f"note: {note}"))
-            for name, test in self.tests.items()
-            for note in test.notes()
-        ]
+        found = dict.fromkeys((name, note) for name, test in self.data_sets() for note in test.notes())
+        return [str(self.document.error(("tests", name, "held_out"), f"note: {note}")) for name, note in found]
 
 
 def load_study(name_or_file: str | Path) -> Study:
@@ -74,7 +83,8 @@ def study_from(document: Document) -> Study:
         order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
         runs = expansion.runs()
         plans = resolve_hypotheses(settings, runs)
-        tests, benchmarks = expansion.tests, expansion.benchmarks
+        tests = expansion.tests | {run.place: run.settings.data for run in reversed(runs)}
+        benchmarks = expansion.benchmarks
         return Study(document, settings, tests, benchmarks, order, runs, plans, around.found, expansion.matched)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None

@@ -8,6 +8,7 @@ from heldout.settings.base import Mistake, digest
 from heldout.specs.design import Design, listed
 from heldout.specs.measures import Measure
 from heldout.specs.model import Checkpoint, TrainSettings
+from heldout.study.axes import Point, place_of
 from heldout.study.measures import reading
 from heldout.tasks.base import AnyData
 
@@ -83,10 +84,16 @@ class Run:
     settings: RunSettings
     measures: tuple[Measure, ...] = ()
     checkpoint: Checkpoint = "last"
+    cell: Point = ()  # its values on the axes of `vary`
+    line: int = 0  # among its round's
+
+    @property
+    def place(self) -> str:
+        return place_of(self.test, self.cell)
 
     @property
     def label(self) -> str:
-        return f"{self.round} / {self.test} / {self.arm} / seed {self.seed}"
+        return f"{self.round} / {self.place} / {self.arm} / seed {self.seed}"
 
     def locate(self, score: str = "held_out", **at: int | None) -> tuple[str, str] | None:
         """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
@@ -108,7 +115,7 @@ class Run:
 
 
 def kept_files(runs: Iterable[Run]) -> list[tuple[str, dict[str, str]]]:
-    designs = {(run.arm, run.recipe): run.settings for run in runs}
-    parts = {arm: design.parts().values() for (arm, _), design in designs.items()}
-    optimizers = [kept for design in designs.values() if (kept := design.train.optimizer.kept_files())[1]]
-    return [part.kept_files() for of_arm in parts.values() for part in of_arm] + optimizers
+    designs = {(run.arm, run.recipe): run.settings for run in runs}.values()
+    kept = [part.kept_files() for design in designs for part in design.parts().values()]
+    kept += [one for design in designs if (one := design.train.optimizer.kept_files())[1]]
+    return list({repr(one): one for one in kept}.values())

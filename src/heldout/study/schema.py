@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from heldout.settings.base import Count, Items, Label, Mistake, NonNegative, Positive, Seed, Settings, Several, Whole
 from heldout.specs.design import Slots
 from heldout.specs.model import Checkpoint, ModelSettings, Overrides, TrainSettings
+from heldout.study.axes import Axes
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
 from heldout.tasks.base import AnyData
@@ -69,6 +70,21 @@ class RunsLine(Overrides):
     arms: Several[Label]
     tests: Several[Label]
     seeds: Several[Seed]
+    vary: Axes = Field(default_factory=dict)
+    """Settings with several values, such as {model.width: [32, 64]}. Each combination is a cell of its own."""
+
+    def overridden(self) -> set[str]:
+        """The dotted keys that it sets over an arm's."""
+        parts = (("model", self.model), ("train", self.train))
+        return {*(f"{name}.{key}" for name, part in parts if part for key in part.model_fields_set), *self.vary}
+
+    @model_validator(mode="after")
+    def _each_set_once(self) -> Self:
+        for key in self.vary:
+            section, _, name = key.partition(".")
+            if section in ("model", "train") and (own := getattr(self, section)) and name in own.model_fields_set:
+                raise Mistake("is also under 'vary' in this line. Remove one of them.", section, name)
+        return self
 
 
 class Round(Settings):

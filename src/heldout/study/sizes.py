@@ -22,6 +22,17 @@ def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None) ->
     return (measure or AS_TRAINED).flops(run, _example(run), scored_examples(run))
 
 
+def state_size(run: RunSettings) -> int | None:
+    """The numbers that the mixers keep of a typical training example to read one more token; None if unknown."""
+    if run.block or not (run.learner.has_model and run.learner.has_blocks):
+        return None
+    length, body = round(run.data.size().tokens), run.depth.body(run.model.layers)
+    sizes = [run.mixer_at(layer).state_size(run.model, layer, length) for layer in range(run.model.layers)]
+    if None in sizes:
+        return None
+    return sum((size or 0) * (max(1, run.passes) if layer in body else 1) for layer, size in enumerate(sizes))
+
+
 def scored_examples(run: RunSettings) -> int:
     scored = run.data.size().scored
     return min(scored, 2 * (run.data.max_scored or scored))

@@ -1,0 +1,136 @@
+"""Axes: settings that a line of runs gives several values, each named by a dotted key such as model.width."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import product
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+
+from heldout.errors import suggest
+from heldout.settings.base import Mistake, Number, Settings, Whole
+from heldout.settings.validation import explain
+from heldout.specs.design import Slots
+
+S = TypeVar("S")
+
+Shown = str | int | float  # a value as tables give it
+Point = tuple[tuple[str, Shown], ...]  # one value on each axis, sorted by key
+Values = dict[str, Any]  # the same as typed
+
+SECTIONS = ("model", "train", "test")
+_NOT_OF_THE_DATA = ("test.model", "test.train", "test.withhold_until")
+_NUMBERS: tuple[TypeAdapter[Any], ...] = (TypeAdapter(Annotated[int, Whole]), TypeAdapter(Annotated[float, Number]))
+
+
+def shown(given: Any) -> Shown:
+    """In one spelling, so that 1e-3 and 0.001 name the same cell."""
+    if isinstance(given, dict):
+        return "{" + ", ".join(f"{key}: {shown(value)}" for key, value in given.items()) + "}"
+    if isinstance(given, list | tuple):
+        return "[" + ", ".join(str(shown(value)) for value in given) + "]"
+    if given is None or (text := str(given)).lower() in ("true", "false"):
+        return "null" if given is None else text.lower()
+    for number in _NUMBERS:
+        with suppress(ValueError):
+            if math.isfinite(value := number.validate_python(text)):
+                return int(value) if value == int(value) else float(value)
+    return text
+
+
+def point_of(values: Mapping[str, Any]) -> Point:
+    return tuple((key, shown(values[key])) for key in sorted(values))
+
+
+def words(point: Point) -> str:
+    return ", ".join(f"{key}={value}" for key, value in point)
+
+
+def place_of(test: str, cell: Point) -> str:
+    """The name of a test in one cell. Verdicts and the report treat each such place as a test of its own."""
+    return f"{test} [{words(cell)}]" if cell else test
+
+
+def grid(axes: Mapping[str, tuple[Any, ...]]) -> Iterator[Values]:
+    """Every combination. With no axes there is one, which is empty."""
+    return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+
+
+def grid_size(axes: Mapping[str, tuple[Any, ...]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def _sound(axes: dict[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+    for key, values in axes.items():
+        root, *rest = key.split(".")
+        if root not in (roots := (*SECTIONS, *Slots.model_fields)):
+            raise Mistake(f"must start with where the setting is, as in model.width. {suggest(root, roots)}", key)
+        if root in SECTIONS and not rest:
+            raise Mistake(f"names no one setting. Write it like {root}.KEY: [VALUES].", key)
+        if ".".join([root, *rest[:1]]) in _NOT_OF_THE_DATA:
+            raise Mistake("is no setting of the test's data. Use model.KEY or train.KEY, or define another test.", key)
+        seen = set()
+        for index, value in enumerate(map(shown, values)):
+            if value in seen:
+                raise Mistake(f"{value} is listed twice. List it once.", key, index)
+            seen.add(value)
+    return axes
+
+
+def _one_cell(given: Any) -> Point:
+    if not isinstance(given, dict):
+        raise Mistake("must give one value for each axis. Write it like {model.width: 32}.")
+    return point_of(given)
+
+
+_Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+Axes = Annotated[dict[str, Annotated[tuple[Any, ...], Field(min_length=1), _Listed]], AfterValidator(_sound)]
+OneCell = Annotated[Point, PlainValidator(_one_cell, json_schema_input_type=dict[str, Any])]
+
+
+def under(values: Values, *roots: str) -> Values:
+    return {key: value for key, value in values.items() if key.partition(".")[0] in roots}
+
+
+def with_values(held: Mapping[str, Any], values: Values, read: Callable[[dict[str, Any]], S]) -> S:
+    """`held` has settings by their root key. `read` checks them again, once `values` are in their places."""
+    content: Any = dict(held)
+    for key in sorted(values):
+        try:
+            content = _put(content, key.split("."), values[key])
+        except Mistake as mistake:
+            raise Mistake(str(mistake), key) from None
+    try:
+        return read(content)
+    except ValidationError as failure:
+        at, message = explain(failure.errors()[0])
+        names = {part for part in at if isinstance(part, str)}
+        key = max(values, key=lambda key: len(names.intersection(key.split("."))))
+        other = "" if not at or at[-1] in key.split(".") else f"{at[-1]} "
+        raise Mistake(other + message, key) from None
+
+
+def _put(held: Any, path: list[str], value: Any) -> Any:
+    """A copy as plain data. In a list of parts, a key without a place goes to every entry that has it."""
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(held, tuple | list):
+        places = [i for i, one in enumerate(held) if key == str(i) or key in _keys(one)]
+        if not places:
+            raise Mistake(f"no entry of its list has the setting or the place '{key}'.")
+        below = rest if key.isdigit() else path
+        return [_put(one, below, value) if index in places else one for index, one in enumerate(held)]
+    if isinstance(held, Settings):
+        if key not in _keys(held):
+            what = f"{held.kind} has" if hasattr(held, "kind") else "there is"
+            raise Mistake(f"{what} no setting '{key}'. {suggest(key, _keys(held))}")
+        held = {name: getattr(held, name) for name in (*held.model_fields_set, key)}
+    if not isinstance(held, dict):
+        raise Mistake(f"there is nothing here that could have the setting '{key}'.")
+    return held | {key: _put(held.get(key), rest, value)}
+
+
+def _keys(held: Any) -> list[str]:
+    return [*type(held).model_fields] if isinstance(held, Settings) else [*held] if isinstance(held, dict) else []

@@ -37,9 +37,11 @@ def check(
     from heldout.control.launch import notes_on
     from heldout.control.module_tests import check_modules
     from heldout.control.pack_plan import Placement
+    from heldout.study.sameness import require_two_sides
     from heldout.study.site import load_site
 
     loaded, store, _ = opened(study, results, mirror)
+    require_two_sides(loaded)
     if site:
         placement = Placement(options(site=site), load_site(Path(site)))
         for name in loaded.round_order:

@@ -34,6 +34,7 @@ from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run, kept_files
+from heldout.study.sameness import require_two_sides
 from heldout.study.site import load_site
 
 _ASK_FIRST_SECONDS = 2 * 3600
@@ -79,6 +80,7 @@ class Launch:
             if studies and name not in rounds:
                 raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
         for study in studies:
+            require_two_sides(study)
             if not self.options.rounds:
                 self.waiting[study.name], self.closed[study.name] = gates(self.store, study, self.options.mirror)
             for name in self.rounds(study):

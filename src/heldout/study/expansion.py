@@ -74,7 +74,7 @@ class _Spot:
         return "rounds", self.round, "runs", self.index
 
     def axis(self, key: str) -> _At:
-        return *self.at, "vary", key
+        return *self.at, *self.line.axes()[key]
 
     @contextmanager
     def blamed(self, whose: str) -> Iterator[None]:

@@ -15,6 +15,7 @@ from heldout.settings.validation import validate
 from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.expansion import Expansion, round_order
+from heldout.study.idle_settings import idle_settings
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import StudySettings
 from heldout.tasks.base import AnyData
@@ -69,7 +70,9 @@ class Study:
 
     def notes(self) -> list[str]:
         found = dict.fromkeys((name, note) for name, test in self.data_sets() for note in test.notes())
-        return [str(self.document.error(("tests", name, "held_out"), f"note: {note}")) for name, note in found]
+        notes = [self.document.error(("tests", name, "held_out"), f"note: {note}") for name, note in found]
+        notes += [self.document.error(at, f"warning: {text}") for at, text in idle_settings(self.settings, self.runs)]
+        return list(map(str, notes))
 
 
 def load_study(name_or_file: str | Path) -> Study:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -25,6 +25,12 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def given_keys(layer: "Overrides | StudySettings") -> dict[str, Any]:
+    """What it sets under `model` and `train`, by dotted key."""
+    parts = ((name, part) for name, part in (("model", layer.model), ("train", layer.train)) if part)
+    return {f"{name}.{key}": getattr(part, key) for name, part in parts for key in sorted(part.model_fields_set)}
+
+
 class Match(Settings):
     """Give an arm as many parameters as another, on each test and line of runs."""
 
@@ -37,6 +43,12 @@ class Arm(Overrides, Slots):
     match: Match | None = None
     checkpoint: Checkpoint | None = None
     """Overrides the study's. For a command, it states how the command chooses, so that its scores are marked."""
+
+    def given(self) -> dict[str, Any]:
+        """All that it sets itself: dotted keys, and whole parts."""
+        return given_keys(self) | {
+            key: getattr(self, key) for key in sorted(self.model_fields_set - {"model", "train"})
+        }
 
     @model_validator(mode="after")
     def _nothing_idle(self) -> Self:
@@ -73,17 +85,19 @@ class RunsLine(Overrides):
     vary: Axes = Field(default_factory=dict)
     """Settings with several values, such as {model.width: [32, 64]}. Each combination is a cell of its own."""
 
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        """Each with its key path in the line."""
+        return {key: ("vary", key) for key in self.vary}
+
     def overridden(self) -> set[str]:
         """The dotted keys that it sets over an arm's."""
-        parts = (("model", self.model), ("train", self.train))
-        return {*(f"{name}.{key}" for name, part in parts if part for key in part.model_fields_set), *self.vary}
+        return {*given_keys(self), *self.axes()}
 
     @model_validator(mode="after")
     def _each_set_once(self) -> Self:
-        for key in self.vary:
-            section, _, name = key.partition(".")
-            if section in ("model", "train") and (own := getattr(self, section)) and name in own.model_fields_set:
-                raise Mistake("is also under 'vary' in this line. Remove one of them.", section, name)
+        for key, (where, *_) in self.axes().items():
+            if key in given_keys(self):
+                raise Mistake(f"is also under '{where}' in this line. Remove one of them.", *key.split("."))
         return self
 
 

@@ -1,7 +1,9 @@
 """What a verdict knows besides the scores: each test's chance level, and scores that a rerun replaced."""
 
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
+from statistics import fmean
 from typing import Any
 
 from heldout.analysis.evaluation import Evaluator
@@ -21,12 +23,16 @@ class Background:
     def __init__(self, study: Study | None = None, evaluator: Evaluator | None = None) -> None:
         self.tests, self.evaluator = study.tests if study else {}, evaluator
         self.chance = cache(self._chance)
+        self.draws: dict[str, dict[str, Task]] = defaultdict(dict)  # of each test that has one for each seed
+        for run in (run for run in (study.runs if study else ()) if run.has_own_draw):
+            self.draws[run.place][run.data_id] = run.settings.data
 
     def _chance(self, test: str, score: str) -> float | None:
         """None if it has none. A share that is not known is taken as 0."""
         if (task := self.tests.get(test)) and task.gives(score):
             with suppress(HeldoutError):
-                return task.chance(score, partial(self._answers, task))
+                draws = self.draws.get(test, {}).values() or [task]
+                return fmean(one.chance(score, partial(self._answers, one)) for one in draws)
         return None if is_lower_better(score) else TASK_CHANCES.get(score.partition(".")[0], 0.0)
 
     def _answers(self, task: Task) -> Any:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic import Field
+
 from heldout.analysis.background import Background
 from heldout.analysis.evidence import Lookup
 from heldout.analysis.registration import StandingKind, looks, standings
@@ -29,6 +31,7 @@ class RegisteredVerdict(Verdict):
     note: str
     looks: int = 1
     registration: Registered
+    one_draw: tuple[str, ...] = Field((), exclude=True)  # the tests whose seeds all share their data
 
 
 def judge_study(
@@ -55,6 +58,7 @@ def judge_study(
             original=judge(original.plan, lookup, background) if original and standing.status == "amended" else None,
         )
         own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note, "looks": looks(plan, records)}
+        own["one_draw"] = tuple(test for test in plan.tests if test in study.tests and test not in background.draws)
         judged[name] = RegisteredVerdict(**dict(judge(plan, lookup, background)), **own, registration=registered)
     return judged
 

@@ -87,6 +87,7 @@ def data(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write.")],
     results: Results = None,
     mirror: Mirror = None,
+    seed: Annotated[int | None, Option(help="With draw: per_seed, whose draw; by default the first seed's.")] = None,
 ) -> None:
     """Write a test's examples as train.tsv, familiar.tsv and held_out.tsv."""
     from heldout.data.datasets import generate
@@ -95,8 +96,14 @@ def data(
     loaded, store, mirror = opened(study, results, mirror)
     if test not in loaded.tests:
         raise HeldoutError(f"{loaded.document.path} has no test '{test}'. {suggest(test, loaded.tests)}")
-    full = generate(store, loaded.tests[test], mirror)
-    for name, examples in loaded.tests[test].capped(full).items():
+    task = loaded.tests[test]
+    if seed is not None:
+        drawn = [run for run in loaded.runs if test in (run.test, run.place) and run.seed == seed]
+        if not drawn:
+            raise HeldoutError(f"--seed: no run on '{test}' has the seed {seed}.")
+        task = drawn[0].settings.data
+    full = generate(store, task, mirror)
+    for name, examples in task.capped(full).items():
         write_bytes(path := folder / f"{name}.tsv", examples.encode())
         cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))
         print(f"{path}: {count(len(examples), 'example')}{cap}")

@@ -124,6 +124,13 @@ def all_evidence(verdict: Verdict) -> str:
     return "; ".join(f"{words} on {', '.join(names)}" for words, names in tests.items())
 
 
+def scope(judged: RegisteredVerdict) -> str:
+    if not judged.one_draw:
+        return ""
+    where = f" on {some(judged.one_draw)}" * (len(judged.one_draw) < len(judged.tests))
+    return f"All seeds{where} share one draw of the data and of what is held out, so this is about that draw alone."
+
+
 def history(judged: RegisteredVerdict) -> str:
     """What was done after scores had been seen."""
     reruns = {label: earlier for _, one in judged.contrasts() for label, earlier in one.reruns.items()}

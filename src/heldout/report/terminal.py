@@ -43,7 +43,8 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
         lines.append(f"{name}: {judged.outcome}")
         claim = f"Claim: {sentences.claim(judged)}."
         evidence, standing = f"Evidence: {sentences.all_evidence(judged)}.", sentences.standing(judged)
-        for text in (evidence, claim, sentences.finding(judged), standing, sentences.history(judged), judged.note):
+        found, scope, history = sentences.finding(judged), sentences.scope(judged), sentences.history(judged)
+        for text in (evidence, claim, found, scope, standing, history, judged.note):
             lines += textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
         rows = [
             (

@@ -126,11 +126,14 @@ def _put(held: Any, path: list[str], value: Any) -> Any:
         if key not in _keys(held):
             what = f"{held.kind} has" if hasattr(held, "kind") else "there is"
             raise Mistake(f"{what} no setting '{key}'. {suggest(key, _keys(held))}")
-        held = {name: getattr(held, name) for name in (*held.model_fields_set, key)}
+        names = {field.alias or name: name for name, field in type(held).model_fields.items()}
+        held = {one: getattr(held, name) for one, name in names.items() if one == key or name in held.model_fields_set}
     if not isinstance(held, dict):
         raise Mistake(f"there is nothing here that could have the setting '{key}'.")
     return held | {key: _put(held.get(key), rest, value)}
 
 
 def _keys(held: Any) -> list[str]:
-    return [*type(held).model_fields] if isinstance(held, Settings) else [*held] if isinstance(held, dict) else []
+    if isinstance(held, Settings):
+        return [field.alias or name for name, field in type(held).model_fields.items()]
+    return [*held] if isinstance(held, dict) else []

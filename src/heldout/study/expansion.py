@@ -13,7 +13,7 @@ from heldout.settings.named_files import Surroundings
 from heldout.specs.design import ATTENTION, DENSE, Slots
 from heldout.specs.flops import plain_parameters
 from heldout.specs.model import ModelSettings, Overrides, TrainSettings
-from heldout.study.axes import Values, grid, grid_size, point_of, under, with_values, words
+from heldout.study.axes import Point, Values, grid, grid_size, point_of, under, with_values, words
 from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import Arm, RunsLine, StudySettings
@@ -101,6 +101,7 @@ class Expansion:
         for name, test in study.tests.items():
             with located("tests", name):
                 self.tests[name] = test.resolved(around)
+        self._drawn: dict[tuple[str, Point, int | None], AnyData] = {(k, (), None): v for k, v in self.tests.items()}
         _require_sound_matches(study)
         self.matched: dict[tuple[str, str], RunSettings] = {}  # by arm and recipe: what it was matched to
         self.parts = {name: self._resolved_parts(name, arm) for name, arm in study.arms.items()}
@@ -124,13 +125,15 @@ class Expansion:
         with spot.named():
             return self._resolved_parts(name, arm)
 
-    def _data(self, spot: _Spot) -> AnyData:
-        if not (values := under(spot.values, "test")):
-            return self.tests[spot.test]
-        with spot.blamed(spot.test):
-            test = with_values({"test": self.study.tests[spot.test]}, values, lambda given: Task.of(given["test"]))
-        with spot.named(), located("tests", spot.test):
-            return test.resolved(self.around)
+    def _data(self, spot: _Spot, seed: int | None = None) -> AnyData:
+        """With a seed, that seed's own draw."""
+        test, values = self.study.tests[spot.test], under(spot.values, "test")
+        if (key := (spot.test, point_of(values), seed)) not in self._drawn:
+            with spot.blamed(spot.test):
+                test = with_values({"test": test}, values, lambda given: Task.of(given["test"]))
+            with spot.named(), located("tests", spot.test):
+                self._drawn[key] = (test if seed is None else test.for_seed(seed)).resolved(self.around)
+        return self._drawn[key]
 
     def _layers(self, arm: str, spot: _Spot) -> _Layers:
         study, test = self.study, spot.test
@@ -163,12 +166,11 @@ class Expansion:
         require_known(line.tests, self.study.tests, "test", "rounds", round_, "runs", index, "tests")
         for test in line.tests:
             for values in grid(line.vary):
-                data = self._data(spot := _Spot(round_, index, line, test, values))
                 for arm in line.arms:
-                    yield from self._seeds(arm, spot, data, line.seeds)
+                    yield from self._seeds(arm, _Spot(round_, index, line, test, values), line.seeds)
 
-    def _seeds(self, arm: str, spot: _Spot, data: AnyData, seeds: Sequence[int]) -> Iterator[Run]:
-        first = self._settings(arm, spot, data)
+    def _seeds(self, arm: str, spot: _Spot, seeds: Sequence[int]) -> Iterator[Run]:
+        first = self._settings(arm, spot, data := self._data(spot))
         with located("measures", "others"):
             measures = self.study.measures.of(first, self.benchmarks if data.window else {})
         own = self.study.arms[arm].checkpoint
@@ -177,9 +179,14 @@ class Expansion:
         like = Run(spot.round, spot.test, arm, seeds[0], "", recipe, data.id, first, measures, checkpoint, cell)
         if not like.yields(checkpoint) or (measures and checkpoint != "last"):
             raise Mistake(f"{like.label} cannot give it. {CHOOSING}", *(("arms", arm) if own else ()), "checkpoint")
+        like = replace(like, line=spot.index, has_own_draw=data.drawn == "per_seed")
         for seed in seeds:
-            settings = first.model_copy(update={"seed": seed})
-            yield replace(like, seed=seed, id=settings.id(recipe), settings=settings, line=spot.index)
+            if like.has_own_draw:
+                settings = first.model_copy(update={"seed": seed, "data": self._data(spot, seed)})
+                yield replace(like, seed=seed, id=settings.id(), data_id=settings.data.id, settings=settings)
+            else:
+                settings = first.model_copy(update={"seed": seed})
+                yield replace(like, seed=seed, id=settings.id(recipe), settings=settings)
 
     def _settings(self, arm: str, spot: _Spot, data: AnyData) -> RunSettings:
         layers, parts = self._layers(arm, spot), self._parts(arm, spot)

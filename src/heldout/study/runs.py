@@ -79,13 +79,14 @@ class Run:
     arm: str
     seed: int
     id: str
-    recipe: str
+    recipe: str  # shared by its seeds
     data_id: str
     settings: RunSettings
     measures: tuple[Measure, ...] = ()
     checkpoint: Checkpoint = "last"
     cell: Point = ()  # its values on the axes of `vary`
     line: int = 0  # among its round's
+    has_own_draw: bool = False  # of the data
 
     @property
     def place(self) -> str:

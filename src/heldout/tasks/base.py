@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 from pydantic import Field
 
 from heldout.errors import HeldoutError, suggest
-from heldout.settings.base import Count, Fields, Label, Natural, digest
+from heldout.settings.base import Count, Fields, Label, Mistake, Natural, digest
 from heldout.settings.kinds import AnyKind, Kind
 from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
@@ -62,7 +62,7 @@ class DataSettings(Overrides, Kind):
     keeps_answers: ClassVar[bool] = True  # if not, predictions can be checked without its files
 
     data_seed: Natural = 0
-    """Seeds the examples and their split. All arms and training seeds share them."""
+    """Seeds the examples and their split. All arms share them, and so do all seeds unless `draw` says otherwise."""
     max_scored: Count | None = None
     """Score a random sample of at most this many examples per set. Such scores are marked as capped."""
     withhold_until: Label | None = None
@@ -144,6 +144,16 @@ class Task(DataSettings):
     batched_by: ClassVar[str] = "heldout.batches.packed"  # a module with `load(store, dataset, name)`
     learned_above: ClassVar[float] = 0.5  # an arm with a lower familiar score has not learned the task
     is_read_first: ClassVar[bool] = False  # before any job, since a user may have made a mistake in it
+    is_drawn: ClassVar[bool] = False  # another `data_seed` gives other held-out examples
+
+    drawn: Literal["once", "per_seed"] = Field("once", alias="draw", exclude=True)
+    """With per_seed, each seed has its own examples and its own choice of what is held out. Arms share them."""
+
+    def for_seed(self, seed: int) -> Self:
+        """The draw of one training seed, from settings that are not yet resolved."""
+        if not self.is_drawn:
+            raise Mistake(f"a {self.kind} test has fixed examples, so there is nothing to draw. Remove it.", "draw")
+        return self.model_copy(update={"drawn": "once", "data_seed": (self.data_seed + seed) % 2**31})
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
         """The sets train, familiar and held_out. All that is random must follow from `data_seed`."""

@@ -19,6 +19,7 @@ from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, POINTS, ROLES, S
 
 class GridSettings(Task):
     default_choice: ClassVar[tuple[str, ...]] = ()
+    is_drawn = True
 
     programs: Annotated[int, Field(ge=1, le=5_000_000), Whole] = 20_000
     """Distinct programs in train."""
@@ -47,6 +48,11 @@ class GridSettings(Task):
 
     def may_draw(self, name: str, chosen: Sequence[str]) -> bool:
         return self.missing_from_train([*chosen, name]) is None
+
+    def for_seed(self, seed: int) -> Self:
+        """Combinations that are listed stay as they are."""
+        own = {} if self.held_out else {"choice_seed": ((self.choice_seed or 0) + seed) % 2**31}
+        return super().for_seed(seed).model_copy(update=own)
 
     def resolved(self, around: Surroundings | None = None) -> Self:
         chosen = self._listed() if self.held_out else self._drawn()

@@ -1,6 +1,7 @@
 """What a verdict knows besides the scores: each test's chance level, and scores that a rerun replaced."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, partial
 from statistics import fmean
@@ -8,8 +9,10 @@ from typing import Any
 
 from heldout.analysis.evaluation import Evaluator
 from heldout.errors import HeldoutError
+from heldout.store.choices import read_choice
 from heldout.store.files import names_in
 from heldout.store.results import Result
+from heldout.study.axes import Point
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import is_lower_better
@@ -20,11 +23,14 @@ from heldout.tasks.zero_shot import TASK_CHANCES
 class Background:
     """By itself it knows only what settings tell, as for a table of scores from elsewhere."""
 
-    def __init__(self, study: Study | None = None, evaluator: Evaluator | None = None) -> None:
+    def __init__(
+        self, study: Study | None = None, evaluator: Evaluator | None = None, choices: Mapping[str, int] | None = None
+    ) -> None:
+        self.study, self.choices = study, choices or {}
         self.tests, self.evaluator = study.tests if study else {}, evaluator
         self.chance = cache(self._chance)
         self.draws: dict[str, dict[str, Task]] = defaultdict(dict)  # of each test that has one for each seed
-        for run in (run for run in (study.runs if study else ()) if run.has_own_draw):
+        for run in (run for run in (study.runs if study else ()) if run.has_own_draw and not run.is_trial):
             self.draws[run.place][run.data_id] = run.settings.data
 
     def _chance(self, test: str, score: str) -> float | None:
@@ -42,6 +48,16 @@ class Background:
 
     def learned_above(self, test: str) -> float:
         return self.tests.get(test, Task).learned_above
+
+    def tuned(self, cell: Cell) -> tuple[Point, list[str]]:
+        """The values chosen for its run, and the keys on which they lie at the edge of their grid."""
+        if not (self.study and self.evaluator and cell.tuning in self.choices):
+            return (), []
+        tuning = self.study.tunings.get(cell.tuning)
+        if tuning is None and (choice := read_choice(self.evaluator.store, self.study.name, cell.tuning)):
+            tuning = choice.tuning  # of a hypothesis as first registered
+        index = self.choices[cell.tuning]
+        return (tuning.candidates[index].values, tuning.edges(index)) if tuning else ((), [])
 
     def earlier(self, cell: Cell) -> list[float | None]:
         """One for each time that its run was set aside; None if that left no score."""

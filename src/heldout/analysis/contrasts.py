@@ -14,6 +14,7 @@ from heldout.statistics.base import TOLERANCE, Statistic, Values
 from heldout.statistics.improvement import Improvement
 from heldout.statistics.permutation import Permutation
 from heldout.statistics.welch import Welch, intervals
+from heldout.study.axes import Shown
 from heldout.study.comparisons import Cell, Comparison, Sample
 from heldout.study.hypotheses import Rule
 
@@ -32,6 +33,8 @@ class Seeds(Fields):
     parameters: int | None
     tokens: int | None  # of training, as are the FLOPs; means over the seeds
     flops: float | None
+    tuned: dict[str, Shown] = Field(default_factory=dict, exclude_if=lambda values: not values)
+    at_edge: list[str] = Field(default_factory=list, exclude_if=lambda keys: not keys)  # of the grid, among those keys
 
 
 class Contrast(Fields, frozen=False):
@@ -69,8 +72,8 @@ def contrast(
     others: Sequence[Statistic] = (),
     background: Background | None = None,
 ) -> Contrast:
-    arm, background = _seeds(comparison.arm, lookup), background or Background()
-    against = _seeds(comparison.against, lookup) if comparison.against else None
+    arm = _seeds(comparison.arm, lookup, background := background or Background())
+    against = _seeds(comparison.against, lookup, background) if comparison.against else None
     missing = [cell.label for cell in _missing(comparison, rule, lookup)]
     made = Contrast(arm=arm, against=against, complete=not missing, flags=[], missing=missing)
     made.paired, ends = comparison.is_paired, []
@@ -92,7 +95,7 @@ def contrast(
     made.reruns = {
         cell.label: earlier for cell in comparison.cells() if lookup(cell) and (earlier := background.earlier(cell))
     }
-    made.flags = _flags(made, comparison, rule, lookup)
+    made.flags = _flags(made, comparison, rule, lookup, background)
     return made
 
 
@@ -138,7 +141,7 @@ def _compare(made: Contrast, a: Values, b: Values, rule: Rule, others: Sequence[
                 made.statistics[name] = value
 
 
-def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
+def _seeds(sample: Sample, lookup: Lookup, background: Background) -> Seeds:
     values = {}
     for index, cell in enumerate(sample.cells):
         end = _value(cell, lookup)
@@ -148,7 +151,10 @@ def _seeds(sample: Sample, lookup: Lookup) -> Seeds:
     efforts = [score.effort for score in map(lookup, sample.cells) if score and score.effort]
     means = [round(fmean(column)) for column in zip(*efforts, strict=True)]
     parameters, tokens, flops = means or (None, None, None)
+    tuned, at_edge = background.tuned(sample.cells[0])
     return Seeds(
+        tuned=dict(tuned),
+        at_edge=at_edge,
         parameters=parameters,
         tokens=tokens,
         flops=flops,
@@ -167,7 +173,7 @@ def _familiar_mean(cells: tuple[Cell, ...], lookup: Lookup) -> float | None:
     return fmean(known) if len(known) == len(cells) else None
 
 
-def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -> list[str]:
+def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup, background: Background) -> list[str]:
     scores = list(filter(None, map(lookup, comparison.cells())))
     floor, baseline = rule.familiar_floor, made.baseline_familiar
     raised = {
@@ -176,6 +182,10 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup) -
         "diverged run": any(score.diverged for score in scores),
         "leak": any(score.leaked for score in scores),
         "rerun": bool(made.reruns),
+        "edge of grid": any(side.at_edge for side in (made.arm, made.against) if side)
+        or any(background.tuned(side.starts[0])[1] for side in comparison.samples() if side.starts),
+        "one side tuned": len({bool(side.cells[0].tuning) for side in (comparison.arm, comparison.against) if side})
+        > 1,
         "collapsed kit": any(score.collapsed for score in scores),
         "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
         **{mark: True for score in scores for mark in score.marks},

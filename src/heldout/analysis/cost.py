@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from heldout.analysis.gaps import expected_packs
+from heldout.store.choices import read_choices
 from heldout.store.inventory import Inventory
 from heldout.store.layout import Store
 from heldout.store.packs import LOCAL, Accounting, Pack, PackFolder, PoolStart, pack_folders
@@ -56,7 +57,7 @@ def cost_lines(store: Store, study: Study, unsaved: dict[str, Accounting] | None
 
 
 def _lines_by_pack(store: Store, study: Study, unsaved: dict[str, Accounting]) -> dict[str, list[CostLine]]:
-    current, lines = {run.id: run for run in reversed(study.runs)}, {}
+    current, lines = {run.id: run for run in reversed(study.possible_runs)}, {}
     for folder in pack_folders(store):
         if (pack := Pack.read(folder.file)) and pack.study == study.name:
             renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
@@ -79,7 +80,8 @@ def save_inventory(store: Store, study: Study) -> None:
     by_pack, expected = _lines_by_pack(store, study, {}), expected_packs(store, study)
     gone = {id_: expected[id_] for id_ in _shrunk(store, study, by_pack)}
     packs = {id_: node_hours(lines) for id_, lines in by_pack.items()} | gone
-    Inventory(registrations=registration_numbers(store, study.name)[1], packs=packs).write(store.inventory(study.name))
+    highest, choices = registration_numbers(store, study.name)[1], read_choices(store, study.name)
+    Inventory(registrations=highest, packs=packs, choices=choices).write(store.inventory(study.name))
 
 
 def hours_text(hours: float, form: str = ".3f") -> str:

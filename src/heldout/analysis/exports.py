@@ -6,8 +6,10 @@ from dataclasses import astuple, fields
 from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table, Value
+from heldout.analysis.tunings import trials
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
+from heldout.store.layout import TUNING_TABLE
 from heldout.store.results import CURVE_FIELDS, KIT_STATISTICS
 from heldout.study.measures import SHARES
 from heldout.study.runs import Run
@@ -31,7 +33,7 @@ def files(analysis: Analysis) -> dict[str, str]:
         "verdicts.json": as_json(analysis.verdicts),
         "cost.csv": cost_by(analysis, "round", "node").csv(),
         "cost_lines.csv": Table([f.name for f in fields(CostLine)], [astuple(c) for c in analysis.cost]).csv(),
-    }
+    } | ({TUNING_TABLE: trials(analysis).csv()} if analysis.study.tunings else {})
 
 
 def _titles(analysis: Analysis) -> tuple[str, ...]:
@@ -39,7 +41,7 @@ def _titles(analysis: Analysis) -> tuple[str, ...]:
 
 
 def _place(analysis: Analysis, run: Run) -> tuple[Value, ...]:
-    values = map(dict(run.cell).get, analysis.study.axes)
+    values = map(run.values.get, analysis.study.axes)
     return analysis.study.name, run.round, run.test, run.arm, run.seed, run.id, *values
 
 
@@ -65,7 +67,7 @@ def scores(analysis: Analysis) -> Table:
         statistics = (*map(score.value, labels), *map(result.statistics.get, others))
         rows.append((*_place(analysis, run), *outcome, *marks, *examples, *work, *use, *made_with, *later, *statistics))
     for run in analysis.study.runs:
-        if run.id in analysis.withheld and run.id in analysis.evaluated:
+        if run.id in analysis.withheld and run.id in analysis.evaluated and not run.is_trial:
             row = (*_place(analysis, run), None, None, None, "withheld")
             rows.append(row + (None,) * (len(columns) - len(row)))
     return Table(columns, rows)

@@ -36,7 +36,7 @@ def expected_packs(store: Store, study: Study) -> dict[str, float]:
     """Each with the node-hours that it is known to have cost. With no inventory, the runs' attempts name them."""
     if inventory := read_inventory(store, study.name):
         return inventory.packs
-    claims = (claim for run in study.runs for work in run.works() for claim in claims_in(store.attempts(work)))
+    claims = (claim for run in study.possible_runs for work in run.works() for claim in claims_in(store.attempts(work)))
     named = {holder.pack for claim in claims if (holder := claim.holder()) and holder.pack}
     packs = {id_: Pack.read(PackFolder(store.pack(id_)).file) for id_ in sorted(named)}
     return {id_: _SOME_HOURS for id_, pack in packs.items() if pack is None or pack.study == study.name}

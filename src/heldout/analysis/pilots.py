@@ -15,9 +15,9 @@ _PROGRESS = ("*/attempts/*/progress.json", "*/set-aside/*/attempts/*/progress.js
 
 
 def pilot_runs(study: Study) -> set[str]:
-    """Those that no other round of the study has."""
-    rounds = study.settings.rounds
-    return {run.id for run in study.runs} - {run.id for run in study.runs if not rounds[run.round].pilot}
+    """Those that no other round of the study has. A tuning run's held-out scores are hidden likewise."""
+    rounds, runs = study.settings.rounds, study.possible_runs
+    return {run.id for run in runs} - {run.id for run in runs if not (rounds[run.round].pilot or run.is_trial)}
 
 
 def hidden_runs(store: Store, study: Study) -> set[str]:
@@ -32,7 +32,7 @@ def ever_shown(store: Store) -> set[str]:
 
 def mark_pilots(store: Store, study: Study, rounds: Collection[str]) -> None:
     """Call it once these rounds are registered. A run that could have been seen is never marked."""
-    own, pilots = {run.id for run in study.runs if run.round in rounds}, pilot_runs(study)
+    own, pilots = {run.id for run in study.possible_runs if run.round in rounds}, pilot_runs(study)
     for run_id in (own - pilots).intersection(names_in(store.pilots)):
         (store.pilots / run_id).unlink()
     if new := (own & pilots).difference(names_in(store.pilots)):

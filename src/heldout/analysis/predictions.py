@@ -13,7 +13,7 @@ _COLUMNS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer
 def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
     """The very examples behind these runs' scores on one set. A run that shows no such score has no rows."""
     rows, axes = [], analysis.study.axes
-    for run in runs:
+    for run in (run.chosen(analysis.survey.choices) for run in runs if not run.is_trial):
         one = analysis.of(run)
         if not (one and one.evaluation and getattr(one.evaluation, name)):
             continue
@@ -27,5 +27,5 @@ def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
             answer = answers[index].removesuffix(END).strip()
             is_right = all(marks(target, answers[index], run.settings.data.has_labels))
             place = (run.round, run.test, run.arm, run.seed, run.id)
-            rows.append((*place, given, target, answer, category, is_right, *map(dict(run.cell).get, axes)))
+            rows.append((*place, given, target, answer, category, is_right, *map(run.values.get, axes)))
     return Table((*_COLUMNS, *axes), rows)

@@ -21,6 +21,7 @@ from heldout.store.results import Code
 from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
 from heldout.study.loading import Study
+from heldout.study.tuning import Tuning
 
 StandingKind = Literal["registered", "amended", "withdrawn", "exploratory", "unknown"]
 _Runs = dict[str, list[RegisteredRun]]
@@ -30,7 +31,7 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     """These rounds' runs and hypotheses, if they differ from their last record."""
     earlier = read_registrations(store, study.name)
     runs: _Runs = {name: [] for name in rounds}
-    for run in study.runs:
+    for run in study.possible_runs:
         if run.round in runs:
             runs[run.round].append(RegisteredRun(test=run.place, arm=run.arm, seed=run.seed, run_id=run.id))
     plans = {name: plan for name, plan in study.plans.items() if not set(plan.rounds).isdisjoint(rounds)}
@@ -39,9 +40,15 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     pilots = {name: name in record.pilots for record in earlier for name in record.rounds}
     if any(pilots.get(name) != study.settings.rounds[name].pilot for name in rounds):
         return runs, plans
+    if set(_tunings(study, rounds)).difference(one.id for record in earlier for one in record.tunings):
+        return runs, plans
     if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
         return None
     return runs, plans
+
+
+def _tunings(study: Study, rounds: Collection[str]) -> dict[str, Tuning]:
+    return {run.tuning: study.tunings[run.tuning] for run in study.runs if run.tuning and run.round in rounds}
 
 
 def register(store: Store, study: Study, rounds: Collection[str], code: Code, study_code: Code | None = None) -> None:
@@ -64,6 +71,7 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code, st
             rounds=new[0],
             hypotheses=hypotheses,
             pilots=tuple(name for name in rounds if study.settings.rounds[name].pilot),
+            tunings=tuple(_tunings(study, rounds).values()),
         )
         add_registration(store, study.name, record)
     mark_pilots(store, study, rounds)

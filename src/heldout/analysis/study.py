@@ -9,6 +9,7 @@ from heldout.analysis.evaluation import Evaluated, Evaluator, Score
 from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import familiar_only, hidden_runs
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
+from heldout.analysis.tunings import doubts
 from heldout.data.datasets import DataSet
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
@@ -23,8 +24,9 @@ from heldout.tasks.base import FAMILIAR_SCORES
 
 class Analysis:
     def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
+        study = study.chosen(survey.choices)
         self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
-        self.background, self.hidden = Background(study, evaluator), hidden_runs(self.store, study)
+        self.background, self.hidden = Background(study, evaluator, survey.choices), hidden_runs(self.store, study)
         self.evaluated: dict[str, Evaluated] = {
             work: familiar_only(evaluated) if run_id_of(work) in self.hidden else evaluated
             for work, status in survey.statuses.items()
@@ -34,7 +36,7 @@ class Analysis:
         self.withheld: set[str] = set()
         self.withheld_tests = self._withheld_tests()
         self.withheld = {run.id for run in study.runs if run.test in self.withheld_tests}
-        self.scored = [(run, one) for run in study.runs if (one := self.of(run))]
+        self.scored = [(run, one) for run in study.runs if not run.is_trial and (one := self.of(run))]
 
     def of(self, run: Run) -> Evaluated | None:
         """At its stated checkpoint; None if it is unfinished or withheld."""
@@ -109,6 +111,9 @@ class Analysis:
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if dataset := DataSet.read(self.store.dataset(test.id)):
                 notes += [f"In {name}, {note}" for note in dataset.notes]
+        if divided := dict.fromkeys(run.test for run, _ in self.scored if run.settings.data.portion):
+            notes.append(f"Held-out scores on {some(divided)} leave out the share that is set aside for tuning.")
+        notes += doubts(self)
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
         if leaked := [run.label for run, one in self.scored if one.score.leaked]:

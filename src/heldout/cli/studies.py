@@ -102,7 +102,7 @@ def data(
         if not drawn:
             raise HeldoutError(f"--seed: no run on '{test}' has the seed {seed}.")
         task = drawn[0].settings.data
-    full = generate(store, task, mirror)
+    full = task.portioned(generate(store, task, mirror))
     for name, examples in task.capped(full).items():
         write_bytes(path := folder / f"{name}.tsv", examples.encode())
         cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))

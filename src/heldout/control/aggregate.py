@@ -10,9 +10,10 @@ from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.report.status_page import write_status_page
 from heldout.settings.base import digest
+from heldout.store.choices import read_choices
 from heldout.store.code_hash import source_hash
 from heldout.store.files import file_sha256, names_in, write_if_changed
-from heldout.store.layout import TABLES, Store
+from heldout.store.layout import TABLES, TUNING_TABLE, Store
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 
@@ -36,6 +37,8 @@ def write_tables(store: Store, study: Study, mirror: str | None = None, patience
     analysis.survey.save_ledger()
     for name, text in exports.files(analysis).items():
         write_if_changed(store.derived(study.name) / name, text.encode())
+    if not study.tunings:
+        (store.derived(study.name) / TUNING_TABLE).unlink(missing_ok=True)
     write_if_changed(store.basis(study.name), _basis(store, study, records))
     write_status_page(analysis)
     return analysis
@@ -59,7 +62,9 @@ def tables_are_current(store: Store, study: Study) -> bool:
 
 
 def _records_digest(store: Store, study: Study) -> str:
-    results = (store.result(work) for run in study.runs for work in run.works())
+    study = study.chosen(read_choices(store, study.name))
+    results = [store.result(work) for run in study.runs for work in run.works()]
+    results += [store.choice(study.name, id_) for id_ in study.tunings]
     files = [file_sha256(path) for path in (*results, *sorted(store.registrations(study.name).glob("*.json")))]
     asides = [names_in(store.set_aside(run.id)) for run in study.runs]
     return digest([study.sha256, files, asides, names_in(store.pilots), repr(cost_lines(store, study))])
@@ -68,5 +73,6 @@ def _records_digest(store: Store, study: Study) -> str:
 def _basis(store: Store, study: Study, records: str) -> bytes:
     """What the tables were made from and with, and what they hold."""
     sums = {"records": records, "code": source_hash(("tasks", "statistics", "analysis", "report"))}
-    sums |= {name: str(file_sha256(store.derived(study.name) / name)) for name in TABLES}
+    tables = (*TABLES, TUNING_TABLE) if study.tunings else TABLES
+    sums |= {name: str(file_sha256(store.derived(study.name) / name)) for name in tables}
     return "".join(f"{checksum}  {name}\n" for name, checksum in sums.items()).encode()

@@ -16,7 +16,8 @@ def cautions(study: Study, store: Store, runs: Iterable[Run], may_make: bool) ->
     """One line for each test and cause."""
     shape_of = cache(lambda data: data_shape(store, data, may_make))
     arms: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for run in {(run.place, run.arm, run.recipe): run for run in runs}.values():
+    distinct = {(one.place, one.arm, one.recipe): one for run in runs for one in run.possible}
+    for run in distinct.values():
         shape = shape_of(study.tests[run.place]) if run.settings.leaves_positions_untrained(1, 10**6) else None
         for text in position_warnings(run.settings, (shape.trained, shape.held_out) if shape else None):
             arms[run.test, text][run.arm] = None

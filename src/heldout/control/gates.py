@@ -2,6 +2,7 @@
 
 from heldout.analysis.evaluation import Evaluator
 from heldout.errors import some
+from heldout.store.choices import read_choices
 from heldout.store.layout import Store
 from heldout.store.states import Survey
 from heldout.study.loading import Study
@@ -13,7 +14,9 @@ def gates(store: Store, study: Study, mirror: str | None) -> tuple[dict[str, str
     closed: dict[str, str] = {}
     gated = {name: round_.only_if for name, round_ in study.settings.rounds.items() if round_.only_if}
     names = {name for hypotheses in gated.values() for name in hypotheses}
-    ready = {name for name in names if all(store.result(run).exists() for run in study.plans[name].run_ids())}
+    choices = read_choices(store, study.name)
+    runs = {name: study.plans[name].chosen(choices).run_ids() for name in names}
+    ready = {name for name in names if all(store.result(run).exists() for run in runs[name])}
     outcomes = dict.fromkeys(names, "incomplete")
     if ready:
         from heldout.analysis.study import Analysis  # not on the path of a dry run with nothing to judge

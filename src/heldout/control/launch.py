@@ -162,7 +162,7 @@ class Launch:
             raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
 
     def _ours(self, jobs: dict[str, Pack]) -> list[str]:
-        wanted = {run.id for survey in self.surveys.values() for run in survey.runs}
+        wanted = {one.id for survey in self.surveys.values() for run in survey.runs for one in run.possible}
         return [job for job, pack in jobs.items() if any(member.run_id in wanted for member in pack.members)]
 
     def _outwait(self, jobs: dict[str, Pack]) -> dict[str, Pack]:
@@ -200,7 +200,7 @@ class Launch:
                     [*self.notes[study.name], *progress.remaining(survey, node_of if self.options.cluster else None)]
                 )
             )
-            current = {run.id for run in study.runs}
+            current = {run.id for run in study.possible_runs}
             for job, pack in jobs.items():
                 if pack.study == study.name and any(member.run_id not in current for member in pack.members):
                     say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
@@ -277,9 +277,8 @@ class Launch:
 
     def _to_train(self) -> list[tuple[Study, list[Run]]]:
         packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
-        return [
-            (study, [run for run in self.surveys[study.name].remaining() if run.id in packed]) for study in self.studies
-        ]
+        left = ((study, self.surveys[study.name].remaining()) for study in self.studies)
+        return [(study, [one for run in runs for one in run.possible if one.id in packed]) for study, runs in left]
 
     def _require_sound_modules(self) -> None:
         for warning in require_no_leak(self._to_train()):
@@ -293,13 +292,17 @@ class Launch:
 
     def announce_packs(self) -> None:
         if packs := self.pack_plan.packs:
-            if self.options.cluster:
-                work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
-            else:
-                work = f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
-            say(f"{count(len(packs), 'pack')}, about {work} ({self.pack_plan.basis()})")
+            say(f"{count(len(packs), 'pack')}, about {self._work(packs)} ({self.pack_plan.basis()})")
+        if later := [pack for pack in packs if pack.tunings]:
+            runs = count(sum(pack.runs for pack in later), "run")
+            say(f"That includes {runs} waiting on a choice: about {self._work(later)}, if the dearest values win.")
         for reason in self.reasons_held_back():
             say(reason)
+
+    def _work(self, packs: Sequence[Pack]) -> str:
+        if self.options.cluster:
+            return f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
+        return f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
 
     def reasons_held_back(self) -> Sequence[str]:
         return list(dict.fromkeys(self.held_back.values()))

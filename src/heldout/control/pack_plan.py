@@ -42,6 +42,25 @@ class Placement:
         return Machine.of_site(self.site, name, self.options.device)
 
 
+def _as_member(run: Run, seconds: float, option: tuple[str, int] | None = None) -> Member:
+    return Member(
+        run_id=run.id,
+        data_id=run.data_id,
+        test=run.test,
+        arm=run.arm,
+        seed=run.seed,
+        settings=run.settings.model_dump(mode="json"),
+        measures=run.measures,
+        seconds=seconds,
+        option=option,
+    )
+
+
+def _options(run: Run, member: Member) -> list[Member]:
+    """A run that waits on a choice is packed as one, and frozen as all that it may become."""
+    return [_as_member(one, member.seconds, (run.tuning, index)) for index, one in enumerate(run.options)] or [member]
+
+
 @dataclass
 class PackPlan:
     placement: Placement
@@ -52,22 +71,26 @@ class PackPlan:
 
     def add(self, study: Study, survey: Survey, runs: list[Run], budget: float | None = None) -> None:
         """Pack `runs`, as far as they fit in `budget` node-hours. A run already packed is not packed again."""
-        packed = {work for pack in self.packs for member in pack.members for work in member.works()}
-        groups: dict[tuple[str, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round and GPUs a run
+        packed = {work for pack in self.packs for one in pack.members if not one.option for work in one.works()}
+        coming = packed | {work for work, status in survey.statuses.items() if status.is_done}
+        groups: dict[tuple[str, bool, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round, stage and GPUs
         left = math.inf if budget is None else budget
         for run in runs:
             machine = self.placement.machine(study, run.round)
             member = self._member(run, survey, machine)
-            if not packed.issuperset(member.works()):
+            if run.options and not coming.issuperset(study.tunings[run.tuning].works()):
+                self.over_budget += left < 0  # else its trials are held back, and that is told
+            elif not packed.issuperset(member.works()):
                 ranks = 1 if survey.statuses[run.id].is_done else run.settings.train.gpus  # a measure takes one
                 left -= member.seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
                 if left < 0:
                     self.over_budget += 1
                 else:
-                    groups[run.round, ranks].append((run, member))
+                    groups[run.round, bool(run.options), ranks].append((run, member))
+                    coming.update(member.works())
         first = len(self.packs)
-        for round_, ranks in sorted(groups, key=lambda key: study.round_order.index(key[0])):
-            self._add_round(study, round_, ranks, groups[round_, ranks], len(groups))
+        for round_, waits, ranks in sorted(groups, key=lambda key: (study.round_order.index(key[0]), key[1])):
+            self._add_round(study, round_, ranks, groups[round_, waits, ranks], len(groups))
         if budget is not None:
             self.packs[first:] = self._rationed(self.packs[first:], budget)
 
@@ -81,16 +104,7 @@ class PackPlan:
         if not status.is_done:
             done = status.progress.step / status.progress.steps if status.progress else 0
             seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
-        return Member(
-            run_id=run.id,
-            data_id=run.data_id,
-            test=run.test,
-            arm=run.arm,
-            seed=run.seed,
-            settings=run.settings.model_dump(mode="json"),
-            measures=run.measures,
-            seconds=seconds,
-        )
+        return _as_member(run, seconds)
 
     def _add_round(self, study: Study, round_: str, ranks: int, entries: list[tuple[Run, Member]], rounds: int) -> None:
         machine, site = self.placement.machine(study, round_), self.placement.site
@@ -101,18 +115,23 @@ class PackPlan:
             most, by_family = (site.max_jobs - 1) // rounds, may_compile(machine.device, compile_)
             groups = packing.split(members, slots, site.pack_minutes * 60, most, by_family)
         earlier = study.rounds_before(round_)
-        awaited = {run.id for run in study.runs if run.round in earlier}
+        awaited = {run.id for run in study.possible_runs if run.round in earlier}
         after = tuple(pack.id for pack in self.packs if any(m.run_id in awaited for m in pack.members))
+        runs = {member.run_id: run for run, member in entries}
         for number, group in zip(count(len(self.packs) + 1), groups):
-            used = min(slots, len(group))
+            used, own = min(slots, len(group)), [runs[member.run_id] for member in group]
+            tunings = {run.tuning: study.tunings[run.tuning] for run in own if run.options}
+            trials = {work for tuning in tunings.values() for work in tuning.works()}
+            tried_in = (p.id for p in self.packs if any(m.run_id in trials and not m.option for m in p.members))
             self.packs.append(
                 Pack(
                     id=f"{self.id}-{number}",
                     study=study.name,
                     round=round_,
                     created=time.time(),
-                    members=tuple(group),
-                    after=after,
+                    members=tuple(one for pair in zip(own, group, strict=True) for one in _options(*pair)),
+                    after=tuple(dict.fromkeys([*after, *tried_in])) if tunings else after,
+                    tunings=tuple(tunings.values()),
                     record=study.settings.record,
                     compile=compile_,
                     study_sha256=study.sha256,
@@ -131,7 +150,7 @@ class PackPlan:
                 rationed.append(pack.model_copy(update={"request": request, "allowed_seconds": allowed}))
             if all(pack.request and pack.request.minutes for pack in rationed):
                 return rationed
-            self.over_budget += len(packs[-1].members)
+            self.over_budget += packs[-1].runs
             packs = packs[:-1]
         return []
 

@@ -26,6 +26,7 @@ def plan_study(
             "node": placement.machine(study, name).name,
             "runs": sum(run.round == name for run in survey.distinct()),
             "remaining": sum(run.round == name for run in survey.remaining()),
+            **_waiting(survey, pack_plan, name),
             "packs": sum(pack.round == name for pack in pack_plan.packs),
             "node_hours": sum(pack.node_hours for pack in pack_plan.packs if pack.round == name),
         }
@@ -44,6 +45,13 @@ def plan_study(
             name: (one := sensitivity(plan, effect, sd)) and asdict(one) for name, plan in study.plans.items()
         },
     }
+
+
+def _waiting(survey: Survey, pack_plan: PackPlan, round_: str) -> dict[str, float]:
+    """The part of a round that waits on a choice, if any does."""
+    runs = sum(run.round == round_ and bool(run.options) for run in survey.distinct())
+    hours = sum(pack.node_hours for pack in pack_plan.packs if pack.round == round_ and pack.tunings)
+    return {"waiting": runs, "waiting_node_hours": hours} if runs else {}
 
 
 def _disk_bytes(study: Study, runs: list[Run]) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from heldout.cluster import slurm
 from heldout.errors import HeldoutError, count, some, suggest
+from heldout.store.choices import read_choices
 from heldout.store.claims import last_claim
 from heldout.store.files import names_in
 from heldout.store.layout import Store
@@ -33,15 +34,16 @@ def choose(study: Study, **filters: Filter) -> list[Run]:
 
 def only_one(runs: list[Run], at: Sequence[str]) -> Run:
     """The first seed of those at these values, each written KEY=VALUE, if they differ in nothing else."""
+    runs = [one for run in runs for one in run.possible if not run.is_trial] or runs
     for key, _, value in (text.partition("=") for text in at):
-        known = dict.fromkeys(words((pair,)) for run in runs for pair in run.cell)
-        if not (runs := [run for run in runs if (key, shown(value)) in run.cell]):
+        known = dict.fromkeys(words((pair,)) for run in runs for pair in run.values.items())
+        if not (runs := [run for run in runs if (key, shown(value)) in run.values.items()]):
             raise HeldoutError(f"--at: no run has {key}={value}. {suggest(f'{key}={value}', known)}")
     if len({run.recipe for run in runs}) == 1:
         return runs[0]
     choices = [(key, [str(getattr(run, key)) for run in runs]) for key in ("arm", "test", "round")]
-    keys = dict.fromkeys(key for run in runs for key, _ in run.cell)
-    choices += [("at", [f"{key}={dict(run.cell)[key]}" for run in runs if key in dict(run.cell)]) for key in keys]
+    keys = dict.fromkeys(key for run in runs for key in run.values)
+    choices += [("at", [f"{key}={run.values[key]}" for run in runs if key in run.values]) for key in keys]
     flag, values = next((one for one in choices if len({*one[1]}) > 1), ("seed", [str(run.seed) for run in runs]))
     raise HeldoutError(f"Several runs match. Add --{flag} with one of: {some(dict.fromkeys(values), 20)}.")
 
@@ -65,20 +67,26 @@ def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
     """
     chosen, done, unknown = set[str](), [], None
     try:
-        chosen = {run.id for run in choose(study, **filters)}
+        chosen = {one.id for run in choose(study, **filters) for one in run.possible}
     except HeldoutError as error:
         unknown = error
     job_of = {pack.id: job for job, pack in slurm.live_jobs(store).items()}
     for folder, pack in _open_packs(store, study, job_of):
-        left = [one for one in pack.members if not all(read_result(store, work) for work in one.works())]
+        choices = read_choices(store, pack.study)
+        wanted = (one for one in pack.members if one.may_be_trained(choices))
+        left = [one for one in wanted if not all(read_result(store, work) for work in one.works())]
         stopped = {one.run_id for one in left if one.run_id in chosen or _was_chosen(pack, one, study, filters)}
+        runs = count(
+            len({(one.option and (one.option[0], one.seed)) or one.run_id for one in left if one.run_id in stopped}),
+            "run",
+        )
         for run_id in stopped:
             folder.cancel(run_id)
         if stopped and pack.id in job_of and {one.run_id for one in left} <= folder.cancelled():
             slurm.call("scancel", job_of[pack.id])
-            done.append(f"Cancelled job {job_of[pack.id]}, with {count(len(stopped), 'run')}.")
+            done.append(f"Cancelled job {job_of[pack.id]}, with {runs}.")
         elif stopped:
-            done.append(f"Stopping {count(len(stopped), 'run')} of round {pack.round}; any others in it go on.")
+            done.append(f"Stopping {runs} of round {pack.round}; any others in it go on.")
     if unknown and not done:
         raise unknown
     if done and any(round_.after for round_ in study.settings.rounds.values()):

@@ -33,7 +33,7 @@ def submit_study(launch: Launch) -> bool:
     for pack in sent:
         awaited = ":".join(jobs[id_] for id_ in pack.after)
         jobs[pack.id] = submit(PackFolder(store.pack(pack.id)), awaited and f"afterok:{awaited}")
-        say(f"Job {jobs[pack.id]}: round {pack.round}, {count(len(pack.members), 'run')} on {pack.node}")
+        say(f"Job {jobs[pack.id]}: round {pack.round}, {count(pack.runs, 'run')} on {pack.node}")
     last = _report_pack(sent[-1], f"{launch.pack_plan.id}-0", site.report_partition)
     (folder := PackFolder(store.pack(last.id))).freeze(last)
     frozen = store.frozen_study(study.name, study.sha256)
@@ -61,5 +61,5 @@ def _report_pack(like: Pack, id_: str, partition: str | None) -> Pack:
         }
         | ({"partition": partition, "constraint": None, "reservation": None} if partition else {})
     )
-    own = {"id": id_, "created": time.time(), "members": (), "after": (), "slots": 0, "seconds": 0.0}
+    own = {"id": id_, "created": time.time(), "members": (), "tunings": (), "after": (), "slots": 0, "seconds": 0.0}
     return like.model_copy(update=small | own | {"request": request})

@@ -12,6 +12,7 @@ from heldout.analysis import exports
 from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
+from heldout.analysis.tunings import doubts
 from heldout.data.datasets import DataSet
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
@@ -34,7 +35,7 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
     evaluator = Evaluator(store, mirror, afresh=True)
     analysis = Analysis(study, survey, evaluator)
     found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
-    found += analysis.gaps.registrations
+    found += [*analysis.gaps.registrations, *doubts(analysis)]
     found += [
         f"{store.pack(c.job)} has lost records, so the cost is unknown." for c in analysis.cost if c.source == UNKNOWN
     ]

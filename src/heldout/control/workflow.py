@@ -103,7 +103,7 @@ class Invocation:
         name, dag = wildcards.study, self.workflow.dag
         if not self.workflow.is_main_process or not (study := self.controller.study(name)):
             return [f"config/studies/{name}.yaml is missing, or does not define {name}"]
-        runs = {run.id for run in study.runs}
+        runs = {run.id for run in study.possible_runs}
         coming = [id_ for id_, pack in self.packs.items() if any(member.run_id in runs for member in pack.members)]
         ended = sorted(marker.stem for marker in Path(self._path(_PLACE, name)).glob("*.evaluated"))
         if is_forced := bool(_RULES & {rule.name for rule in dag.forcerules}):

@@ -14,6 +14,7 @@ from heldout.report.measure_tables import measure_tables
 from heldout.report.pass_figures import draw_passes
 from heldout.report.rendering import render
 from heldout.report.size_figures import draw_sizes
+from heldout.report.tuning import draw_tuning, tuning_table
 from heldout.store.files import names_in, write_bytes, write_if_changed
 from heldout.study.measures import SHARES
 from heldout.tasks.base import LABEL_SCORES
@@ -96,13 +97,13 @@ def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
     figures: dict[str, list[dict[str, str]]] = {"scores": [], "curves": [], "loss": []}
     for drawing in draw_round(analysis, name):
         figures[drawing.kind].append(exports.figure(drawing.files, drawing.kind, name))
-    figures["passes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_passes(analysis, name)]
-    figures["sizes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_sizes(analysis, name)]
-    figures["axes"] = [exports.figure(one.files, one.kind, name, test) for test, one in draw_axes(analysis, name)]
+    for key, draw in {"passes": draw_passes, "sizes": draw_sizes, "axes": draw_axes, "tuning": draw_tuning}.items():
+        figures[key] = [exports.figure(one.files, one.kind, name, test) for test, one in draw(analysis, name)]
     return {
         "name": name,
         "perplexity": exports.table(tables.scores(analysis, name, "perplexity"), "perplexity", name),
         "figures": figures,
+        "tuning": exports.table(tuning_table(analysis, name), "tuning", name),
         **{
             score: exports.table(tables.scores(analysis, name, score), score, name)
             for score in (*SHARES, *LABEL_SCORES)

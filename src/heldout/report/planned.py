@@ -15,6 +15,8 @@ def describe(study: Study, plan: dict[str, Any]) -> str:
             f"  {name}: {one['remaining']} of {one['runs']} on {one['node']}, {packs}, "
             f"{one['node_hours']:.2f} node-hours"
         )
+        if "waiting" in one:
+            lines.append(f"    of which {one['waiting']} wait on a choice, {one['waiting_node_hours']:.2f} node-hours")
     lines.append(f"To come: about {plan['node_hours']:.2f} node-hours ({plan['basis']}). Spent: {spent}.")
     lines.append(f"Disk: about {plan['disk_gb']:.3g} GB when finished, and 6 times its weights for each running run.")
     for name, one in plan["hypotheses"].items():

@@ -6,6 +6,7 @@ from heldout.analysis.pilots import familiar_curve
 from heldout.analysis.study import Analysis
 from heldout.store.results import CurvePoint
 from heldout.store.states import Status, Survey
+from heldout.study.axes import words
 from heldout.study.runs import Run, work_id
 
 
@@ -50,7 +51,10 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
         seed=run.seed,
         run_id=run.id,
         state=status.state,
-        cause=status.cause or _measures_left(analysis.survey, run) or "its scores are withheld" * is_withheld,
+        cause=status.cause
+        or _measures_left(analysis.survey, run)
+        or "its scores are withheld" * is_withheld
+        or _stage(run),
         step=result.steps if result else progress.step if progress else 0,
         steps=run.settings.train.steps * run.settings.learner.has_model,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
@@ -61,6 +65,12 @@ def _row(analysis: Analysis, run: Run) -> RunRow:
         log=str(status.log) if status.log else None,
         curve=familiar_curve(curve) if run.id in analysis.hidden else curve,
     )
+
+
+def _stage(run: Run) -> str:
+    if run.options:
+        return "waits on a choice"
+    return f"{'tuning at' if run.is_trial else 'tuned to'} {words(run.tuned)}" if run.tuning else ""
 
 
 def _measures_left(survey: Survey, run: Run) -> str:

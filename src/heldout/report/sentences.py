@@ -15,6 +15,8 @@ FLAGS = {
     "diverged run": "a run's loss stopped being finite; it scores 0, and has no perplexity to judge",
     "leak": "a run's model reads later tokens or other examples, so it has no score",
     "rerun": "a run was set aside and trained again; its earlier score is beside the verdict",
+    "edge of grid": "tuning chose the lowest or highest value on offer, so a better one may lie beyond",
+    "one side tuned": "only one side's settings were tuned, which favours it",
     "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
     "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
     "capped": "scored on a sample of each set",
@@ -122,6 +124,17 @@ def all_evidence(verdict: Verdict) -> str:
     for name, test in verdict.tests.items():
         tests[evidence(test) + f" for the best of {len(test.arms or ())} arms" * bool(test.arms)].append(name)
     return "; ".join(f"{words} on {', '.join(names)}" for words, names in tests.items())
+
+
+def tuning(verdict: Verdict) -> str:
+    sides = ((test, side) for test, one in verdict.contrasts() for side in (one.arm, one.against) if side)
+    said = dict.fromkeys(
+        f"{side.label}{f' on {test}' * (len(verdict.tests) > 1)} to "
+        + ", ".join(f"{k}={v}" + " (at the edge of its grid)" * (k in side.at_edge) for k, v in side.tuned.items())
+        for test, side in sides
+        if side.tuned
+    )
+    return f"Tuned: {'; '.join(said)}." if said else ""
 
 
 def scope(judged: RegisteredVerdict) -> str:

@@ -33,9 +33,9 @@ _MOST_MISTAKES = 300
 
 
 def by_place(runs: Iterable[Run]) -> dict[Place, list[Run]]:
-    """The seeds of each round, test and arm. Each cell of `vary` is a test of its own."""
+    """The seeds of each round, test and arm. Each cell of `vary` is a test of its own. Trials are left out."""
     cells: dict[Place, list[Run]] = defaultdict(list)
-    for run in runs:
+    for run in (run for run in runs if not run.is_trial):
         cells[run.round, run.place, run.arm].append(run)
     return {place: sorted(seeds, key=lambda run: run.seed) for place, seeds in cells.items()}
 

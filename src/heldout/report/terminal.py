@@ -44,7 +44,7 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
         claim = f"Claim: {sentences.claim(judged)}."
         evidence, standing = f"Evidence: {sentences.all_evidence(judged)}.", sentences.standing(judged)
         found, scope, history = sentences.finding(judged), sentences.scope(judged), sentences.history(judged)
-        for text in (evidence, claim, found, scope, standing, history, judged.note):
+        for text in (evidence, claim, found, sentences.tuning(judged), scope, standing, history, judged.note):
             lines += textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
         rows = [
             (

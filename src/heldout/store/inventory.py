@@ -12,6 +12,7 @@ from heldout.store.layout import Store
 class Inventory(Record):
     registrations: int = 0
     packs: dict[str, float] = Field(default_factory=dict)  # each with its node-hours
+    choices: dict[str, int] = Field(default_factory=dict, exclude_if=lambda choices: not choices)
 
 
 def read_inventory(store: Store, study: str) -> Inventory | None:

@@ -11,6 +11,7 @@ TABLES = (
     *("scores.csv", "measures.csv", "convergence.csv", "checkpoints.csv", "categories.csv"),
     *("verdicts.json", "cost.csv", "cost_lines.csv", "curves.csv"),
 )
+TUNING_TABLE = "tuning.csv"  # only of a study that tunes
 
 
 class Store:
@@ -78,6 +79,12 @@ class Store:
 
     def registrations(self, study: str) -> Path:
         return self.studies / study / "registrations"
+
+    def choices(self, study: str) -> Path:
+        return self.studies / study / "choices"
+
+    def choice(self, study: str, tuning_id: str) -> Path:
+        return self.choices(study) / f"{tuning_id}.json"
 
     def ledger(self, study: str) -> Path:
         return self.studies / study / "finished.json"

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import Field
+
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
 from heldout.settings.kinds import AnyKind
@@ -19,6 +21,7 @@ from heldout.store.results import Code
 from heldout.study.runs import RunSettings, data_ids_of, works_of
 from heldout.study.schema import Recording
 from heldout.study.site import Device
+from heldout.study.tuning import Tuning
 
 R = TypeVar("R", bound=Record)
 
@@ -41,6 +44,11 @@ class Member(Fields):
     settings: dict[str, Any]
     measures: tuple[AnyKind[Measure], ...]
     seconds: float  # estimated, for what remains of it
+    # A tuning and one of its candidates. The member is trained only if that one is chosen.
+    option: tuple[str, int] | None = Field(None, exclude_if=lambda option: option is None)
+
+    def may_be_trained(self, choices: Mapping[str, int]) -> bool:
+        return not self.option or choices.get(self.option[0], self.option[1]) == self.option[1]
 
     @property
     def data_ids(self) -> set[str]:
@@ -111,6 +119,12 @@ class Pack(Record):
     study_code: Code = Code()  # the commit of the study file's folder
     study_sha256: str = ""  # names the frozen copy of the study file
     allowed_seconds: float | None = None  # its part of the budget, over all requeues
+    tunings: tuple[Tuning, ...] = Field((), exclude_if=lambda tunings: not tunings)  # that its members wait on
+
+    @property
+    def runs(self) -> int:
+        """How many of its members will be trained."""
+        return sum(not member.option or member.option[1] == 0 for member in self.members)
 
     @property
     def nodes(self) -> int:

@@ -1,5 +1,7 @@
 """What a study said it would run and judge, recorded before its jobs."""
 
+from pydantic import Field
+
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
 from heldout.store.files import Record, names_in, write_bytes
@@ -7,6 +9,7 @@ from heldout.store.inventory import Inventory, read_inventory
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.comparisons import Plan
+from heldout.study.tuning import Tuning
 
 
 class RegisteredRun(Fields):
@@ -34,6 +37,7 @@ class Registration(Record):
     hypotheses: dict[str, RegisteredPlan]
     study_code: Code = Code()  # the commit of the study file's folder
     pilots: tuple[str, ...] = ()  # among `rounds`
+    tunings: tuple[Tuning, ...] = Field((), exclude_if=lambda tunings: not tunings)  # the rules of its choices
 
 
 def read_registrations(store: Store, study: str) -> list[Registration]:

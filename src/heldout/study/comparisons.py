@@ -1,7 +1,7 @@
 """A hypothesis with its names resolved into the very runs that decide it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from pydantic import Field
@@ -34,6 +34,11 @@ class Cell(Settings):
     metric: str
     checkpoint: Checkpoint = "last"
     benchmark: str = ""  # a zero-shot task
+    tuning: str = Field("", exclude_if=lambda id_: not id_)
+    options: tuple["Cell", ...] = Field((), exclude_if=lambda cells: not cells)  # while it waits on that choice
+
+    def chosen(self, choices: Mapping[str, int]) -> "Cell":
+        return self.options[choices[self.tuning]] if self.options and self.tuning in choices else self
 
     @property
     def run_id(self) -> str:
@@ -59,6 +64,10 @@ class Sample(Settings):
     def run_ids(self) -> list[str]:
         return [cell.run_id for cell in self.cells]
 
+    def chosen(self, choices: Mapping[str, int]) -> "Sample":
+        cells, starts = (tuple(cell.chosen(choices) for cell in own) for own in (self.cells, self.starts))
+        return Sample(label=self.label, cells=cells, starts=starts)
+
 
 class Comparison(Settings):
     test: str  # with its values of `vary`
@@ -72,6 +81,9 @@ class Comparison(Settings):
     def cells(self) -> Iterator[Cell]:
         for sample in self.samples():
             yield from (*sample.cells, *sample.starts)
+
+    def chosen(self, choices: Mapping[str, int]) -> "Comparison":
+        return self.model_copy(update={key: one.chosen(choices) for key, one in self if isinstance(one, Sample)})
 
     @property
     def is_paired(self) -> bool:
@@ -104,7 +116,13 @@ class Plan(Settings):
         return (len(self.tests) - self.wins_needed + 1) * len(self.comparisons) // len(self.tests)
 
     def run_ids(self) -> set[str]:
-        return {cell.run_id for comparison in self.comparisons for cell in comparison.cells()}
+        """With every option of a run that waits on a choice."""
+        cells = (cell for comparison in self.comparisons for cell in comparison.cells())
+        return {one.run_id for cell in cells for one in cell.options or (cell,)}
+
+    def chosen(self, choices: Mapping[str, int]) -> "Plan":
+        """What is judged. The plan itself is what is registered, so a choice amends nothing."""
+        return self.model_copy(update={"comparisons": tuple(one.chosen(choices) for one in self.comparisons)})
 
     def fingerprint(self) -> str:
         """Changes with the rule or the runs, but not with a name or a note."""
@@ -114,7 +132,7 @@ class Plan(Settings):
 
 def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]:
     by_place = defaultdict(list)
-    for run in runs:
+    for run in (run for run in runs if not run.is_trial):
         by_place[run.test, run.arm].append(run)
     plans = {}
     for name, hypothesis in study.hypotheses.items():
@@ -230,6 +248,13 @@ class _Resolver:
         given, baseline = self.hypothesis, None
         arm = self.sample(test, cell, side, "arm")
         against = self.sample(test, cell, given.against, "against") if given.against else None
+        named = (one for own in (side, given.against) if own for one in (own.to, own.start) if one)
+        if len({self.runs(test, cell, one, "arm")[0].settings.data.portion for one in named}) > 1:
+            raise Mistake(
+                f"tuning sets some examples of '{test}' aside for only one side, so they are scored on different "
+                "sets. Put both in one round.",
+                "round",
+            )
         if given.familiar_floor is not None:
             scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
             baseline = Sample(label=scored.label, cells=self.cells(test, cell, scored, "baseline"))
@@ -249,6 +274,10 @@ class _Resolver:
         return tuple(self.cell(run, scored, key) for run in runs)
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
+        if run.options:
+            options = tuple(self.cell(one, scored, key) for one in run.options)
+            work = run.id + options[0].work.removeprefix(options[0].run_id)
+            return options[0].model_copy(update={"work": work, "options": options})
         score = self.hypothesis.score
         found = run.locate(score, refine=scored.refine, passes=scored.passes)
         if score in LABEL_SCORES and not run.settings.data.has_labels:
@@ -276,5 +305,6 @@ class _Resolver:
             metric="untrained_" * scored.untrained + found[1],
             checkpoint=checkpoint,
             benchmark=score.rpartition(".")[0],
+            tuning=run.tuning,
             **at,
         )

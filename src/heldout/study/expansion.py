@@ -13,11 +13,12 @@ from heldout.settings.named_files import Surroundings
 from heldout.specs.design import ATTENTION, DENSE, Slots
 from heldout.specs.flops import plain_parameters
 from heldout.specs.model import ModelSettings, Overrides, TrainSettings
-from heldout.study.axes import Point, Values, grid, grid_size, point_of, under, with_values, words
+from heldout.study.axes import Point, Values, grid, point_of, under, with_values, words
 from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
-from heldout.study.schema import Arm, RunsLine, StudySettings
-from heldout.tasks.base import AnyData, Task
+from heldout.study.schema import Arm, RunsLine, StudySettings, Tune
+from heldout.study.tuning import Tuning, reserved_share, two_stages, with_shared_measures
+from heldout.tasks.base import AnyData, Portion, Task
 
 MAX_RUNS = 50_000
 CHOOSING = "Choosing needs train.validate_every and a set to choose on, and measures are of the last checkpoint."
@@ -46,6 +47,15 @@ def round_order(study: StudySettings) -> list[str]:
         raise Mistake(message, "rounds", cycle[0], "after") from None
 
 
+def rounds_before(study: StudySettings, name: str) -> set[str]:
+    """The rounds that `name` waits for, directly or through others."""
+    waits = set(study.rounds[name].after)
+    for other in reversed(round_order(study)):
+        if other in waits:
+            waits.update(study.rounds[other].after)
+    return waits
+
+
 def _require_sound_matches(study: StudySettings) -> None:
     matches = {name: [arm.match.arm] for name, arm in study.arms.items() if arm.match}
     for name, (other,) in matches.items():
@@ -68,6 +78,8 @@ class _Spot:
     line: RunsLine
     test: str
     values: Values
+    reserved: float | None  # the share of the test's examples that is kept for choosing
+    is_trial: bool = False
 
     @property
     def at(self) -> _At:
@@ -102,6 +114,7 @@ class Expansion:
             with located("tests", name):
                 self.tests[name] = test.resolved(around)
         self._drawn: dict[tuple[str, Point, int | None], AnyData] = {(k, (), None): v for k, v in self.tests.items()}
+        self.tunings: dict[str, Tuning] = {}
         _require_sound_matches(study)
         self.matched: dict[tuple[str, str], RunSettings] = {}  # by arm and recipe: what it was matched to
         self.parts = {name: self._resolved_parts(name, arm) for name, arm in study.arms.items()}
@@ -133,7 +146,10 @@ class Expansion:
                 test = with_values({"test": test}, values, lambda given: Task.of(given["test"]))
             with spot.named(), located("tests", spot.test):
                 self._drawn[key] = (test if seed is None else test.for_seed(seed)).resolved(self.around)
-        return self._drawn[key]
+        if spot.reserved is None:
+            return self._drawn[key]
+        portion = Portion(share=spot.reserved, is_for_choosing=spot.is_trial, by_content=seed is not None)
+        return self._drawn[key].model_copy(update={"portion": portion})
 
     def _layers(self, arm: str, spot: _Spot) -> _Layers:
         study, test = self.study, spot.test
@@ -148,26 +164,51 @@ class Expansion:
 
     def runs(self) -> list[Run]:
         lines = [(name, i, line) for name, r in self.study.rounds.items() for i, line in enumerate(r.runs)]
-        total = sum(len(line.arms) * len(line.tests) * grid_size(line.vary) * len(line.seeds) for _, _, line in lines)
-        if total > MAX_RUNS:
+        total, planned = map(sum, zip(*(line.run_counts() for _, _, line in lines), strict=True))
+        if total > MAX_RUNS or planned > MAX_RUNS:
+            what = f"{total:,} runs" if total > MAX_RUNS else f"{planned:,} runs for tuning to choose among"
             raise Mistake(
-                f"make {total:,} runs, past the limit of {MAX_RUNS:,}. Split the study, or vary less.", "rounds"
+                f"make {what}, past the limit of {MAX_RUNS:,}. Split the study, or try fewer values.", "rounds"
             )
-        runs: dict[tuple[str, str, str, int], Run] = {}
+        runs: dict[tuple[Any, ...], Run] = {}
         for name, index, line in lines:
             at = ("rounds", name, "runs", index)
             for run in self._line_runs(name, index, line):
-                if runs.setdefault((name, run.place, run.arm, run.seed), run) is not run:
+                trial = (run.tuning, run.tuned) if run.is_trial else ()  # lines with one rule share their trials
+                if runs.setdefault((name, run.place, run.arm, run.seed, *trial), run) is not run and not trial:
                     raise Mistake(f"{run.label} is already in an earlier line. List it once.", *at, "seeds")
-        return list(runs.values())
+        return with_shared_measures(list(runs.values()))
 
     def _line_runs(self, round_: str, index: int, line: RunsLine) -> Iterator[Run]:
         require_known(line.arms, self.study.arms, "arm", "rounds", round_, "runs", index, "arms")
         require_known(line.tests, self.study.tests, "test", "rounds", round_, "runs", index, "tests")
+        rounds = [*sorted(rounds_before(self.study, round_)), round_]
         for test in line.tests:
+            reserved = reserved_share(self.study, rounds, test)
             for values in grid(line.vary):
+                spot = _Spot(round_, index, line, test, values, reserved)
                 for arm in line.arms:
-                    yield from self._seeds(arm, _Spot(round_, index, line, test, values), line.seeds)
+                    yield from self._tuned(arm, spot, line.tune) if line.tune else self._seeds(arm, spot, line.seeds)
+
+    def _tuned(self, arm: str, spot: _Spot, tune: Tune) -> list[Run]:
+        self._require_a_score(spot, tune)
+        spots = [replace(spot, values=spot.values | values) for values in grid(tune.over)]
+        judged = [list(self._seeds(arm, one, spot.line.seeds)) for one in spots]
+        if len({seeds[0].recipe for seeds in judged}) == 1:  # none of the grid reaches it, as for a command
+            return [replace(run, tuned=()) for run in judged[0]]
+        trials = [list(self._seeds(arm, replace(one, is_trial=True), tune.seeds)) for one in spots]
+        tuning, runs = two_stages(tune.by, trials, judged)
+        self.tunings[tuning.id] = tuning
+        return runs
+
+    def _require_a_score(self, spot: _Spot, tune: Tune) -> None:
+        data, at = self._data(spot), (*spot.at, "tune", "by")
+        if tune.by == "familiar" and not data.has_familiar:
+            raise Mistake(f"'{spot.test}' has no familiar set. Give it one, or use by: held_out_share.", *at)
+        if tune.by != "familiar" and data.window:
+            raise Mistake(f"the held-out text of '{spot.test}' cannot be divided. Use by: familiar.", *at)
+        if tune.by != "familiar" and self.study.rounds[spot.round].pilot:
+            raise Mistake("a pilot shows familiar scores alone. Use by: familiar.", *at)
 
     def _seeds(self, arm: str, spot: _Spot, seeds: Sequence[int]) -> Iterator[Run]:
         first = self._settings(arm, spot, data := self._data(spot))
@@ -175,11 +216,12 @@ class Expansion:
             measures = self.study.measures.of(first, self.benchmarks if data.window else {})
         own = self.study.arms[arm].checkpoint
         checkpoint = own or (self.study.checkpoint if first.learner.has_model else "last")
-        recipe, cell = first.recipe(), point_of(spot.values)
+        recipe, cell = first.recipe(), point_of({key: spot.values[key] for key in spot.line.vary})
+        tuned = point_of({key: value for key, value in spot.values.items() if key not in spot.line.vary})
         like = Run(spot.round, spot.test, arm, seeds[0], "", recipe, data.id, first, measures, checkpoint, cell)
         if not like.yields(checkpoint) or (measures and checkpoint != "last"):
             raise Mistake(f"{like.label} cannot give it. {CHOOSING}", *(("arms", arm) if own else ()), "checkpoint")
-        like = replace(like, line=spot.index, has_own_draw=data.drawn == "per_seed")
+        like = replace(like, line=spot.index, tuned=tuned, has_own_draw=data.drawn == "per_seed")
         for seed in seeds:
             if like.has_own_draw:
                 settings = first.model_copy(update={"seed": seed, "data": self._data(spot, seed)})

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from heldout.specs.model import ModelSettings, TrainSettings
 from heldout.study.runs import Run, RunSettings
@@ -14,13 +15,13 @@ _DEFAULTS = {"model": ModelSettings(), "train": TrainSettings()}
 def _idle(run: RunSettings) -> dict[str, str]:
     """Each with why."""
     model, train, learner = run.model, run.train, run.learner
-    rules = [
+    rules: list[tuple[Any, ...]] = [
         (model.positions != "rotary", f"positions are {model.positions}, not rotary", "model.rotary_base"),
         (train.schedule != "wsd", f"the schedule is {train.schedule}", "train.decay_share", "train.decay_shape"),
         (not train.decay_share, "decay_share is 0", "train.decay_shape"),
         (not train.weight_decay, "weight_decay is 0", "train.decay_on", "train.decay_as"),
         (train.batch_tokens, "batch_tokens takes its place", "train.batch_size"),
-        (not train.validate_every, "there is no validate_every", "train.validation_share"),
+        (not (train.validate_every or run.data.portion), "there is no validate_every", "train.validation_share"),
         (True, "no layer reads it", *(f"model.{key}" for key in run.idle_keys(model) if key != "positions")),
         *(
             (key not in used, f"it does not reach {learner.called}", f"{section}.{key}")
@@ -38,7 +39,12 @@ def idle_settings(study: StudySettings, runs: Iterable[Run]) -> Iterator[tuple[_
         line, at = study.rounds[run.round].runs[run.line], ("rounds", run.round, "runs", run.line)
         idle, arm = _idle(run.settings), study.arms[run.arm]
         overridden = dict.fromkeys(line.overridden(), "every line of runs with this arm overrides it")
-        layers = {(): study, ("tests", run.test): study.tests[run.test], ("arms", run.arm): arm, at: line}
+        layers: dict[_At, Any] = {
+            (): study,
+            ("tests", run.test): study.tests[run.test],
+            ("arms", run.arm): arm,
+            at: line,
+        }
         for where, layer in layers.items():
             for key, value in given_keys(layer).items():
                 section, _, name = key.partition(".")

@@ -1,8 +1,8 @@
 """Find a study file and load it, checked and expanded."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from heldout.settings.text_file import typed_path
 from heldout.settings.validation import validate
 from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
-from heldout.study.expansion import Expansion, round_order
+from heldout.study.expansion import Expansion, round_order, rounds_before
 from heldout.study.idle_settings import idle_settings
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import StudySettings
+from heldout.study.tuning import Tuning
 from heldout.tasks.base import AnyData
 from heldout.tasks.zero_shot import Benchmark
 
@@ -35,6 +36,20 @@ class Study:
     plans: dict[str, Plan]
     pins: dict[str, Any]  # what it found in the files around it
     matched: dict[tuple[str, str], RunSettings] = field(default_factory=dict)  # by arm and recipe: the other arm
+    tunings: dict[str, Tuning] = field(default_factory=dict)
+    unchosen: list[Run] = field(default_factory=list)  # the runs as loaded, once `chosen` has replaced any
+
+    def chosen(self, choices: Mapping[str, int]) -> "Study":
+        """With each run that waited on one of these choices as it was chosen."""
+        if not self.tunings:
+            return self
+        return replace(self, runs=[run.chosen(choices) for run in self.runs], unchosen=self.unchosen or self.runs)
+
+    @cached_property
+    def possible_runs(self) -> list[Run]:
+        """All that may be trained, whatever is chosen. Those that surely are come first."""
+        runs = self.unchosen or self.runs
+        return [run for run in runs if not run.options] + [one for run in runs for one in run.options]
 
     @property
     def name(self) -> str:
@@ -50,17 +65,13 @@ class Study:
         return pins | {path: self.document.text.encode()}
 
     def rounds_before(self, name: str) -> set[str]:
-        """The rounds that `name` waits for, directly or through others."""
-        waits = set(self.settings.rounds[name].after)
-        for other in reversed(self.round_order):
-            if other in waits:
-                waits.update(self.settings.rounds[other].after)
-        return waits
+        return rounds_before(self.settings, name)
 
     @cached_property
     def axes(self) -> list[str]:
-        """The keys under `vary`, as first typed."""
-        return list({key: None for round_ in self.settings.rounds.values() for one in round_.runs for key in one.vary})
+        """The keys under `vary` and `tune`, as first typed."""
+        lines = (line for round_ in self.settings.rounds.values() for line in round_.runs)
+        return list({key: None for line in lines for key in line.axes()})
 
     def data_sets(self) -> list[tuple[str, AnyData]]:
         """Each with its test's name. A test that no run uses counts as it is written."""
@@ -71,7 +82,9 @@ class Study:
     def notes(self) -> list[str]:
         found = dict.fromkeys((name, note) for name, test in self.data_sets() for note in test.notes())
         notes = [self.document.error(("tests", name, "held_out"), f"note: {note}") for name, note in found]
-        notes += [self.document.error(at, f"warning: {text}") for at, text in idle_settings(self.settings, self.runs)]
+        notes += [
+            self.document.error(at, f"warning: {text}") for at, text in idle_settings(self.settings, self.possible_runs)
+        ]
         return list(map(str, notes))
 
 
@@ -86,9 +99,9 @@ def study_from(document: Document) -> Study:
         order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
         runs = expansion.runs()
         plans = resolve_hypotheses(settings, runs)
-        tests = expansion.tests | {run.place: run.settings.data for run in reversed(runs)}
-        benchmarks = expansion.benchmarks
-        return Study(document, settings, tests, benchmarks, order, runs, plans, around.found, expansion.matched)
+        tests = expansion.tests | {run.place: run.settings.data for run in reversed(runs) if not run.is_trial}
+        found = around.found, expansion.matched, expansion.tunings
+        return Study(document, settings, tests, expansion.benchmarks, order, runs, plans, *found)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None
 

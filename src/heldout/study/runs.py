@@ -1,6 +1,6 @@
 """A run, the measures made of it, and the ids that they are stored under."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from heldout.settings.base import Mistake, digest
 from heldout.specs.design import Design, listed
 from heldout.specs.measures import Measure
 from heldout.specs.model import Checkpoint, TrainSettings
-from heldout.study.axes import Point, place_of
+from heldout.study.axes import Point, Shown, place_of, words
 from heldout.study.measures import reading
 from heldout.tasks.base import AnyData
 
@@ -87,6 +87,21 @@ class Run:
     cell: Point = ()  # its values on the axes of `vary`
     line: int = 0  # among its round's
     has_own_draw: bool = False  # of the data
+    tuning: str = ""  # the id of the rule that it is a trial of, or that chooses its settings
+    is_trial: bool = False
+    tuned: Point = ()  # its values on the axes of `tune`
+    options: tuple["Run", ...] = ()  # if it waits on a choice: what it may become. It is never trained itself
+
+    @property
+    def possible(self) -> tuple["Run", ...]:
+        return self.options or (self,)
+
+    def chosen(self, choices: Mapping[str, int]) -> "Run":
+        return self.options[choices[self.tuning]] if self.options and self.tuning in choices else self
+
+    @property
+    def values(self) -> dict[str, Shown]:
+        return dict(self.cell + self.tuned)
 
     @property
     def place(self) -> str:
@@ -94,7 +109,8 @@ class Run:
 
     @property
     def label(self) -> str:
-        return f"{self.round} / {self.place} / {self.arm} / seed {self.seed}"
+        stage = f" (tuning at {words(self.tuned)})" if self.is_trial else " (waits on a choice)" * bool(self.options)
+        return f"{self.round} / {self.place} / {self.arm} / seed {self.seed}{stage}"
 
     def locate(self, score: str = "held_out", **at: int | None) -> tuple[str, str] | None:
         """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
@@ -116,7 +132,7 @@ class Run:
 
 
 def kept_files(runs: Iterable[Run]) -> list[tuple[str, dict[str, str]]]:
-    designs = {(run.arm, run.recipe): run.settings for run in runs}.values()
+    designs = {(one.arm, one.recipe): one.settings for run in runs for one in run.possible}.values()
     kept = [part.kept_files() for design in designs for part in design.parts().values()]
     kept += [one for design in designs if (one := design.train.optimizer.kept_files())[1]]
     return list({repr(one): one for one in kept}.values())

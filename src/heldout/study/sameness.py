@@ -29,7 +29,7 @@ def _scores(sample: Sample) -> dict[tuple[str, ...], Cell]:
 
 
 def _why(study: Study, *cells: Cell) -> str:
-    places = {(run.round, run.place, run.arm, run.seed): run for run in study.runs}
+    places = {(run.round, run.place, run.arm, run.seed): run for run in study.runs if not run.is_trial}
     a, b = (places[cell.round, cell.test, cell.arm, cell.seed] for cell in cells)
     if a.arm == b.arm:
         return "what one side asks for is how the arm is trained and scored anyway"

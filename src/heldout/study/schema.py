@@ -2,14 +2,14 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from heldout.settings.base import Count, Items, Label, Mistake, NonNegative, Positive, Seed, Settings, Several, Whole
 from heldout.specs.design import Slots
 from heldout.specs.model import Checkpoint, ModelSettings, Overrides, TrainSettings
-from heldout.study.axes import Axes
+from heldout.study.axes import Axes, grid_size
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
 from heldout.tasks.base import AnyData
@@ -76,6 +76,28 @@ class Published(Settings):
     """Our arm to show beside it."""
 
 
+TuneBy = Literal["familiar", "held_out_share"]
+
+
+class Tune(Settings):
+    """Choose settings for each arm, test and cell on seeds of their own, then run the line's seeds there."""
+
+    over: Axes
+    """The grid, such as {train.learning_rate: [1e-3, 3e-3, 1e-2]}."""
+    seeds: Several[Seed]
+    by: TuneBy = "familiar"
+    """The familiar score, or that on `train.validation_share` of the held-out set, which no score then includes."""
+
+    @model_validator(mode="after")
+    def _can_choose(self) -> Self:
+        if grid_size(self.over) < 2:
+            raise Mistake("leaves nothing to choose. Give a setting two values or more.", "over")
+        for key in self.over:
+            if key.startswith("test.") or key in ("train.gpus", "train.threads"):
+                raise Mistake("changes the test or the hardware, and cannot be tuned. Move it to 'vary'.", "over", key)
+        return self
+
+
 class RunsLine(Overrides):
     """Every listed arm, on every listed test, with every listed seed."""
 
@@ -84,10 +106,18 @@ class RunsLine(Overrides):
     seeds: Several[Seed]
     vary: Axes = Field(default_factory=dict)
     """Settings with several values, such as {model.width: [32, 64]}. Each combination is a cell of its own."""
+    tune: Tune | None = None
 
     def axes(self) -> dict[str, tuple[str, ...]]:
         """Each with its key path in the line."""
-        return {key: ("vary", key) for key in self.vary}
+        tuned = {key: ("tune", "over", key) for key in (self.tune.over if self.tune else ())}
+        return {**{key: ("vary", key) for key in self.vary}, **tuned}
+
+    def run_counts(self) -> tuple[int, int]:
+        """The runs that it makes, and those that it plans: a tuned seed has one option for each point of the grid."""
+        cells = len(self.arms) * len(self.tests) * grid_size(self.vary)
+        points, trials = (grid_size(self.tune.over), len(self.tune.seeds)) if self.tune else (1, 0)
+        return cells * (points * trials + len(self.seeds)), cells * points * len(self.seeds)
 
     def overridden(self) -> set[str]:
         """The dotted keys that it sets over an arm's."""
@@ -98,6 +128,10 @@ class RunsLine(Overrides):
         for key, (where, *_) in self.axes().items():
             if key in given_keys(self):
                 raise Mistake(f"is also under '{where}' in this line. Remove one of them.", *key.split("."))
+        for key in self.vary.keys() & self.tune.over.keys() if self.tune else ():
+            raise Mistake("is also under 'tune' in this line. Remove one of them.", "vary", key)
+        for seed in sorted({*self.seeds} & {*self.tune.seeds}) if self.tune else ():
+            raise Mistake(f"{seed} is also a judged seed, whose luck would then choose. Use others.", "tune", "seeds")
         return self
 
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 from pydantic import Field
 
 from heldout.errors import HeldoutError, suggest
-from heldout.settings.base import Count, Fields, Label, Mistake, Natural, digest
+from heldout.settings.base import Count, Fields, Label, Mistake, Natural, Settings, Share, digest
 from heldout.settings.kinds import AnyKind, Kind
 from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
-from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream
+from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream, validation_split
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,15 @@ class Contents(Fields):
         return len(self.vocabulary) or self.settings.size().vocabulary
 
 
+class Portion(Settings):
+    """Filled in by heldout. Tuning runs are scored on a share of the held-out set, and judged runs on the rest."""
+
+    share: Share
+    is_for_choosing: bool
+    by_content: bool
+    """An input's hash decides, so that it is on the same side in every draw and set."""
+
+
 class Task(DataSettings):
     """A kind of test. One with inputs and targets needs only `sets`."""
 
@@ -148,6 +157,8 @@ class Task(DataSettings):
 
     drawn: Literal["once", "per_seed"] = Field("once", alias="draw", exclude=True)
     """With per_seed, each seed has its own examples and its own choice of what is held out. Arms share them."""
+    portion: Portion | None = Field(None, exclude_if=lambda portion: portion is None)
+    """Filled in by heldout."""
 
     def for_seed(self, seed: int) -> Self:
         """The draw of one training seed, from settings that are not yet resolved."""
@@ -199,6 +210,22 @@ class Task(DataSettings):
         """The tokens in each example, if it is a stream of text."""
         return None
 
+    def portioned(self, sets: dict[str, Examples]) -> dict[str, Examples]:
+        """An input that is repeated stays on one side."""
+        if (portion := self.portion) is None:
+            return sets
+        names = SCORED_SETS if portion.by_content and portion.is_for_choosing else ("held_out",)
+        inputs = list(dict.fromkeys(text for name in names for text in sets[name].inputs))
+        if portion.by_content:
+            reserved = {text for text in inputs if int(digest(text)[:8], 16) < portion.share * 16**8}
+        else:
+            reserved = {inputs[index] for index in validation_split(len(inputs), portion.share, self.data_seed)[0]}
+        for name in (name for name in names if sets[name]):
+            rows = (row for row in sets[name].rows() if (row[0] in reserved) == portion.is_for_choosing)
+            if not (sets := sets | {name: Examples.of(rows)})[name]:
+                raise HeldoutError(f"The {self.kind} test has too few {name} examples to set a share aside for tuning.")
+        return sets
+
     def capped(self, sets: dict[str, Examples]) -> dict[str, Examples]:
         random = random_stream(self.data_seed, 1)
         samples = {name: random.permutation(len(sets[name]))[: self.max_scored] for name in SCORED_SETS}
@@ -212,12 +239,12 @@ class Task(DataSettings):
                 inputs.update(given.split(" "))
                 targets.update(target.split(" "))
                 longest = max(longest, self.lengths(given, target)[0])
-        for name, examples in self.capped(full).items():
+        for name, examples in self.capped(kept := self.portioned(full)).items():
             save(f"{name}.tsv", examples.encode())
         vocabulary = [SEPARATOR, END, *sorted(inputs | targets)]
         return Contents(
             settings=self,
-            full_sizes={name: len(examples) for name, examples in full.items()},
+            full_sizes={name: len(examples) for name, examples in kept.items()},
             vocabulary=vocabulary,
             input_ids=[index for index, token in enumerate(vocabulary) if token in inputs],
             target_ids=[index for index, token in enumerate(vocabulary) if token in targets],

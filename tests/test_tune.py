@@ -18,7 +18,7 @@ from trainer import Trainer
 from heldout.analysis.choosing import best, choose_for
 from heldout.cluster import slurm
 from heldout.cluster.chosen import chosen_members
-from heldout.control.aggregate import survey_of
+from heldout.control.aggregate import survey_of, write_tables
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
 from heldout.data.datasets import ensure_dataset, read_examples
@@ -29,6 +29,7 @@ from heldout.store.claims import Holder, take
 from heldout.store.packs import pack_folders
 from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
 from heldout.study.site import load_site
+from heldout.worker.attempt import Attempt
 
 BOTH, RATE = ["table", "sparse"], "train.learning_rate"
 TUNE = {"over": {RATE: ["1e-3", "3e-3", "1e-2"]}, "seeds": [100]}
@@ -220,6 +221,15 @@ def test_a_wrong_rule_is_refused(changes, message):
         study_of(TUNED, **{f"rounds__first__runs__0__{key}": value for key, value in changes.items()})
 
 
+def train_here(project):
+    for folder in project.packs():
+        choose_for(folder)
+        for index in chosen_members(folder, pack := folder.read()):
+            for work in pack.members[index].works():
+                claim = take(project.store.attempts(work), Holder.of(os.getpid()))
+                claim.end(Attempt(project.store, pack, index, work, claim, torch.device("cpu"), lambda: False).make())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("by", ["familiar", "held_out_share"])
 def test_other_held_out_answers_give_the_same_choices(tmp_path, by):
@@ -235,9 +245,9 @@ def test_other_held_out_answers_give_the_same_choices(tmp_path, by):
         ):
             (project.folder / file).write_text("".join(f"{x}\t{y}\n" for x, y in rows))
         test = {"kind": "files", "train": "train.tsv", "held_out": "held.tsv", "familiar_share": 0.1}
-        project.write(TUNED, tests__roles=test, train__steps=150, rounds__first__runs__0__tune__by=by)
-        project.train()
-        project.heldout("report")
+        project.write(TUNED, tests__roles=test, train__steps=100, rounds__first__runs__0__tune__by=by)
+        train_here(project)
+        write_tables(project.store, project.study)
         kept = inputs(project, project.study.runs[:1], "held_out") if by == "held_out_share" else set()
         figures.append([[row[k] for k in ("score", "familiar_loss", "chosen")] for row in project.table("tuning.csv")])
         scores.append([row["held_out"] for row in project.table()])
@@ -246,7 +256,7 @@ def test_other_held_out_answers_give_the_same_choices(tmp_path, by):
 
 SWEEP = changed(
     TUNED,
-    train__steps=150,
+    train__steps=60,
     rounds__first__runs__0__vary={"model.width": [16, 32]},
     record__checkpoint_seconds=0.15,
 )

@@ -118,6 +118,7 @@ def test_cells_have_a_column_a_win_each_and_a_figure(project, heldout):
     assert [test["win"] for test in judged["once"]["tests"].values()] == [False, True]
     assert (project.results / "tiny/report/figures/against-model-width-first-roles.png").exists()
     assert "0 differences" in heldout("verify", "study.yaml")
+    assert "once: supported" in heldout("verdict", "study.yaml", "--scores", "results/tiny/scores.csv")
     assert "--at with one of: model.width=16, model.width=32" in heldout("run", "study.yaml", "--arm", "table", code=2)
 
 

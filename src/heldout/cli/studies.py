@@ -3,12 +3,15 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from heldout.cli.arguments import Json, Mirror, Results, SiteFile, StudyName, opened, options
 from heldout.errors import HeldoutError, count, suggest
+
+if TYPE_CHECKING:
+    from heldout.control.pack_plan import Placement
 
 
 def init(
@@ -67,17 +70,11 @@ def plan(
 ) -> None:
     """Show the runs, node-hours and disk to come, and what the design can and cannot detect."""
     from heldout.control.aggregate import survey_of
-    from heldout.control.pack_plan import Placement
     from heldout.control.planning import plan_study
     from heldout.report.planned import describe
-    from heldout.study.site import load_site
 
     loaded, store, _ = opened(study, results, mirror)
-    given = options(site=site)
-    on_site = load_site(Path(given.site)) if site or Path(given.site).exists() else None
-    made = plan_study(
-        loaded, survey_of(store, loaded), Placement(given, on_site, os.cpu_count() or 1), effect / (sd or 1), sd
-    )
+    made = plan_study(loaded, survey_of(store, loaded), _placement(site), effect / (sd or 1), sd)
     print(json.dumps(made, indent=2) if as_json else describe(loaded, made))
 
 
@@ -111,21 +108,44 @@ def data(
 
 def follow_up(
     study: StudyName,
-    seeds: Annotated[int, Option(min=2, max=1000, help="How many unused seeds to retest on.")] = 5,
+    seeds: Annotated[
+        int | None, Option(min=2, max=1000, help="How many unused seeds to retest on; by default enough for 80% power.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", "-n", help="Print the draft and change nothing.")] = False,
     results: Results = None,
     mirror: Mirror = None,
+    effect: Annotated[
+        float | None, Option(min=1e-6, max=1e6, metavar="X", help="The true difference to detect, in the score's unit.")
+    ] = None,
+    site: SiteFile = None,
 ) -> None:
-    """Add a round and hypotheses to the study file that retest each lead on unused seeds."""
-    from heldout.control.aggregate import analyse
-    from heldout.control.follow_up import add_to_file, draft_follow_up
+    """Add a round that retests, on unused seeds, each lead and each comparison that more seeds would settle."""
+    from heldout.control.aggregate import analyse, survey_of
+    from heldout.control.follow_up import add_to_file, advice, draft_follow_up, with_draft
+    from heldout.control.planning import round_cost
 
     loaded, store, mirror = opened(study, results, mirror)
-    draft = draft_follow_up(analyse(store, loaded, mirror), seeds)
+    draft = draft_follow_up(analysis := analyse(store, loaded, mirror), seeds, effect)
+    said = advice(analysis, seeds, effect)
     if draft is None:
-        print("No lead awaits a retest, so nothing was drafted. A lead is a win on fewer than five seeds.")
-    elif dry_run:
-        print(draft.text(), end="")
-    else:
+        closing = "No lead or other comparison awaits more seeds, so nothing was drafted."
+        print(*said, f"{closing} A lead is a win on fewer than five seeds.", sep="\n")
+        return
+    longer = with_draft(loaded, draft)
+    survey, placement = survey_of(store, longer), _placement(site)
+    said += [round_cost(longer, survey, placement, name) for name in draft.rounds]
+    if not dry_run:
         add_to_file(loaded, draft)
-        print(f"{draft.text()}\nAdded to {loaded.document.path}. Start the study again to register and run it.")
+    print(*(f"# {line}" for line in said), draft.text(), sep="\n", end="")
+    if not dry_run:
+        print(f"\nAdded to {loaded.document.path}. Start the study again to register and run it.")
+
+
+def _placement(site: str | None) -> "Placement":
+    """On the site's nodes if there is a site file, and else on this machine."""
+    from heldout.control.pack_plan import Placement
+    from heldout.study.site import load_site
+
+    given = options(site=site)
+    on_site = load_site(Path(given.site)) if site or Path(given.site).exists() else None
+    return Placement(given, on_site, os.cpu_count() or 1)

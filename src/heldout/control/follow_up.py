@@ -1,21 +1,25 @@
-"""`heldout follow-up`: draft a round that retests each lead on unused seeds, and add it to the study file."""
+"""`heldout follow-up`: draft a round that retests leads and open questions on unused seeds, and add it to the file."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 import yaml
 
+from heldout.analysis.contrasts import Contrast
+from heldout.analysis.retests import Size, needs_seeds, remedies, sized
 from heldout.analysis.study import Analysis
 from heldout.errors import HeldoutError
 from heldout.settings.text_file import encoding_of
 from heldout.settings.yaml_file import parse_yaml
 from heldout.store.files import write_bytes
+from heldout.study.axes import shown
 from heldout.study.comparisons import Comparison
 from heldout.study.hypotheses import Side
 from heldout.study.loading import Study, study_from
+from heldout.study.runs import Run
 
 
 @dataclass(frozen=True)
@@ -27,51 +31,95 @@ class Draft:
         return _block(vars(self))
 
 
-def draft_follow_up(analysis: Analysis, seeds: int) -> Draft | None:
+@dataclass(frozen=True)
+class _Open:
+    """A comparison that no hypothesis retests yet."""
+
+    name: str
+    side: Side
+    comparison: Comparison
+    found: Contrast
+    size: Size | None  # None: more seeds would not help
+
+
+@dataclass
+class _Round:
+    node: str | None = None
+    lines: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # by test and arm
+    seeds: dict[str, int] = field(default_factory=dict)  # by test: all its arms get as many
+
+    def written(self, first: int) -> dict[str, Any]:
+        fresh = {test: list(range(first, first + number)) for test, number in self.seeds.items()}
+        lines = {(test, arm): line | {"seeds": fresh[test]} for (test, arm), line in self.lines.items()}
+        return ({"node": self.node} if self.node else {}) | {"runs": _merged(lines)}
+
+
+def draft_follow_up(analysis: Analysis, seeds: int | None = None, effect: float | None = None) -> Draft | None:
+    """Comparisons that use one arm on one test with different overrides go in different rounds."""
     study = analysis.study
     used = [run.seed for run in study.runs]
     used += [run.seed for record in analysis.registrations for runs in record.rounds.values() for run in runs]
-    fresh = list(range(max(used) + 1, max(used) + 1 + seeds))
-    round_ = _unused("follow-up", study.settings.rounds)
-    lines: dict[tuple[str, str], dict[str, Any]] = {}
+    places = {(run.round, run.place, run.arm, run.seed): run for run in study.runs if not run.is_trial}
+    rounds: dict[str, _Round] = {}
     hypotheses: dict[str, Any] = {}
-    node = None
-    for name, side, comparison in _open_leads(analysis):
-        for cell in comparison.cells():
-            overrides = _overrides(study, cell.round, cell.test, cell.arm, cell.seed)
-            line = {"arms": [cell.arm], "tests": [cell.test], "seeds": list(fresh), **overrides}
-            if lines.setdefault((cell.test, cell.arm), line) != line:
-                raise HeldoutError(
-                    f"Leads use '{cell.arm}' on '{cell.test}' with different overrides. Retest them by hand."
-                )
-            node = node or study.settings.rounds[cell.round].node
-        given = study.document.root.value["hypotheses"][name]
-        kept = {key: value for key, value in given.items() if key not in ("note", "exploratory", "wins_needed")}
-        own = {"round": round_, "arm": _written(side), "tests": [comparison.test], "replicates": name}
-        hypotheses[_unused(f"{name[:40]}-retest-{comparison.test[:40]}", {*study.plans, *hypotheses})] = kept | own
-    if not hypotheses:
-        return None
-    return Draft({round_: ({"node": node} if node else {}) | {"runs": _merged(lines)}}, hypotheses)
+    for one in _open(analysis, seeds, effect):
+        if not (one.size and one.size.seeds):
+            continue
+        runs = [places[cell.round, cell.test, cell.arm, cell.seed] for cell in one.comparison.cells()]
+        lines = {(run.place, run.arm): _line_of(study, run) for run in runs}
+        fitting = (name for name, own in rounds.items() if own.lines | lines == lines | own.lines)
+        round_ = next(fitting, None) or _unused("follow-up", {*study.settings.rounds, *rounds})
+        drafted = rounds.setdefault(round_, _Round())
+        drafted.lines |= lines
+        drafted.seeds |= {test: max(drafted.seeds.get(test, 0), one.size.seeds) for test, _ in lines}
+        drafted.node = drafted.node or next(filter(None, (study.settings.rounds[run.round].node for run in runs)), None)
+        given, (test, at) = study.document.root.value["hypotheses"][one.name], one.comparison.on
+        kept = {key: value for key, value in given.items() if key not in ("note", "exploratory", "wins_needed", "at")}
+        own = {"round": round_, "arm": _written(one.side), "tests": [test], "replicates": one.name}
+        name = _unused(f"{one.name[:40]}-retest-{test[:40]}", {*study.plans, *hypotheses})
+        hypotheses[name] = kept | own | ({"at": dict(at)} if at else {})
+    return Draft({name: one.written(max(used) + 1) for name, one in rounds.items()}, hypotheses) if rounds else None
 
 
-def _open_leads(analysis: Analysis) -> list[tuple[str, Side, Comparison]]:
-    """Leads that no hypothesis retests yet."""
-    study, leads = analysis.study, []
+def advice(analysis: Analysis, seeds: int | None = None, effect: float | None = None) -> list[str]:
+    """A sentence on each comparison that cannot tell."""
+    said = []
+    for one in _open(analysis, seeds, effect):
+        what = f"{one.name}, {one.side.label} on {one.comparison.test}"
+        if one.size:
+            drafted = f"{one.size.seeds} fresh seeds; " if one.size.seeds else "not drafted, since "
+            said.append(f"{what}: {drafted}{one.size.words}.")
+        said += [f"{what}: more seeds will not help, since {remedy}." for remedy in remedies(one.found)]
+    return said
+
+
+def _open(analysis: Analysis, seeds: int | None, effect: float | None) -> Iterator[_Open]:
+    """With a list of arms: each lead, and otherwise the arm that decides the test."""
+    study = analysis.study
     retested = {(p.replicates, c.test, c.arm.label) for p in study.plans.values() for c in p.comparisons}
     for name, plan in study.plans.items():
         sides = {side.label: side for side in study.settings.hypotheses[name].arm}
-        for comparison in plan.comparisons:
-            test, label = comparison.test, comparison.arm.label
-            found = analysis.verdicts[name].tests[test].contrasts()
-            if any(one.lead and one.arm.label == label for one in found) and (name, test, label) not in retested:
-                leads.append((name, sides[label], comparison))
-    return leads
+        for comparison in (one for one in plan.comparisons if (name, one.test, one.arm.label) not in retested):
+            verdict, label = analysis.verdicts[name].tests[comparison.test], comparison.arm.label
+            found = verdict.arms[label] if verdict.arms else verdict
+            if found.lead or (found.complete and verdict.arm.label == label):
+                size = sized(found, plan.rule, effect, seeds) if found.lead or needs_seeds(found) else None
+                yield _Open(name, sides[label], comparison, found, size)
 
 
-def _overrides(study: Study, round_: str, test: str, arm: str, seed: int) -> dict[str, Any]:
-    lines = study.settings.rounds[round_].runs
-    line = next(line for line in lines if test in line.tests and arm in line.arms and seed in line.seeds)
-    return line.model_dump(include={"model", "train"}, exclude_unset=True, exclude_none=True)
+def _line_of(study: Study, run: Run) -> dict[str, Any]:
+    """Its line with no seeds, for its arm and cell alone. The same `tune` has the same choice, and costs nothing."""
+    line, cell = study.settings.rounds[run.round].runs[run.line], dict(run.cell)
+    written = line.model_dump(mode="json", include={"model", "train", "tune"}, exclude_unset=True, exclude_none=True)
+    vary = {key: [value for value in values if shown(value) == cell[key]] for key, values in line.vary.items()}
+    return {"arms": [run.arm], "tests": [run.test], "seeds": [], **written} | ({"vary": vary} if vary else {})
+
+
+def with_draft(study: Study, draft: Draft) -> Study:
+    """The study as it would be, whatever the layout of its file."""
+    given = study.document.root.value
+    content = given | {key: given[key] | entries for key, entries in vars(draft).items()}
+    return study_from(parse_yaml(yaml.safe_dump(content, sort_keys=False), study.document.path))
 
 
 def _merged(lines: dict[tuple[str, str], dict[str, Any]]) -> list[dict[str, Any]]:

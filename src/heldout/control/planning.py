@@ -7,6 +7,7 @@ from typing import Any
 from heldout.analysis.cost import cluster_node_hours, cost_lines
 from heldout.analysis.power import sensitivity
 from heldout.control.pack_plan import PackPlan, Placement
+from heldout.errors import count
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 from heldout.study.runs import Run
@@ -45,6 +46,13 @@ def plan_study(
             name: (one := sensitivity(plan, effect, sd)) and asdict(one) for name, plan in study.plans.items()
         },
     }
+
+
+def round_cost(study: Study, survey: Survey, placement: Placement, round_: str) -> str:
+    pack_plan, runs = PackPlan(placement), [run for run in survey.unfinished() if run.round == round_]
+    pack_plan.add(study, survey, runs)
+    hours, node = sum(pack.node_hours for pack in pack_plan.packs), placement.machine(study, round_).name
+    return f"Cost of {round_}: {count(len(runs), 'run')}, about {hours:.2g} node-hours on {node} ({pack_plan.basis()})."
 
 
 def _waiting(survey: Survey, pack_plan: PackPlan, round_: str) -> dict[str, float]:

@@ -6,7 +6,15 @@ from contextlib import suppress
 from itertools import product
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+)
 
 from heldout.errors import suggest
 from heldout.settings.base import Mistake, Number, Settings, Whole
@@ -86,7 +94,7 @@ def _one_cell(given: Any) -> Point:
 
 _Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 Axes = Annotated[dict[str, Annotated[tuple[Any, ...], Field(min_length=1), _Listed]], AfterValidator(_sound)]
-OneCell = Annotated[Point, PlainValidator(_one_cell, json_schema_input_type=dict[str, Any])]
+OneCell = Annotated[Point, PlainValidator(_one_cell, json_schema_input_type=dict[str, Any]), PlainSerializer(dict)]
 
 
 def under(values: Values, *roots: str) -> Values:

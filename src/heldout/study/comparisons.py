@@ -74,6 +74,7 @@ class Comparison(Settings):
     arm: Sample
     against: Sample | None
     baseline: Sample | None
+    on: tuple[str, Point] = Field(("", ()), exclude=True)  # `test` in its two parts
 
     def samples(self) -> list[Sample]:
         return [sample for sample in (self.arm, self.against, self.baseline) if sample]
@@ -207,11 +208,8 @@ class _Resolver:
         named = [(key, one) for key, side in sides if side for one in (side.to, side.start) if one]
         owns = [self.runs_by_cell(test, one, key) for key, one in named]
         cells = dict.fromkeys(cell for own in owns for cell in own)
-        return [
-            cell
-            for cell in cells
-            if all(any({*one} <= {*cell} for one in own) for own in owns) or not any({*cell} < {*one} for one in cells)
-        ]
+        shared = {one for one in cells if all(one in own or any({*part} < {*one} for part in own) for own in owns)}
+        return [cell for cell in cells if cell in shared or not any({*cell} < {*one} for one in cells)]
 
     def _runs_by_cell(self, test: str, scored: Scored, key: str) -> dict[Point, list[Run]]:
         """The cells leave out the axes on which this side is held."""
@@ -258,7 +256,7 @@ class _Resolver:
         if given.familiar_floor is not None:
             scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
             baseline = Sample(label=scored.label, cells=self.cells(test, cell, scored, "baseline"))
-        return Comparison(test=place_of(test, cell), arm=arm, against=against, baseline=baseline)
+        return Comparison(test=place_of(test, cell), arm=arm, against=against, baseline=baseline, on=(test, cell))
 
     def sample(self, test: str, cell: Point, side: Side, key: str) -> Sample:
         cells = self.cells(test, cell, side.to, key)

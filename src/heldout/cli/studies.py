@@ -141,6 +141,20 @@ def follow_up(
         print(f"\nAdded to {loaded.document.path}. Start the study again to register and run it.")
 
 
+def compare(
+    studies: Annotated[list[str], Argument(metavar="STUDY...", help="Study files, or names in config/studies.")],
+    folder: Annotated[Path, Option("--out", metavar="DIR", help="Where to write the files.")] = Path("comparison"),
+    results: Results = None,
+    mirror: Mirror = None,
+) -> None:
+    """Set the arms of several studies side by side, with the settings that differ, as a table and a figure."""
+    from heldout.control.aggregate import analyse
+    from heldout.report.side_by_side import side_by_side
+
+    each = (opened(study, results, mirror) for study in dict.fromkeys(studies))
+    print(side_by_side([analyse(store, loaded, mirror) for loaded, store, mirror in each], folder))
+
+
 def _placement(site: str | None) -> "Placement":
     """On the site's nodes if there is a site file, and else on this machine."""
     from heldout.control.pack_plan import Placement

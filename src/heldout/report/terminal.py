@@ -27,7 +27,7 @@ def summary(analysis: Analysis, with_report: bool = True) -> str:
         titles = ("round", "test", "arm", "familiar: mean (seeds)", "held-out: mean (seeds)")
         columns = enumerate(zip((*titles, *_OTHER_SCORES.values()), *rows, strict=True))
         kept = (column for index, column in columns if index < len(titles) or any(column[1:]))
-        lines += [*_aligned(list(zip(*kept, strict=True))), ""]
+        lines += [*aligned(list(zip(*kept, strict=True))), ""]
     if analysis.verdicts:
         lines += [*verdict_lines(analysis.verdicts), ""]
     lines += analysis.caveats()
@@ -58,10 +58,10 @@ def verdict_lines(verdicts: dict[str, RegisteredVerdict]) -> list[str]:
             for test, one in judged.tests.items()
             if one.difference is not None
         ]
-        lines += _aligned(rows)
+        lines += aligned(rows)
     return lines or ["The study has no hypotheses."]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -6,7 +6,9 @@ import pytest
 from fabricate import fabricate, register_all
 from support import TINY, changed, line, study_of
 
+from heldout.control.aggregate import write_tables
 from heldout.errors import HeldoutError
+from heldout.report.axis_figures import draw_axes
 from heldout.study.sizes import state_size
 
 WIDTHS = {"model.width": [16, 32]}
@@ -69,6 +71,7 @@ def test_an_arm_is_matched_in_each_cell():
         ({"front_end.parts": [8]}, "vary.front_end.parts: for table: table has no setting 'parts'"),
         ({"block.size": [8]}, "there is nothing here that could have the setting 'size'"),
         ({"test.programs": [10**6]}, "tests.roles.programs: with test.programs=1000000: train and familiar need"),
+        ({"test.kind": ["maze"]}, "vary.test.kind: for roles: 'maze' is not known"),
         ({"test.train.steps": [1]}, "is no setting of the test's data"),
         ({f"train.{key}": list(range(1, 1001)) for key in ("steps", "clip", "batch_size")}, "make 1,000,000,000 runs"),
     ],
@@ -108,7 +111,9 @@ def test_cells_have_a_column_a_win_each_and_a_figure(project, heldout):
     project.write(content)
     register_all(project)
     fabricate(project, lambda run: 0.2 + run.seed / 20 + 0.5 * ((run.arm, run.settings.model.width) == ("sparse", 32)))
-    assert "sparse beats table on at least 1 of 2 cells" in heldout("report", "study.yaml")
+    assert "sparse beats table on at least 1 of 2 cells" in heldout("verdict", "study.yaml")
+    ((test, drawing),) = draw_axes(write_tables(project.store, project.study), "first")
+    assert (test, drawing.kind) == ("roles", "against model.width") and drawing.files["png"].startswith(b"\x89PNG")
     found = {(row["test"], row["arm"], row["model.width"]): row["held_out"] for row in project.table()}
     assert found == {("roles", arm, width): "0.25" for arm in BOTH for width in ("16", "32")} | {
         ("roles", "sparse", "32"): "0.75"
@@ -116,7 +121,6 @@ def test_cells_have_a_column_a_win_each_and_a_figure(project, heldout):
     judged = project.verdicts()
     assert (judged["better"]["outcome"], judged["once"]["outcome"]) == ("failed", "supported")
     assert [test["win"] for test in judged["once"]["tests"].values()] == [False, True]
-    assert (project.results / "tiny/report/figures/against-model-width-first-roles.png").exists()
     assert "0 differences" in heldout("verify", "study.yaml")
     assert "once: supported" in heldout("verdict", "study.yaml", "--scores", "results/tiny/scores.csv")
     assert "--at with one of: model.width=16, model.width=32" in heldout("run", "study.yaml", "--arm", "table", code=2)

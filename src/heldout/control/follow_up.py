@@ -15,7 +15,7 @@ from heldout.errors import HeldoutError
 from heldout.settings.text_file import encoding_of
 from heldout.settings.yaml_file import parse_yaml
 from heldout.store.files import write_bytes
-from heldout.study.axes import shown
+from heldout.study.axes import Point, place_of, shown
 from heldout.study.comparisons import Comparison
 from heldout.study.hypotheses import Side
 from heldout.study.loading import Study, study_from
@@ -73,7 +73,7 @@ def draft_follow_up(analysis: Analysis, seeds: int | None = None, effect: float 
         drafted.lines |= lines
         drafted.seeds |= {test: max(drafted.seeds.get(test, 0), one.size.seeds) for test, _ in lines}
         drafted.node = drafted.node or next(filter(None, (study.settings.rounds[run.round].node for run in runs)), None)
-        given, (test, at) = study.document.root.value["hypotheses"][one.name], one.comparison.on
+        given, test, at = study.document.root.value["hypotheses"][one.name], runs[0].test, _cell_of(study, one, runs)
         kept = {key: value for key, value in given.items() if key not in ("note", "exploratory", "wins_needed", "at")}
         own = {"round": round_, "arm": _written(one.side), "tests": [test], "replicates": one.name}
         name = _unused(f"{one.name[:40]}-retest-{test[:40]}", {*study.plans, *hypotheses})
@@ -105,6 +105,14 @@ def _open(analysis: Analysis, seeds: int | None, effect: float | None) -> Iterat
             if found.lead or (found.complete and verdict.arm.label == label):
                 size = sized(found, plan.rule, effect, seeds) if found.lead or needs_seeds(found) else None
                 yield _Open(name, sides[label], comparison, found, size)
+
+
+def _cell_of(study: Study, one: _Open, runs: list[Run]) -> Point:
+    """The comparison's own: that of one of its sides, less the values at which the side is held."""
+    sides = filter(None, (one.side, study.settings.hypotheses[one.name].against))
+    held = [scored.at for side in sides for scored in (side.to, side.start) if scored]
+    cells = (tuple(pair for pair in run.cell if pair not in pairs) for run in runs for pairs in held)
+    return next((cell for cell in cells if place_of(runs[0].test, cell) == one.comparison.test), ())
 
 
 def _line_of(study: Study, run: Run) -> dict[str, Any]:

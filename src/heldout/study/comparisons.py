@@ -74,7 +74,6 @@ class Comparison(Settings):
     arm: Sample
     against: Sample | None
     baseline: Sample | None
-    on: tuple[str, Point] = Field(("", ()), exclude=True)  # `test` in its two parts
 
     def samples(self) -> list[Sample]:
         return [sample for sample in (self.arm, self.against, self.baseline) if sample]
@@ -256,7 +255,7 @@ class _Resolver:
         if given.familiar_floor is not None:
             scored = Scored(arm=given.baseline) if given.baseline else (given.against or side).to
             baseline = Sample(label=scored.label, cells=self.cells(test, cell, scored, "baseline"))
-        return Comparison(test=place_of(test, cell), arm=arm, against=against, baseline=baseline, on=(test, cell))
+        return Comparison(test=place_of(test, cell), arm=arm, against=against, baseline=baseline)
 
     def sample(self, test: str, cell: Point, side: Side, key: str) -> Sample:
         cells = self.cells(test, cell, side.to, key)

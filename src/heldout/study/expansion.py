@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from heldout.errors import suggest
-from heldout.settings.base import Mistake, located
+from heldout.settings.base import Fields, Mistake, located
 from heldout.settings.named_files import Surroundings
 from heldout.specs.design import ATTENTION, DENSE, Slots
 from heldout.specs.flops import plain_parameters
@@ -18,7 +18,7 @@ from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import Arm, RunsLine, StudySettings, Tune
 from heldout.study.tuning import Tuning, reserved_share, two_stages, with_shared_measures
-from heldout.tasks.base import AnyData, Portion, Task
+from heldout.tasks.base import AnyData, Portion
 
 MAX_RUNS = 50_000
 CHOOSING = "Choosing needs train.validate_every and a set to choose on, and measures are of the last checkpoint."
@@ -67,6 +67,10 @@ def _require_sound_matches(study: StudySettings) -> None:
         cycle = error.args[1]
         message = f"these arms match each other: {' > '.join(cycle)}. Remove one 'match'."
         raise Mistake(message, "arms", cycle[0], "match", "arm") from None
+
+
+class _Tested(Fields):
+    test: AnyData
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ class Expansion:
         test, values = self.study.tests[spot.test], under(spot.values, "test")
         if (key := (spot.test, point_of(values), seed)) not in self._drawn:
             with spot.blamed(spot.test):
-                test = with_values({"test": test}, values, lambda given: Task.of(given["test"]))
+                test = with_values({"test": test}, values, _Tested.model_validate).test
             with spot.named(), located("tests", spot.test):
                 self._drawn[key] = (test if seed is None else test.for_seed(seed)).resolved(self.around)
         if spot.reserved is None:

@@ -42,6 +42,8 @@ def _plain(schema: dict[str, Any]) -> str:
 
 
 def _kind(field: dict[str, Any]) -> str:
+    if not field:
+        return "any value"
     if "$ref" in field:
         name = field["$ref"].rpartition("/")[2]
         return f"[{name}](#{name.lower()})"

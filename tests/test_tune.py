@@ -9,8 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 import torch
+import yaml
 from fabricate import fabricate
-from support import TINY, Project, changed, line, shell, study_of, until
+from support import ROOT, TINY, Project, changed, line, shell, study_of, until
 from test_kinds import scorer_of
 from torch.nn import functional as F
 from trainer import Trainer
@@ -28,6 +29,7 @@ from heldout.store.choices import Tried, read_choices
 from heldout.store.claims import Holder, take
 from heldout.store.packs import pack_folders
 from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
+from heldout.study.loading import load_study
 from heldout.study.site import load_site
 from heldout.worker.attempt import Attempt
 
@@ -276,6 +278,7 @@ def undisturbed_sweep(tmp_path_factory):
     project.write(SWEEP)
     assert "20 of 20 runs finished" in project.local().ends()
     assert len(project.attempts()) == 20 and "Nothing to be done" in project.local().ends()
+    assert (project.results / "tiny/report/figures/against-model-width-first-roles.png").exists()
     return ending(project)
 
 
@@ -324,3 +327,10 @@ def test_one_submit_runs_both_stages(cluster, undisturbed_sweep):
     assert "8 runs on a100" in cluster.heldout("submit", "--site", "site.yaml")
     until(lambda: not slurm.live_jobs(cluster.store), "the jobs to end", 900, pause=2)
     assert ending(cluster) == undisturbed_sweep
+
+
+def test_the_manuals_study_and_the_example_have_the_runs_that_it_says():
+    page = (ROOT / "docs/tuning.md").read_text()
+    example = load_study(ROOT / "examples/tuned-recall.yaml")
+    content = example.document.root.value | yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    assert f"all {len(study_of(content).runs)} runs" in page and f"The {len(example.runs)} runs" in page

@@ -43,17 +43,8 @@ class Placement:
 
 
 def _as_member(run: Run, seconds: float, option: tuple[str, int] | None = None) -> Member:
-    return Member(
-        run_id=run.id,
-        data_id=run.data_id,
-        test=run.test,
-        arm=run.arm,
-        seed=run.seed,
-        settings=run.settings.model_dump(mode="json"),
-        measures=run.measures,
-        seconds=seconds,
-        option=option,
-    )
+    same = {key: getattr(run, key) for key in ("data_id", "test", "arm", "seed", "measures")}
+    return Member(run_id=run.id, settings=run.settings.model_dump(mode="json"), seconds=seconds, option=option, **same)
 
 
 def _options(run: Run, member: Member) -> list[Member]:

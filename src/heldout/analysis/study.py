@@ -9,6 +9,7 @@ from heldout.analysis.evaluation import Evaluated, Evaluator, Score
 from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import familiar_only, hidden_runs
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
+from heldout.analysis.tunings import doubts
 from heldout.data.datasets import DataSet
 from heldout.data.stored_doubts import doubt_notes
 from heldout.errors import count, some
@@ -24,8 +25,9 @@ from heldout.tasks.base import FAMILIAR_SCORES
 
 class Analysis:
     def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
+        study = study.chosen(survey.choices)
         self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
-        self.background, self.hidden = Background(study, evaluator), hidden_runs(self.store, study)
+        self.background, self.hidden = Background(study, evaluator, survey.choices), hidden_runs(self.store, study)
         self.evaluated: dict[str, Evaluated] = {
             work: familiar_only(evaluated) if run_id_of(work) in self.hidden else evaluated
             for work, status in survey.statuses.items()
@@ -35,7 +37,7 @@ class Analysis:
         self.withheld: set[str] = set()
         self.withheld_tests = self._withheld_tests()
         self.withheld = {run.id for run in study.runs if run.test in self.withheld_tests}
-        self.scored = [(run, one) for run in study.runs if (one := self.of(run))]
+        self.scored = [(run, one) for run in study.runs if not run.is_trial and (one := self.of(run))]
 
     def of(self, run: Run) -> Evaluated | None:
         """At its stated checkpoint; None if it is unfinished or withheld."""
@@ -78,6 +80,7 @@ class Analysis:
         listed = cell.work in self.survey.statuses
         evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
         is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
+        is_withheld |= cell.test.startswith(tuple(f"{test} [" for test in self.withheld_tests))
         is_withheld |= cell.run_id in self.hidden and cell.metric not in FAMILIAR_SCORES
         return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
 
@@ -104,11 +107,14 @@ class Analysis:
             notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")
         if chosen := dict.fromkeys(run.arm for run, _ in self.scored if run.checkpoint == "best_held_out"):
             notes.append(f"Checkpoints of {some(chosen)} are chosen on held-out data, which flatters their scores.")
-        for name, test in self.study.tests.items():
+        for name, test in self.study.data_sets():
             if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
             if dataset := DataSet.read(self.store.dataset(test.id)):
                 notes += [f"In {name}, {note}" for note in (*dataset.notes, *doubt_notes(self.store, test, dataset))]
+        if divided := dict.fromkeys(run.test for run, _ in self.scored if run.settings.data.portion):
+            notes.append(f"Held-out scores on {some(divided)} leave out the share that is set aside for tuning.")
+        notes += doubts(self)
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
         if leaked := [run.label for run, one in self.scored if one.score.leaked]:
@@ -131,4 +137,4 @@ class Analysis:
             )
         if damaged := damaged_packs(self.store):
             notes.append(f"The record of pack {some(damaged)} is damaged, so its cost is in no total.")
-        return notes
+        return list(dict.fromkeys(notes))

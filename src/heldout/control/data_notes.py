@@ -11,20 +11,19 @@ from heldout.tasks.own_data import Doubt
 def notes_on(study: Study, store: Store, again: bool = False) -> list[str]:
     """With `again`, files are read even if their data set is stored. A doubt stops only a test with runs to train."""
     lines = study.notes()
-    for name in study.tests:
+    for name, test in study.data_sets():
         try:
-            notes = _notes(study, store, name, again)
+            notes = _notes(test, store, again)
         except HeldoutError as error:
             runs = [run for run in study.runs if run.test == name]
             if not (isinstance(error, Doubt) and runs and all(store.result(run.id).exists() for run in runs)):
                 raise study.document.error(("tests", name), str(error)) from None
             notes = [f"the data is in doubt. {error}"]
         lines += [str(study.document.error(("tests", name), f"note: {note}")) for note in notes]
-    return lines
+    return list(dict.fromkeys(lines))
 
 
-def _notes(study: Study, store: Store, name: str, again: bool) -> list[str]:
-    test = study.tests[name]
+def _notes(test: Task, store: Store, again: bool) -> list[str]:
     if not test.is_read_first or not (dataset := DataSet.read(store.dataset(test.id))):
         return inspect(store, test)
     if not getattr(test, "as_is", False) and (doubt := stored_doubt(store, test, dataset)):

@@ -34,6 +34,7 @@ from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run, kept_files
+from heldout.study.sameness import require_two_sides
 from heldout.study.site import load_site
 
 _ASK_FIRST_SECONDS = 2 * 3600
@@ -74,6 +75,7 @@ class Launch:
             if studies and name not in rounds:
                 raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
         for study in studies:
+            require_two_sides(study)
             if not self.options.rounds:
                 self.waiting[study.name], self.closed[study.name] = gates(self.store, study, self.options.mirror)
             for name in self.rounds(study):
@@ -135,7 +137,7 @@ class Launch:
     def data_needed(self) -> dict[str, StoredData]:
         """The data sets that the packs use and the store lacks."""
         used = {id_ for pack in self.pack_plan.packs for member in pack.members for id_ in member.data_ids}
-        tests: dict[str, StoredData] = {one.id: one for study in self.studies for one in study.tests.values()}
+        tests: dict[str, StoredData] = {one.id: one for study in self.studies for _, one in study.data_sets()}
         tests |= {one.id: one for study in self.studies for one in study.benchmarks.values()}
         return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
 
@@ -155,7 +157,7 @@ class Launch:
             raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
 
     def _ours(self, jobs: dict[str, Pack]) -> list[str]:
-        wanted = {run.id for survey in self.surveys.values() for run in survey.runs}
+        wanted = {one.id for survey in self.surveys.values() for run in survey.runs for one in run.possible}
         return [job for job, pack in jobs.items() if any(member.run_id in wanted for member in pack.members)]
 
     def _outwait(self, jobs: dict[str, Pack]) -> dict[str, Pack]:
@@ -193,7 +195,7 @@ class Launch:
                     [*self.notes[study.name], *progress.remaining(survey, node_of if self.options.cluster else None)]
                 )
             )
-            current = {run.id for run in study.runs}
+            current = {run.id for run in study.possible_runs}
             for job, pack in jobs.items():
                 if pack.study == study.name and any(member.run_id not in current for member in pack.members):
                     say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
@@ -270,9 +272,8 @@ class Launch:
 
     def _to_train(self) -> list[tuple[Study, list[Run]]]:
         packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
-        return [
-            (study, [run for run in self.surveys[study.name].remaining() if run.id in packed]) for study in self.studies
-        ]
+        left = ((study, self.surveys[study.name].remaining()) for study in self.studies)
+        return [(study, [one for run in runs for one in run.possible if one.id in packed]) for study, runs in left]
 
     def _require_sound_modules(self) -> None:
         for warning in require_no_leak(self._to_train()):
@@ -286,13 +287,17 @@ class Launch:
 
     def announce_packs(self) -> None:
         if packs := self.pack_plan.packs:
-            if self.options.cluster:
-                work = f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
-            else:
-                work = f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
-            say(f"{count(len(packs), 'pack')}, about {work} ({self.pack_plan.basis()})")
+            say(f"{count(len(packs), 'pack')}, about {self._work(packs)} ({self.pack_plan.basis()})")
+        if later := [pack for pack in packs if pack.tunings]:
+            runs = count(sum(pack.runs for pack in later), "run")
+            say(f"That includes {runs} waiting on a choice: about {self._work(later)}, if the dearest values win.")
         for reason in self.reasons_held_back():
             say(reason)
+
+    def _work(self, packs: Sequence[Pack]) -> str:
+        if self.options.cluster:
+            return f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
+        return f"{progress.duration(sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
 
     def reasons_held_back(self) -> Sequence[str]:
         return list(dict.fromkeys(self.held_back.values()))

@@ -15,6 +15,8 @@ FLAGS = {
     "diverged run": "a run's loss stopped being finite; it scores 0, and has no perplexity to judge",
     "leak": "a run's model reads later tokens or other examples, so it has no score",
     "rerun": "a run was set aside and trained again; its earlier score is beside the verdict",
+    "edge of grid": "tuning chose the lowest or highest value on offer, so a better one may lie beyond",
+    "one side tuned": "only one side's settings were tuned, which favours it",
     "collapsed kit": "a run used under a quarter of its parts, or their perplexity was under 8",
     "seeds in two groups": "an arm's seeds land either high or low, so its mean says little",
     "capped": "scored on a sample of each set",
@@ -69,7 +71,8 @@ def claim(verdict: Verdict) -> str:
     rule, tests = verdict.rule, list(verdict.tests)
     first = verdict.tests[tests[0]]
     arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
-    where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} tests"
+    noun = "cells" if any(name.endswith("]") and "=" in name for name in tests) else "tests"
+    where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} {noun}"
     named = {"held_out": "", "familiar": " in familiar score"}
     named |= {"held_out_labels": " in labels right", "familiar_labels": " in familiar labels right"}
     score = named.get(rule.score, f" in {rule.score}") + " (lower is better)" * rule.lower_is_better
@@ -121,6 +124,24 @@ def all_evidence(verdict: Verdict) -> str:
     for name, test in verdict.tests.items():
         tests[evidence(test) + f" for the best of {len(test.arms or ())} arms" * bool(test.arms)].append(name)
     return "; ".join(f"{words} on {', '.join(names)}" for words, names in tests.items())
+
+
+def tuning(verdict: Verdict) -> str:
+    sides = ((test, side) for test, one in verdict.contrasts() for side in (one.arm, one.against) if side)
+    said = dict.fromkeys(
+        f"{side.label}{f' on {test}' * (len(verdict.tests) > 1)} to "
+        + ", ".join(f"{k}={v}" + " (at the edge of its grid)" * (k in side.at_edge) for k, v in side.tuned.items())
+        for test, side in sides
+        if side.tuned
+    )
+    return f"Tuned: {'; '.join(said)}." if said else ""
+
+
+def scope(judged: RegisteredVerdict) -> str:
+    if not judged.one_draw:
+        return ""
+    where = f" on {some(judged.one_draw)}" * (len(judged.one_draw) < len(judged.tests))
+    return f"All seeds{where} share one draw of the data and of what is held out, so this is about that draw alone."
 
 
 def history(judged: RegisteredVerdict) -> str:

@@ -55,6 +55,7 @@ def test_a_heldout_command_works(finished, heldout, command):
 def test_a_snakemake_command_dry_runs(project, command):
     (project.folder / "config").unlink()
     shutil.copytree(ROOT / "config", project.folder / "config")
+    (project.folder / "examples").symlink_to(ROOT / "examples")
     (project.folder / "data").mkdir()
     (project.folder / "data/tinyshakespeare.txt").touch()
     assert "runs remain" in project.start(*shlex.split(command.replace("cores N", "cores 2")), "-n").ends()

@@ -28,11 +28,13 @@ class ScoreColumns:
             self.wanted[cell.test] |= {cell.metric} & set(SCORES)
         self.asked: set[str] = set().union(*self.wanted.values())
         self.main = {name: self.wanted[name] or {test.main_score} for name, test in study.tests.items()}
+        self.varied = list({key: None for run in study.runs for key, _ in run.cell})
+        self.keys = _PLAIN | {plain_title(key): key for key in self.varied}
         self.given = {self._slot(key): name for key, name in given.items()}
 
     def _slot(self, key: str) -> Slot:
         test, _, score = key.rpartition("/")
-        if name := _PLAIN.get(plain_title(key)):
+        if name := self.keys.get(plain_title(key)):
             return None, name
         if test in self.main and score in SCORES:
             return test, score
@@ -63,7 +65,7 @@ class ScoreColumns:
             for key in SCORES
             if folded(name) in (folded(test) + folded(key), folded(key) + folded(test))
         ]
-        plain = (_PLAIN | {"status": "state"}).get(plain_title(name))
+        plain = (self.keys | {"status": "state"}).get(plain_title(name))
         return [
             slot for slot in of_tests or ([(None, plain)] if plain else []) if not (is_setting and slot[1] in SCORES)
         ]

@@ -14,6 +14,7 @@ from heldout.analysis.score_columns import SCORES, ScoreColumns, option
 from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
 from heldout.settings.text_file import cells_of, delimited_rows, folded, read_text
+from heldout.study.axes import place_of, point_of
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import SHARES
@@ -47,8 +48,8 @@ class ScoreSheet:
         self.rows: dict[tuple[str, str, int, int | None, int | None], list[_Row]] = defaultdict(list)
         self.stated = {run.arm: run.checkpoint for run in study.runs}  # what a row with no checkpoint stands for
         self.runs_at = defaultdict(set)
-        for run in study.runs:
-            self.runs_at[run.test, run.arm, run.seed].add(run.id)
+        for run in (run for run in study.runs if not run.is_trial):
+            self.runs_at[run.place, run.arm, run.seed].add(run.id)
         trained_at = {(name, k): v or 0 for name, arm in settings.arms.items() for k, v in arm.as_trained().items()}
         for line, cells in _records(path, self.columns, self.names["test"]):
             if cells.get("state", "").lower() not in _SCORED:
@@ -56,6 +57,8 @@ class ScoreSheet:
                 continue
             test, arm = self.names["test"].match(cells["test"]), self.names["arm"].match(cells["arm"])
             round_ = self.names["round"].match(cells["round"]) if cells.get("round") else None
+            values = {key: text for key in self.columns.varied if (text := cells.get(key))}
+            test = place_of(test, point_of(values))
             at = {key: self._whole(line, key, cells[key]) if cells.get(key) else None for key in ("refine", "passes")}
             refine, passes = (None if value == trained_at.get((arm, key)) else value for key, value in at.items())
             self.rows[test, arm, self._whole(line, "seed", cells["seed"]), refine, passes].append(

@@ -24,6 +24,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         results.verdict,
         results.report,
         studies.follow_up,
+        studies.compare,
         results.verify,
         results.archive,
         models.try_,

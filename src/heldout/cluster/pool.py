@@ -56,6 +56,7 @@ class Pool:
 
     def run(self) -> bool:
         try:
+            self.queue.drop_unchosen()
             self.queue.drop_cancelled()
             for gpu in self._slot_gpus() if self.queue.waiting or not self.pack.members else ():
                 self._start_worker(gpu)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from heldout.cluster.chosen import chosen_members
 from heldout.cluster.hangs import MOST_HANGS, hangs_of
 from heldout.errors import HeldoutError
 from heldout.store.claims import Claim, Holder, Outcome, take
@@ -34,6 +35,10 @@ class WorkQueue:
         self.made_progress = False
         self.last_family: dict[int, tuple[str, str]] = {}  # by worker's process id
         self._alone: dict[str, bool] = {}
+
+    def drop_unchosen(self) -> None:
+        chosen = set(chosen_members(self.folder, self.pack))
+        self.waiting = [index for index in self.waiting if index in chosen]
 
     def drop_cancelled(self) -> None:
         if cancelled := self.folder.cancelled():

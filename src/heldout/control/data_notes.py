@@ -5,6 +5,7 @@ from heldout.data.stored_doubts import doubt_notes, stored_doubt
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
 from heldout.study.loading import Study
+from heldout.tasks.base import Task
 from heldout.tasks.own_data import Doubt
 
 

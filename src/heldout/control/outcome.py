@@ -15,7 +15,7 @@ _TAIL_LINES, _TAIL_BYTES = 5, 10_000
 def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
     """Nothing if all that was asked for is finished."""
     surveys = [Survey(launch.store, name, earlier.runs, {}) for name, earlier in launch.surveys.items()]
-    unfinished = {run.id for survey in surveys for run in survey.unfinished()}
+    unfinished = {one.id for survey in surveys for run in survey.unfinished() for one in run.possible}
     if not unfinished:
         return []
     lines = [line for survey in surveys for line in ("", *progress.remaining(survey))]
@@ -34,6 +34,8 @@ def _what_happened(folder: PackFolder, pack: Pack) -> str:
         return f"{ended}. {starts[-1].problem} Log: {folder.pool_log}".replace("  ", " ")
     if folder.job_ids():
         return f"{ended} before any run began. Logs: {folder.path}"
+    if pack.tunings and pack.after:
+        return "its judged seeds did not start. They wait for every tuning run."
     if pack.after:
         return "did not start. It waits for earlier rounds; rounds=NAME runs it regardless."
     return f"did not start. {_tail(folder.output) if folder.output.exists() else ''}".strip()

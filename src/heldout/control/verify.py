@@ -12,8 +12,8 @@ from heldout.analysis import exports
 from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
-from heldout.control.study_edits import edit_since_tables
 from heldout.analysis.tunings import doubts
+from heldout.control.study_edits import edit_since_tables
 from heldout.data.datasets import DataSet
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store

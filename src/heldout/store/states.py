@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from heldout.specs.measures import Measure
+from heldout.store.choices import read_choices
 from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
@@ -74,13 +75,17 @@ class Survey:
 
     def refresh(self, queued: Mapping[str, str], only: Collection[str] | None = None) -> None:
         """Look again at all that had not finished, or at `only` those of them."""
-        self.queued = queued
+        self.choices = read_choices(self.store, self.study) if any(run.tuning for run in self.runs) else {}
+        self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
+        self.runs = [run.chosen(self.choices) for run in self.runs]
+        waiting = (run for run in self.runs if run.options and all(one.id in queued for one in run.options))
+        self.queued = {**queued, **{run.id: queued[run.options[0].id] for run in waiting}}
         if only is None:
             vars(self).pop("_never_begun", None)
         works = (work for run in self.runs for work in run.works())
         for work in dict.fromkeys(works):
             if work not in self.statuses or not self.statuses[work].is_done:
-                if only is None or work in only:
+                if only is None or work in only or work not in self._on_disk:
                     self._on_disk[work] = self._status(work)
                 self.statuses[work] = self._in_queue(work, self._on_disk[work])
 

@@ -14,8 +14,8 @@ from heldout.settings.kinds import AnyKind, Kind
 from heldout.settings.named_files import Source, Surroundings
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
-from heldout.tasks.remarks import account
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream, validation_split
+from heldout.tasks.remarks import account
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Generated(Task):
 
     unit: ClassVar[str] = "length {}"  # a size as a category
     is_aligned: ClassVar[bool] = False  # `draw` gives one target token for each input token
+    is_drawn = True
 
     trained: Sizes
     """The sizes in train and in the familiar set: a range such as 2-8, or a list such as [4, 8]."""

@@ -27,6 +27,7 @@ class ModuleTask(MayHaveLabels, UserCode):
     """A test in your own Python file, whose `examples(settings, split, rng)` yields inputs and targets."""
 
     is_read_first = True
+    is_drawn = True
 
     kind: Literal["module"]
     familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05

@@ -22,7 +22,7 @@ def init(
 
     for path in make_study_folder(folder):
         print(f"{path} differs from heldout's, and is left as it is. To renew it, remove it and type this again.")
-    print(f"{folder} is ready. There, try `snakemake --cores 2 --config study=demo`.")
+    print(f"{folder} is ready. There, try `snakemake --cores 2 --config study=quickstart`.")
     print("For a cluster, edit profiles/site.yaml, then type `heldout doctor` and `snakemake --profile slurm -n`.")
 
 

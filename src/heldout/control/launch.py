@@ -261,7 +261,7 @@ class Launch:
             raise HeldoutError(
                 f"With no GPU this would take about {progress.duration(seconds)} ({self.pack_plan.basis()}), so "
                 "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
-                "`--config study=demo`, or insist with `--config go_ahead=true`."
+                "`--config study=quickstart`, or insist with `--config go_ahead=true`."
             )
 
     def _require_acceptance(self) -> None:

@@ -75,7 +75,8 @@ class Survey:
 
     def refresh(self, queued: Mapping[str, str], only: Collection[str] | None = None) -> None:
         """Look again at all that had not finished, or at `only` those of them."""
-        self.choices = read_choices(self.store, self.study) if any(run.tuning for run in self.runs) else {}
+        if only is None or any(run.options for run in self.runs):
+            self.choices = read_choices(self.store, self.study)
         self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
         self.runs = [run.chosen(self.choices) for run in self.runs]
         waiting = (run for run in self.runs if run.options and all(one.id in queued for one in run.options))

@@ -1,4 +1,4 @@
-# Fifteen tiny runs: about a minute on two CPU cores. `make demo` runs it.
+# Fifteen tiny runs: under two minutes on two CPU cores. `make demo` runs it.
 name: quickstart
 question: Does a short convolution let one layer of attention recall, and does a longer one add anything?
 model: {layers: 1, width: 32, heads: 2, positions: none}

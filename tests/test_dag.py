@@ -42,6 +42,7 @@ def files_in(project):
     return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in project.results.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_table_is_asked_for_by_path_and_a_rule_below_it_follows_the_study(folder):
     counted = folder.folder / "count.txt"
     assert "4 of 4 runs finished" in folder.ask("count.txt")

@@ -37,6 +37,7 @@ def commands(program):
 def test_a_heldout_command_works(finished, heldout, command):
     _, name, *words = shlex.split(command)
     shutil.copytree(RESULT, finished.folder / "docs/front-ends-cpu")
+    (finished.folder / "examples").symlink_to(ROOT / "examples")
     file = "results/tiny/scores.csv" if name == "verdict" else "all.zip"
     filled = {"STUDY": "study.yaml", "TEST": "roles", "DIR": "out", "RUN": finished.study.runs[0].id, "FILE": file}
     words = [filled.get(word, word) for word in words]
@@ -74,11 +75,15 @@ def test_the_study_and_site_files_load(project):
 
 
 def test_the_pieces_of_study_files_load(project):
-    for name in ("books/a.txt", "more.jsonl", "their/train.py"):
+    own = [f"{name}.{end}" for name in ("train", "test") for end in ("tsv", "csv", "src", "tgt", "txt")]
+    own += ["train.bin", "val.bin"]
+    for name in ("books/a.txt", "more.jsonl", "their/train.py", *own):
         (project.folder / name).parent.mkdir(exist_ok=True)
         (project.folder / name).touch()
-    pieces = [blocks("docs/verdicts.md", "yaml")[0], blocks("docs/data.md", "yaml")[0]]
-    hypotheses, tests, arms = map(yaml.safe_load, [*pieces, blocks("docs/own-variant.md", "yaml")[1]])
+    pieces = [blocks("docs/verdicts.md", "yaml")[0], blocks("docs/own-variant.md", "yaml")[1]]
+    hypotheses, arms = map(yaml.safe_load, pieces)
+    shown = map(yaml.safe_load, blocks("docs/data.md", "yaml")[:2] + blocks("docs/tasks.md", "yaml"))
+    tests = {name: test for piece in shown for name, test in piece["tests"].items()}
     kinds = {f"{k}{f'-r{n}' * bool(n)}": {"kind": k, "refine": n} for k in ("sparse", "dense") for n in (0, 1, 4)}
     arms = arms["arms"] | {name: {"front_end": kind} for name, kind in kinds.items()} | {"table": {}}
     rounds = {
@@ -87,7 +92,7 @@ def test_the_pieces_of_study_files_load(project):
     }
     project.write(
         changed(TINY, arms=arms | {"looped": {"depth": {"kind": "abbie_d"}}}, rounds=rounds, **hypotheses),
-        tests=tests["tests"] | TINY["tests"] | {"pairs": {"kind": "grid_pairs"}},
+        tests=tests | TINY["tests"] | {"pairs": {"kind": "grid_pairs"}},
         model__layers=3,
         measures={"passes": [8]},
     )

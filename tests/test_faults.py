@@ -138,6 +138,7 @@ def test_a_worker_that_raises_is_retried_a_bounded_number_of_times(project, held
     assert states(heldout) == ["finished", "finished"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_pack_and_loses_nothing(steady, undisturbed, heldout):
     steady.results.mkdir()
     if subprocess.run(
@@ -163,6 +164,7 @@ def test_a_full_disk_stops_the_pack_and_loses_nothing(steady, undisturbed, heldo
         subprocess.run(["umount", "--lazy", steady.results], check=True)
 
 
+@pytest.mark.slow
 def test_cancel_stops_one_run_and_its_neighbour_goes_on(steady, undisturbed, heldout):
     pool = steady.pool(*steady.packs(cores=1))
     run, claim = steady.hold_a_worker()

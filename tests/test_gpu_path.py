@@ -113,6 +113,7 @@ def test_a_failed_compile_gives_the_eager_run_and_a_warning(tmp_path, compile_wi
     assert state.history.compiled_steps == 0 and [words in text for text in state.history.warnings] == [True]
 
 
+@pytest.mark.slow
 def test_the_warning_is_in_the_record_and_the_report(project, heldout):
     project.write(rounds__first__runs=[line()], hypotheses=None)
     project.environment |= {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(project.folder / "cache")}

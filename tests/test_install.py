@@ -19,7 +19,7 @@ def run(*command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_init_gives_a_folder_in_which_the_commands_work(tmp_path, way):
     source, python, folder = tmp_path / "source", tmp_path / "env/bin/python", tmp_path / "my-study"
 

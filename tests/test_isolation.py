@@ -24,6 +24,7 @@ def stir(seed):
         reseed(seed)
 
 
+@pytest.mark.slow
 def test_a_users_code_has_a_process_to_itself_and_built_in_runs_share_one(project, finished_once):
     top = f"{DRAWS}; torch.set_float32_matmul_precision('medium'); nn.functional.gelu = torch.tanh"
     arms = {

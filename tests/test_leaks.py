@@ -14,6 +14,7 @@ from heldout.control import module_tests
 from heldout.errors import HeldoutError
 from heldout.scoring.audit import audit
 from heldout.scoring.conformance import findings
+from heldout.store.pulse import Pulse
 from heldout.store.results import WEIGHTS, read_result
 from heldout.store.states import Survey
 from heldout.study.runs import RunSettings
@@ -121,6 +122,7 @@ def test_on_text_a_row_is_one_example(tmp_path, mixed, leaks):
     assert len(findings(trainer.run).leaks) == len(leaks)
 
 
+@pytest.mark.slow
 def test_a_leak_stops_the_command_and_check_names_every_arm(project, heldout, monkeypatch, capsys):
     arms = {
         "peeks": arm(project.folder, "peeks", "front_end", PEEKS),
@@ -209,7 +211,7 @@ def test_a_best_checkpoint_is_audited_too(tmp_path):
     forward = GATED[0], GATED[1].format("self.age == 1")
     trainer = trainer_of(tmp_path, "front_end", *forward, init=AGE, train__validate_every=30)
     attempt, state = Attempt.__new__(Attempt), trainer.finish(trainer.fresh())
-    attempt.run, attempt.sets = trainer.run, trainer.sets
+    attempt.run, attempt.sets, attempt.pulse = trainer.run, trainer.sets, Pulse()
     assert attempt._audit(state) == []
     state.history.best["best_familiar"] = 1, 1.0
     state.best["best_familiar"]["front_end.own.age"].fill_(1)

@@ -86,6 +86,7 @@ FRONT = "(self, tokens, layout): return "
     ],
     ids=["peeks", "leaks", "no gradient", "peeks in training", "raises"],
 )
+@pytest.mark.slow
 def test_check_catches_a_faulty_module(project, heldout, slot, body, words):
     with_module(project, slot, body, "vocabulary, width" if slot == "front_end" else "width")
     message = heldout("check", "study.yaml", code=2)
@@ -226,6 +227,7 @@ for name, path in (("familiar", familiar), ("held_out", held_out)):
 """
 
 
+@pytest.mark.slow
 def test_a_command_is_packed_stopped_resumed_retried_scored_and_costed(project, heldout):
     (project.folder / "theirs.py").write_text(THEIRS)
     (project.folder / "helper.py").write_text("rows = lambda path: [row.split('\\t') for row in open(path)][1:]")

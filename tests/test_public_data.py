@@ -125,6 +125,7 @@ def test_without_a_mirror_the_pinned_address_is_asked(tmp_path, server, monkeypa
     assert server.asked == ["/commit/few_shot_split/tasks.txt"]
 
 
+@pytest.mark.slow
 def test_runs_that_need_no_download_go_ahead(project, server):
     server.reply = None
     later = {"after": ["first"], "runs": [line(seeds=[1])]}

@@ -119,6 +119,7 @@ def test_a_killed_worker_is_replaced_and_its_neighbour_goes_on(cluster, steady, 
     assert total(cluster, "failed_node_hours") > 0 and len(job_ids(cluster)) == 1
 
 
+@pytest.mark.slow
 def test_after_the_controller_is_killed_nothing_queued_is_submitted_again(cluster, steady, undisturbed):
     hold_jobs(cluster)
     first = cluster.on_slurm()

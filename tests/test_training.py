@@ -121,6 +121,7 @@ def test_accumulating_gives_the_whole_batchs_update(tmp_path):
     torch.testing.assert_close(*(one.finish(one.fresh()).tensors() for one in (whole, cut)), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_rank_at_the_same_global_batch(project):
     arms = {"one": {}, "two": {"train": {"gpus": 2, "micro_batches": 2}}}
     project.write(arms=arms, rounds__first__runs=[line(arms)], hypotheses=None, train__steps=10)
@@ -148,6 +149,7 @@ def test_checking_needs_the_end_token_and_finds_the_first_wrong_step(tmp_path):
 
 
 @pytest.mark.parametrize("public", [False, pytest.param(True, marks=needs_mirror)], ids=["generated", "public"])
+@pytest.mark.slow
 def test_every_front_end_and_kind_of_test_runs_to_a_score(project, heldout, public):
     arms = {
         kind: {"front_end": {"kind": kind}} for kind in ("table", "sparse", "dense", "static", "frozen", "class_snap")
@@ -194,6 +196,7 @@ def test_the_full_size_model_scores_cogss_longest_row_whole(tmp_path):
     assert shapes == [((1, 541 + 1), 480 + 1)]
 
 
+@pytest.mark.slow
 def test_a_new_measure_retrains_nothing(project, heldout):
     refined = {"arms__sparse__front_end__refine": 2}
     project.write(**refined)
@@ -209,6 +212,7 @@ def test_a_new_measure_retrains_nothing(project, heldout):
     assert len({read_result(project.store, run.locate(refine=refine)[0]).kit for refine in (0, 2, 8)}) == 3
 
 
+@pytest.mark.slow
 def test_weights_can_be_dropped_once_the_measures_are_made(project, heldout):
     changes = {"arms__sparse__front_end__refine": 1, "record__keep_weights": False}
     project.write(**changes, measures={"refine": [0]})

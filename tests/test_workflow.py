@@ -42,6 +42,7 @@ def test_from_file_to_verdict_and_then_only_what_changed(tmp_path):
     assert len(project.table()) == 4 and len(pack_folders(project.store)) == 2
 
 
+@pytest.mark.slow
 def test_what_remains_follows_the_settings_alone(finished):
     """The results were copied here, with no .snakemake folder."""
     for path in finished.results.rglob("*"):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import cycle
 from typing import Annotated, Any, ClassVar, Self
 
@@ -118,6 +119,7 @@ class Generated(Task):
         tokens, answers = self._typical(self.trained)
         return Size(tokens, answers, self.vocabulary_size() + 2, self.examples, 2 * self.familiar)
 
+    @lru_cache(maxsize=256)  # noqa: B019 (settings are small and frozen; planning asks for every run)
     def _typical(self, sizes: tuple[int, ...]) -> tuple[float, float]:
         drawn = (self._row(*self.draw(size, random_stream(0))) for size in sizes[:: max(1, len(sizes) // 4)])
         tokens, answers = np.mean([self.lengths(*row) for row in drawn], axis=0).tolist()

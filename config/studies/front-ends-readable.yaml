@@ -1,5 +1,5 @@
 # The five main front ends, at a CPU size where the table's held-out score on pairs leaves room above and below.
-# The size was chosen by the table's held-out scores alone, on seeds 100 to 102. The seeds here are fresh.
+# The size was chosen by the table's held-out scores alone, on seeds 100 and 101. The seeds here are fresh.
 name: front-ends-readable
 question: Where a test can tell, does a first vector built from shared parts help with unseen combinations?
 model: {layers: 2, width: 128, heads: 4}

@@ -160,7 +160,7 @@ def test_on_slurm_a_run_that_hangs_past_the_time_limit_is_named_and_the_baseline
     hung, table = study_with(cluster, "time.sleep(600)")
     cluster.heldout("submit", "--site", "site.yaml")
     until(lambda: not slurm.live_jobs(cluster.store), "the jobs to end", seconds=500, pause=1)
-    folder = pack_folders(cluster.store)[0]
+    (folder,) = (one for one in pack_folders(cluster.store) if one.read().members)  # the other builds the report
     spans = [(span.work, span.outcome) for start in folder.starts() for span in start.spans]
     ended = [span for span in spans if span[1] != "stopped"]  # a busy node may not reach step 15 in time
     assert ended == [(hung.id, "failed"), (table.id, "finished"), (hung.id, "failed")]

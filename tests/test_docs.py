@@ -79,7 +79,7 @@ def test_the_pieces_of_study_files_load(project):
     own += ["train.bin", "val.bin"]
     for name in ("books/a.txt", "more.jsonl", "their/train.py", *own):
         (project.folder / name).parent.mkdir(exist_ok=True)
-        (project.folder / name).touch()
+        (project.folder / name).write_text(name)
     pieces = [blocks("docs/verdicts.md", "yaml")[0], blocks("docs/own-variant.md", "yaml")[1]]
     hypotheses, arms = map(yaml.safe_load, pieces)
     shown = map(yaml.safe_load, blocks("docs/data.md", "yaml")[:2] + blocks("docs/tasks.md", "yaml"))

@@ -17,13 +17,16 @@ from torch.nn import functional as F
 from trainer import Trainer
 
 from heldout.analysis.choosing import best, choose_for
+from heldout.analysis.evaluation import Evaluator
 from heldout.cluster import slurm
 from heldout.cluster.chosen import chosen_members
 from heldout.control.aggregate import survey_of, write_tables
+from heldout.control.lookout import Lookout
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
 from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.errors import HeldoutError
+from heldout.report.status_page import write_status_page
 from heldout.specs.familiar_loss import FamiliarLoss
 from heldout.store.choices import Tried, read_choices
 from heldout.store.claims import Holder, take
@@ -254,6 +257,17 @@ def test_other_held_out_answers_give_the_same_choices(tmp_path, by):
         figures.append([[row[k] for k in ("score", "familiar_loss", "chosen")] for row in project.table("tuning.csv")])
         scores.append([row["held_out"] for row in project.table()])
     assert figures[0] == figures[1] and len(figures[0]) == 6 and scores[0] != scores[1]
+
+
+def test_the_live_status_follows_a_choice_that_is_made_while_it_watches(project):
+    project.write(TUNED)
+    _, second = project.packs()
+    try_out(project, own_best)
+    lookout, queued = Lookout(project.study, project.store, Evaluator(project.store)), second.read().members
+    write_status_page(lookout.look({member.run_id: "7" for member in queued}))
+    choose_for(second)
+    write_status_page(analysis := lookout.look({member.run_id: "7" for member in queued}))
+    assert [run.id for run in analysis.study.runs if not run.is_trial] == [run.id for run in judged_runs(project)]
 
 
 SWEEP = changed(

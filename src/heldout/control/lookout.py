@@ -63,10 +63,11 @@ class Lookout:
 
     def look(self, queued: Mapping[str, str]) -> Analysis:
         """States and progress are current. While work goes on, scores and cost may be two minutes old."""
-        survey = self.survey
+        survey, choices = self.survey, self.survey.choices
         survey.refresh(queued, self._changed_works())
         left = sum(not status.is_done for status in survey.statuses.values())
-        is_due = time.monotonic() - self.analysed_at > _ANALYSIS_SECONDS
+        # A tuning's choice gives its judged runs their ids.
+        is_due = time.monotonic() - self.analysed_at > _ANALYSIS_SECONDS or survey.choices != choices
         if self.analysis is None or is_due or (left != self.analysed_left and not is_live(survey)):
             self.analysis = _KeptAnalysis(self.study, survey, self.evaluator)
             self.analysed_at, self.analysed_left = time.monotonic(), left

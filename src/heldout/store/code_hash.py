@@ -11,8 +11,12 @@ from heldout.store.files import sha256
 @cache
 def source_hash(packages: tuple[str, ...] = ("specs", "models", "batches", "scoring", "training", "worker")) -> str:
     """By default of all that decides a run's result, besides its data. Call it before the files can be edited."""
-    files = sorted(path for name in packages for path in (Path(__file__).parents[1] / name).rglob("*.py"))
-    return sha256(b"".join(path.read_bytes() for path in files))[:12]
+    files: list[Path] = []
+    for name in packages:
+        if not (found := list((Path(__file__).parents[1] / name).rglob("*.py"))):
+            raise ModuleNotFoundError(f"heldout has no package '{name}' to hash")
+        files += found
+    return sha256(b"".join(path.read_bytes() for path in sorted(files)))[:12]
 
 
 @cache

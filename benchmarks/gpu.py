@@ -31,7 +31,7 @@ _GPUS_A_NODE, _PART_SECONDS = 4, 285
 
 
 def _tests(bench: Bench, study: Study, chosen: str) -> gpu_parts.Figures:
-    command = [sys.executable, "-m", "pytest", "--noconftest", "-v", "tests/test_gpu.py", "-k", chosen]
+    command = [sys.executable, "-m", "pytest", "--noconftest", "-v", "tests/unit/training/test_gpu.py", "-k", chosen]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as tests:
         for line in tests.stdout:
             if line.startswith(("tests/", "FAILED", "ERROR", "E ")):

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import yaml
-from fabricate import fabricate, register_all
 from support import Project, line, slurm_variables
+from support.fabricate import fabricate, register_all
 
 from benchmarks.timing import ROOT, Row, against, alternate, ratio, run
 from benchmarks.training import DEMO, SMALL, Bench

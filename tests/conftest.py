@@ -8,7 +8,7 @@ import pytest
 import torch
 from huggingface_hub import constants
 from hypothesis import settings
-from support import TINY, Project, changed, line, shell, slurm_variables
+from support import STEADY, Project, program, shell, slurm_variables, unavailable
 
 from heldout import cli
 from heldout.cluster import slurm
@@ -17,26 +17,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
-# Runs that last a few seconds and checkpoint often, for tests of faults.
-STEADY = changed(
-    TINY,
-    train__steps=1500,
-    rounds__first__runs=[line(seeds=[0, 1])],
-    hypotheses=None,
-    record__checkpoint_seconds=0.15,
-)
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "slurm_environment" in item.fixturenames:
             item.add_marker("slurm")
-
-
-def unavailable(reason):
-    """Skips, except in CI, where everything must run."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -88,13 +74,9 @@ def finished(project, finished_once):
 @pytest.fixture(scope="session")
 def reported(tmp_path_factory):
     """Gives a project of report_studies.py by its name. Each is made once, so a test must not change it."""
-    import report_studies
+    from support import report_studies
 
     return cache(lambda name: getattr(report_studies, name)(Project(tmp_path_factory.mktemp(name))))
-
-
-def program(name):
-    return shutil.which(name) or unavailable(f"needs {name} on PATH")
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,305 @@
+"""The report in a real browser, at the width of a desktop and of a phone."""
+
+import io
+import re
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+from support.reading import (
+    SMALL_AND_LARGE,
+    cells,
+    choose,
+    csv_rows,
+    difference,
+    download,
+    fits,
+    folder_of,
+    numbers,
+    plain_hypotheses,
+    raw_hours,
+    raw_scores,
+    records,
+    rounded,
+    summary,
+    unfold,
+    visit,
+)
+from support.report_studies import AWKWARD
+
+SECTIONS = ["Answers", "Hypotheses", "Scores", "Curves", "Categories", "Cost", "Methods", "Provenance", "Runs"]
+both_sizes = pytest.mark.parametrize("name", SMALL_AND_LARGE)
+
+
+def answers(page):
+    return dict(
+        zip(*(page.locator(f".answer:visible > {part}").all_inner_texts() for part in ("a", "span")), strict=True)
+    )
+
+
+def is_under_the_bar(page, selector):
+    bar, box = (page.locator(one).bounding_box() for one in ("#bar", selector))
+    return bar["y"] == 0 and abs(box["y"] - bar["height"]) < 3
+
+
+def test_it_leads_with_the_question_and_a_sentence_for_each_hypothesis(reported, page):
+    visit(page, project := reported("small"))
+    assert answers(page) == {
+        "better": "Supported: in round first, sparse beat table on roles (+0.400), which is 1 of 2 tests with 1 "
+        "needed; the evidence shows that sparse is better on roles, and shows that the two are within 0.02 on pairs.",
+        "dense": "Not supported: in round first, dense did not beat table on roles (difference -0.210); "
+        "the evidence shows that table is better.",
+    }
+    question, last = (page.locator(one).last.bounding_box() for one in (".question", ".answer"))
+    assert page.inner_text(".question") == "Is sparse better?"
+    assert question["y"] < last["y"] < page.viewport_size["height"] - last["height"]
+    assert page.locator("h2").all_inner_texts() == page.locator("nav a").all_inner_texts() == SECTIONS
+    links = {link for link in page.evaluate("[...document.links].map(a => a.getAttribute('href'))") if link[0] != "#"}
+    assert len(links) > 10 and all((folder_of(project) / link.rstrip("#")).exists() for link in links)
+
+    unfold(page)
+    assert {row["parameters"] for row in records(page, "#tables-models")} == {"134 k"}
+    assert not re.search(r"\de\+\d", page.inner_text("body"))
+    assert records(page, "#tables-statistics-better")[0]["training FLOPs"] == "1.5 T / 1.5 T"
+
+
+def test_a_troubled_study_claims_nothing(reported, page):
+    visit(page, reported("troubled"))
+    said = answers(page)
+    assert said["better"].startswith("Not yet judged: in round first, 6 scores are missing")
+    assert said["peeking"].startswith("Inconclusive:") and "a run leaks" in said["peeking"]
+    assert "It cannot be judged yet" in page.inner_text("#hypothesis-better")
+    assert "1 run diverged" in page.inner_text("#verdicts") and fits(page)
+    (row,) = records(page, "#tables-held-out-first")
+    assert row["peeks"] == "[reads later tokens]" and row["sparse"] == "0.410 ± 0.014\n0.400, 0.420, ?, ?, ?, ?, ?, ?"
+    assert row["table"].startswith("0.420 ± 0.174 [diverged]\n0.000, 0.420")
+    assert "0.970" not in page.inner_text("#evidence") + page.inner_text("#scores")
+    figure = page.locator("#hypothesis-peeking figure")
+    assert figure.locator(".row").all_text_contents() == ["peeks", "(leaks)", "table"]
+    assert figure.locator(".panel .dots > *").count() == 8 and "chance" in figure.locator(".key").all_text_contents()
+
+
+@pytest.mark.slow
+def test_the_447_run_report_is_short_and_small(reported, page):
+    visit(page, project := reported("large"))
+    assert (folder_of(project) / "index.html").stat().st_size < 10e6
+    assert len(answers(page)) == 17 and len(records(page, "#runs")) == 447 and fits(page)
+    assert (
+        page.evaluate("document.documentElement.scrollHeight") < {1280: 7000, 390: 13_000}[page.viewport_size["width"]]
+    )
+    assert "with under five seeds a win is only a lead" in answers(page)["main"]
+    assert page.eval_on_selector("#tables-hypothesis-main .scroll", "box => box.scrollHeight <= box.clientHeight + 1")
+    for key, value, left in (("round", "first", 174), ("arm", "table", 24), ("test", "roles", 3)):
+        choose(page, key, value)
+        assert len(records(page, "#runs")) == left and page.inner_text("#shown") == f"{left} of 447 runs"
+    assert page.locator("#scores td:visible").count() == 2
+
+
+@both_sizes
+def test_the_section_and_the_filters_survive_a_reload_and_a_change_of_page(reported, page, name):
+    visit(page, project := reported(name), address="#cost")
+    assert is_under_the_bar(page, "#cost")
+    choose(page, "arm", "table", "sparse")
+    assert page.url.endswith("#cost&arm=table&arm=sparse") and is_under_the_bar(page, "#cost")
+    address, rows = page.url, cells(page, "#runs")
+    assert {row[2] for row in rows[1:]} == {"table", "sparse"}
+    page.reload()
+    assert page.url == address and cells(page, "#runs") == rows and is_under_the_bar(page, "#cost")
+
+    page.click("nav >> text=Scores")
+    page.wait_for_url("**#scores&arm=table&arm=sparse")
+    assert is_under_the_bar(page, "#scores")
+    page.click("#to-status")
+    page.wait_for_url("**/status.html*")
+    assert cells(page, "#runs") == rows and fits(page)
+    page.click("#to-report")
+    page.wait_for_url("**/index.html*")
+    page.locator(".answer:visible a").last.click()
+    page.wait_for_url("**#hypothesis-*")
+    target = "#" + page.url.partition("#")[2].partition("&")[0]
+    assert is_under_the_bar(page, target) and page.locator(f"{target} figure svg").is_visible()
+
+    page.goto("about:blank")
+    page.goto(address)  # as a colleague would, who was sent it
+    assert cells(page, "#runs") == rows and is_under_the_bar(page, "#cost")
+    page.click("#clear")
+    assert len(records(page, "#runs")) == len(project.study.runs) and page.url.endswith("#cost")
+
+
+@both_sizes
+def test_every_score_and_cost_agrees_with_the_raw_records(reported, page, name):
+    visit(page, project := reported(name))
+    shown = {
+        (round_, row["test"], arm): numbers(text)
+        for round_ in project.study.settings.rounds
+        for row in records(page, f"#tables-held-out-{round_}")
+        for arm, text in row.items()
+        if arm != "test" and text
+    }
+    assert shown == {place: rounded(*summary(seeds), *seeds) for place, seeds in raw_scores(project).items()}
+    runs = {}
+    for row in records(page, "#runs"):
+        runs.setdefault((row["round"], row["test"], row["arm"]), {})[int(row["seed"])] = float(row["held-out"])
+    assert {place: [own[seed] for seed in sorted(own)] for place, own in runs.items()} == {
+        place: rounded(*seeds) for place, seeds in raw_scores(project).items()
+    }
+    hours = raw_hours(project)
+    assert costs(records(page, "#tables-cost-by-round")) == expected_costs(hours)
+    assert numbers(page.inner_text("#count")) == rounded(sum(hours.values()))
+
+
+def costs(rows, key="round"):
+    return {row[key]: [float(row[unit]) for unit in ("node-hours", "GPU-hours", "core-hours")] for row in rows}
+
+
+def expected_costs(hours):
+    return {key: rounded(one, 4 * one, 32 * one) for key, one in (hours | {"(total)": sum(hours.values())}).items()}
+
+
+DRAWN = """figure => [...figure.querySelectorAll(".panel")].map(panel => {
+    const middle = one => (box => box.x + box.width / 2)(one.getBBox());
+    const marks = kind => [...panel.querySelectorAll(`.${kind}`)].map(mark => [...mark.children].map(middle));
+    const ticks = [...panel.querySelectorAll("text:not([class])")].map(t => [t.textContent, +t.getAttribute("x")]);
+    const lines = [...panel.querySelectorAll(".line polyline")].map(one => [...one.points].map(point => point.x));
+    return {dots: marks("dots"), rules: marks("rule"), means: marks("ticks"), lines, ticks};
+})"""
+
+
+def axes_of(ticks):
+    """For each plot of a panel, the value at a place, as a reader would tell it from the labels."""
+    plots, labelled = [], []
+    for text, x in ticks:
+        if re.fullmatch(r"\N{MINUS SIGN}?[\d.]+", text):
+            labelled.append((float(text.replace("\N{MINUS SIGN}", "-")), x))
+        elif labelled:
+            (a, at_a), (b, at_b), labelled = labelled[0], labelled[-1], []
+            plots.append(lambda x, a=a, b=b, at_a=at_a, at_b=at_b: a + (x - at_a) * (b - a) / (at_b - at_a))
+    return plots
+
+
+@both_sizes
+def test_each_hypothesis_has_a_figure_and_a_table_that_agree_with_the_records(reported, page, name):
+    visit(page, project := reported(name))
+    unfold(page)
+    judged, said = project.verdicts(), answers(page)
+    assert (
+        page.locator(".hypothesis figure svg").count() == page.locator(".hypothesis > div.block").count() == len(judged)
+    )
+    hypotheses = plain_hypotheses(project)
+    assert len(hypotheses) >= 2
+    for hypothesis, tests in hypotheses.items():
+        _, *rows = cells(page, f"#tables-hypothesis-{hypothesis}")
+        panels = page.locator(f"#hypothesis-{hypothesis} figure").evaluate(DRAWN)
+        for index, ((test, sides), panel) in enumerate(zip(tests.items(), panels, strict=True)):
+            (heading,), *own = rows[3 * index : 3 * index + 3]
+            verdict, (gap, low, high) = judged[hypothesis]["tests"][test], difference(*sides.values())
+            assert heading == f"{test} (chance {verdict['chance']:.3f})"
+            assert [(row[0], int(row[1]), numbers(row[2])) for row in own] == [
+                (arm, len(seeds), rounded(*summary(seeds), *seeds)) for arm, seeds in sides.items()
+            ]
+            assert numbers(own[0][3] + own[0][4]) == rounded(gap, low, high)
+            assert (f"{test} ({own[0][3]})" in said[hypothesis]) == bool(verdict["win"])
+
+            score, gain = axes_of(panel["ticks"])
+            assert [list(map(score, dots)) for dots in panel["dots"]] == [rounded(*seeds) for seeds in sides.values()]
+            assert [gain(x) for x in (*panel["means"][-1], *panel["lines"][0])] == rounded(gap, low, high)
+            assert [score(panel["rules"][0][0]), gain(panel["rules"][-1][0])] == rounded(verdict["chance"], 0)
+
+
+@both_sizes
+def test_filters_govern_figures_tables_totals_and_downloads(reported, page, name):
+    visit(page, project := reported(name))
+    arms, scores, block = ["table", "dense"], raw_scores(project), page.locator("#tables-held-out-first")
+    for label, ending in (("CSV", "csv"), ("Markdown", "md"), ("LaTeX", "tex")):
+        file = folder_of(project) / f"tables/held-out-first.{ending}"
+        assert download(page, block.get_by_text(label)) == (file.name, file.read_bytes())
+    choose(page, "arm", *arms)
+    choose(page, "test", "roles")
+    unfold(page)
+
+    assert [list(row) for row in records(page, "#tables-held-out-first")] == [["test", *arms]]
+    expected = [number for arm in arms for number in summary(scores["first", "roles", arm])]
+    file, content = download(page, block.get_by_text("CSV"))
+    (row,) = csv_rows(content.decode())
+    assert file == "held-out-first-filtered.csv" and not [key for key in row if "sparse" in key]
+    assert [float(row[f"{arm}: {part}"]) for arm in arms for part in ("mean", "SD")] == rounded(*expected)
+    assert numbers(download(page, block.get_by_text("LaTeX"))[1].decode().partition("midrule")[2]) == rounded(*expected)
+    assert b"sparse" not in download(page, block.get_by_text("Markdown"))[1]
+
+    hours = raw_hours(project, lambda _, test, arm: test == "roles" and arm in arms)
+    assert costs(records(page, "#tables-cost-by-round")) == expected_costs(hours)
+    saved = download(page, page.locator("#tables-cost-by-round").get_by_text("CSV"))[1].decode()
+    assert costs(csv_rows(saved)) == expected_costs(hours)
+    by_arm = {arm: sum(raw_hours(project, lambda _, *own, arm=arm: own == ("roles", arm)).values()) for arm in arms}
+    assert costs(records(page, "#tables-cost-by-arm"), "arm") == expected_costs(by_arm)
+
+    figure, seeds = page.locator("[data-chart='figures/scores-first']"), len(scores["first", "roles", "table"])
+    assert figure.locator(".title, .row").all_text_contents() == ["roles", *arms]
+    assert figure.locator(".panel .dots > *").count() == 2 * seeds
+    assert page.locator("[data-chart='figures/loss-first'] .panel .line").count() == 2 * seeds
+    assert figure.locator("a:visible").count() == 0  # the PDF files hold every arm
+    drawn = ElementTree.fromstring(download(page, figure.get_by_text("SVG").last)[1])
+    words = set(drawn.itertext())
+    assert drawn.get("width") == "234pt" and {"roles", *arms} <= words and not {"sparse", "pairs"} & words
+    assert Image.open(io.BytesIO(download(page, figure.get_by_text("PNG").first)[1])).width == 5.5 * 400
+    assert "whole study" in page.inner_text("#methods") and fits(page)
+
+
+def test_an_empty_result_says_so(reported, page):
+    visit(page, reported("small"))
+    assert page.locator(".empty:visible").count() == 0
+    choose(page, "round", "later")
+    assert answers(page) == {} and page.locator(".empty:visible").count() == 2
+    choose(page, "arm", "dense")
+    assert page.inner_text("#shown") == "No run matches"
+    assert page.locator(".empty:visible").all_inner_texts() == ["Nothing here matches the filters."] * 7
+    assert page.locator("section:not(.unfiltered) :is(table, figure, button):visible").count() == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["small", *(pytest.param(one, marks=pytest.mark.slow) for one in ("large", "varied", "released", "wordy"))]
+)
+def test_wide_tables_scroll_and_nothing_is_cut_off(reported, page, name):
+    visit(page, reported(name))
+    unfold(page)
+    reach = page.evaluate(
+        """[...document.querySelectorAll("table")].map(table => {
+            table.parentElement.scrollLeft = 1e6;
+            return [table.parentElement.scrollLeft, table.getBoundingClientRect().right];
+        })"""
+    )
+    assert fits(page) and max(moved for moved, _ in reach) > 0
+    assert max(right for _, right in reach) <= page.viewport_size["width"]
+    assert (
+        page.evaluate(
+            """[...document.querySelectorAll("figure text")].filter(text => {
+            const [own, whole] = [text, text.closest("svg")].map(one => one.getBoundingClientRect());
+            return own.left < whole.left - 1 || own.right > whole.right + 1 || own.bottom > whole.bottom + 1;
+        }).map(text => text.textContent)"""
+        )
+        == []
+    )
+
+
+@pytest.mark.slow
+def test_a_study_of_text_with_no_hypothesis_has_no_empty_section(reported, page):
+    visit(page, reported("measured"))
+    left = [name for name in SECTIONS if name not in ("Hypotheses", "Categories")]
+    assert page.locator("h2").all_inner_texts() == page.locator("nav a").all_inner_texts() == left
+
+
+def test_users_text_stays_text(reported, page):
+    project = reported("awkward")
+    for name in ("status.html", "index.html"):
+        visit(page, project, name)
+        assert page.inner_text(".question") == " ".join(AWKWARD)
+        assert [row["arm"] for row in records(page, "#runs")][::2] == AWKWARD and fits(page)
+    assert "".join(page.locator("#scores .row").all_text_contents()).replace(" ", "") == "".join(AWKWARD).replace(
+        " ", ""
+    )
+    assert list(answers(page)) == AWKWARD[:1]
+    choose(page, "arm", *AWKWARD[1:3])
+    page.reload()
+    assert [row["arm"] for row in records(page, "#runs")][::2] == AWKWARD[1:3]
+    saved = download(page, page.locator("#scores").get_by_text("CSV").first)[1].decode()
+    assert list(csv_rows(saved)[0])[:3] == ["test", "'=SUM(A1)", AWKWARD[2]]

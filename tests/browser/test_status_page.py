@@ -1,0 +1,113 @@
+"""The status page in a real browser, at the width of a desktop and of a phone."""
+
+import os
+import time
+
+import pytest
+from support import line
+from support.fabricate import curve, fabricate, sparse_wins
+from support.reading import choose, fits, records, visit
+
+from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.study import Analysis
+from heldout.cluster.waiting import JobId
+from heldout.report.status_page import write_status_page
+from heldout.store.claims import Holder, take
+from heldout.store.results import Progress, progress_file
+from heldout.store.states import Survey
+
+
+def states(page):
+    return [row["state"] for row in records(page, "#runs")]
+
+
+def open_when_written(page, project):
+    page.clock.install(time=project.store.status_page(project.study.name).stat().st_mtime)
+    visit(page, project, "status.html")
+
+
+def wait_for_reload(page, seconds=11):
+    with page.expect_navigation():
+        page.clock.fast_forward(1000 * seconds)
+
+
+def test_it_shows_what_each_run_is_doing_with_the_troubled_ones_first(reported, page):
+    open_when_written(page, reported("troubled"))
+    assert "18 of 24 runs finished" in page.inner_text("#count") and fits(page)
+    assert states(page) == ["running"] * 2 + ["failed", "lost", "leaked", "diverged"] + ["new"] * 2 + ["finished"] * 16
+    running, begun, failed, lost, leaked, diverged, *_ = records(page, "#runs")
+    assert [running[key] for key in ("step", "loss", "time left")] == ["10 / 30", "0.700", "90 seconds"]
+    assert (begun["loss"], diverged["loss"], leaked["held-out"]) == ("not yet", "", "")
+    assert "GPU 2, job 71" in running["node"] and "its result is gone" in lost["notes"]
+    assert "out of memory: <b>CUDA</b>" in failed["notes"] and "reads later tokens" in leaked["notes"]
+    doubted = [row["arm"] for row in records(page, "#runs") if "in doubt" in row["notes"]]
+    assert doubted == ["peeks"] * 7
+    for text in ("10 / 30", "0.700", "90 seconds"):
+        box = page.locator("#runs").get_by_text(text).first.bounding_box()
+        assert box["x"] + box["width"] <= page.viewport_size["width"] and box["y"] < page.viewport_size["height"] / 2
+    choose(page, "state", "failed", "lost")
+    assert states(page) == ["failed", "lost"] and page.inner_text("#shown") == "2 of 24 runs"
+    choose(page, "arm", "table")
+    assert page.inner_text(".empty") == "No run matches the filters." and not page.is_visible("#runs")
+
+
+def test_it_says_when_it_has_gone_stale(reported, page):
+    open_when_written(page, reported("troubled"))
+    wait_for_reload(page, 4 * 60 + 5)
+    assert page.inner_text("#age") == "4 min old" and not page.is_visible("#stale")
+    wait_for_reload(page, 3 * 60)
+    assert "nothing has rewritten this page for 7 min" in page.inner_text("#stale") and fits(page)
+
+    visit(page, reported("small"), "status.html")  # where no more is to come
+    page.clock.fast_forward(3 * 3600 * 1000)
+    assert page.inner_text("#age") == "3 hours old" and not page.is_visible("#stale")
+
+
+@pytest.mark.parametrize("name", ["troubled", pytest.param("large", marks=pytest.mark.slow)])
+def test_the_header_stays_in_view(reported, page, name):
+    open_when_written(page, reported(name))
+    page.evaluate("scrollTo(0, 1e6)")
+    bar = page.locator("#bar").bounding_box()
+    assert page.evaluate("scrollY") > 100 and bar["y"] == 0 and bar["height"] < page.viewport_size["height"] / 4
+    assert "runs finished" in page.inner_text("#bar") and fits(page)
+    if page.viewport_size["width"] > 390:  # on a phone each figure has its own label
+        assert page.locator("#runs th").first.bounding_box()["y"] == pytest.approx(bar["height"], abs=2)
+
+
+def test_a_reload_brings_the_news_and_keeps_the_place_the_focus_and_the_filters(project, heldout, page):
+    project.write(rounds__first__runs=[line(["table", "sparse"], seeds=range(40))])
+    runs, store = project.study.runs, project.store
+    fabricate(project, sparse_wins, runs[:3])
+    running, failed = (take(store.attempts(run.id), Holder.of(os.getpid(), node="a100")) for run in runs[3:5])
+    Progress(step=10, steps=30, seconds=45, curve=curve(30, 0.5, 0.3)).write(progress_file(running))
+    failed.end("failed", "out of memory")
+    assert "step 10 of 30, 90 seconds left" in heldout("status", "study.yaml", "--page")
+    page.clock.install(time=time.time())
+    visit(page, project, "status.html")
+    assert "3 of 80 runs finished" in page.inner_text("#count") and page.locator("#runs svg").count() == 4
+    assert not page.is_visible("#to-report")
+    page.click("#open-state")
+    page.check("input[value=failed]")
+    page.check("input[value=new]")
+    page.evaluate("scrollTo(0, 700)")
+
+    running.end("failed", "another cause")
+    assert "2 failed" in heldout("status", "study.yaml", "--page", "--watch")
+    wait_for_reload(page)
+    assert states(page) == ["failed"] * 2 + ["new"] * 75 and page.evaluate("scrollY") == 700
+    assert page.evaluate("document.activeElement.value") == "new" and page.is_visible("input[value=new]")
+
+
+def test_a_queued_run_says_why_its_job_waits(project, page):
+    study = project.study
+    survey = Survey(project.store, study.name, study.runs, {study.runs[0].id: JobId.of("7", "Priority")})
+    write_status_page(Analysis(study, survey, Evaluator(project.store, None)))
+    visit(page, project, "status.html")
+    assert states(page)[0] == "queued" and page.get_by_text("in job 7, which waits: Priority").is_visible()
+
+
+def test_the_report_lists_the_runs_as_the_status_page_does(reported, page):
+    visit(page, project := reported("troubled"), "status.html", "#state=failed&state=running")
+    listed = records(page, "#runs")
+    visit(page, project, "index.html", "#state=failed&state=running")
+    assert records(page, "#runs") == listed and len(listed) == 3

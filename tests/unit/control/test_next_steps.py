@@ -1,0 +1,60 @@
+"""`heldout follow-up` on comparisons that cannot tell."""
+
+import pytest
+from support import TINY, line
+from support.fabricate import fabricate, register_all
+from unit.study.test_tune import RATE, TUNED, chosen, judged_runs
+
+from heldout.analysis.retests import power
+
+BOTH, FIVE = ["table", "sparse"], [0, 1, 2, 3, 4]
+
+
+def noisy(run):
+    """Both arms' seeds have a standard deviation of 0.158."""
+    return 0.3 + run.seed / 10 + 0.05 * (run.arm == "sparse")
+
+
+@pytest.mark.parametrize(("effect", "seeds"), [(0.5, 64), (1, 17), (1.5, 9), (2, 6)])
+def test_power_agrees_with_the_published_tables_of_the_t_test(effect, seeds):
+    assert power(seeds - 1, effect, True) < 0.8 <= power(seeds, effect, True)
+
+
+def test_a_wide_interval_gets_a_retest_of_its_cell_with_enough_seeds_and_a_cost(project, heldout):
+    project.write(rounds__first__runs=[line(BOTH, seeds=FIVE, vary={"model.width": [16, 32]})])
+    register_all(project)
+    fabricate(project, lambda run: noisy(run) if run.settings.model.width == 32 else 1.0)
+    assert "6 fresh seeds; 88% power for a true difference of 0.316" in heldout(
+        "follow-up", "study.yaml", "-n", "--effect", 0.3163
+    )
+    assert "takes over 1,000 seeds" in heldout("follow-up", "study.yaml", "--effect", 0.001)
+    said = heldout("follow-up", "study.yaml")
+    assert "[model.width=16]: more seeds will not help, since both sides are at the ceiling. Make the test" in said
+    assert "[model.width=32]: 17 fresh seeds; 81% power" in said and "# Cost of follow-up: 34 runs, about" in said
+    (comparison,) = project.study.plans["better-retest-roles"].comparisons
+    assert comparison.test == "roles [model.width=32]" and [one.seed for one in comparison.arm.cells] == [*range(5, 22)]
+    assert "nothing was drafted" in heldout("follow-up", "study.yaml")
+
+
+def test_at_the_floor_nothing_is_drafted_however_few_the_seeds(project, heldout):
+    fabricate(project, lambda run: 0.0)
+    before, said = project.study_file.read_text(), heldout("follow-up", "study.yaml")
+    assert "more seeds will not help, since both sides are at chance" in said and "nothing was drafted" in said
+    assert project.study_file.read_text() == before
+
+
+def test_a_retest_keeps_the_tuned_settings_and_does_not_tune_again(project, heldout):
+    rates = chosen(project, TUNED)
+    fabricate(project, noisy, judged_runs(project))
+    assert "# Cost of follow-up: 34 runs" in heldout("follow-up", "study.yaml")
+    new = [run for run in judged_runs(project) if run.round == "follow-up"]
+    assert {(run.arm, run.values[RATE]) for run in new} == {*rates.items()} and min(run.seed for run in new) == 101
+
+
+def test_one_arm_with_two_sets_of_overrides_is_retested_in_two_rounds(project, heldout):
+    again = TINY["hypotheses"]["better"] | {"round": "longer"}
+    project.write(rounds__longer={"runs": [line(BOTH, seeds=[0, 1], train={"steps": 40})]}, hypotheses__again=again)
+    fabricate(project, noisy)
+    heldout("follow-up", "study.yaml", "--seeds", 3)
+    steps = {(run.round, run.settings.train.steps) for run in project.study.runs if run.seed in (2, 3, 4)}
+    assert steps == {("follow-up", 30), ("follow-up-2", 40)}

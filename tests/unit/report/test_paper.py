@@ -1,0 +1,262 @@
+"""What the report gives a paper, in the programs that will read it."""
+
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from support import line, program, shell
+from support.fabricate import fabricate, register_all, sparse_wins
+from support.reading import (
+    SMALL_AND_LARGE,
+    csv_rows,
+    difference,
+    folder_of,
+    numbers,
+    plain_hypotheses,
+    raw_hours,
+    raw_scores,
+    rounded,
+    summary,
+)
+from support.report_studies import AWKWARD
+
+from heldout.control.aggregate import analyse
+from heldout.report import citations, figures
+from heldout.report.charts import GREY
+from heldout.report.methods import methods
+from heldout.report.numerals import number, size
+from heldout.report.round_charts import round_charts
+
+FLOAT = r"\begin{table}\centering\input{tables/hypothesis-NAME}\caption{Scores.}\end{table}\clearpage"
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("large", "varied", "released", "measured", "wordy")]
+
+
+def typeset(folder, body, points=10, order="-layout"):
+    """Its text, once it has been set in a standard article with nothing over a margin and no citation missing."""
+    preamble = rf"\documentclass[{points}pt]{{article}}\usepackage{{booktabs}}\pagestyle{{empty}}"
+    (folder / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    latex = [program("pdflatex"), "-halt-on-error", "paper"]
+    for command in (latex, [program("bibtex"), "paper"], latex, latex) if "bibliography" in body else (latex,):
+        ended = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+        assert ended.returncode == 0 and b"Warning--" not in ended.stdout, ended.stdout[-2000:]
+    log = (folder / "paper.log").read_text("latin-1")
+    assert re.findall(r"(?:Overfull|Missing character|LaTeX Warning).*\n.*", log) == []
+    return shell(program("pdftotext"), order, folder / "paper.pdf", "-")
+
+
+def inputs(project, tmp_path, pattern="tables/*.tex"):
+    shutil.copytree(folder_of(project), tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("figures"))
+    return "\n\n".join(rf"\input{{{path.relative_to(tmp_path)}}}" for path in sorted(tmp_path.glob(pattern)))
+
+
+@pytest.mark.parametrize("points", [11, *(pytest.param(one, marks=pytest.mark.slow) for one in (10, 12))])
+@pytest.mark.parametrize("name", ["small", "troubled", "awkward", *SLOW])
+def test_every_table_and_the_methods_fit_a_standard_article(reported, tmp_path, name, points):
+    """Of the three sizes, 11 pt has the shortest line for its type."""
+    tables = inputs(reported(name), tmp_path)
+    assert tables.count("input") >= 5
+    assert all(r"\toprule" in path.read_text() for path in tmp_path.glob("tables/*.tex"))
+    text = typeset(
+        tmp_path, rf"\input{{methods}} {tables} \bibliographystyle{{plain}}\bibliography{{references}}", points
+    )
+    assert "We trained" in text and "Attention is all you need" in " ".join(text.split())
+
+
+def test_every_entry_of_the_bibliography_is_set_and_is_the_source_of_something(tmp_path):
+    assert {key for keys in citations._SOURCES.values() for key in keys.split()} == set(citations.entries())
+    (tmp_path / "all.bib").write_text("\n".join(citations.entries().values()))
+    text = typeset(tmp_path, r"\sloppy\nocite{*}\bibliographystyle{plain}\bibliography{all}")
+    assert f"[{len(citations.entries())}]" in text
+    said = citations.as_text("".join(map(citations.cite, citations._SOURCES)))
+    assert "(Delétang et al., 2023)" in said and "(Kim and Linzen, 2020)" in said and not set(said) & set("{}\\")
+
+
+@pytest.mark.parametrize("name", SMALL_AND_LARGE)
+def test_a_hypothesis_is_typeset_with_the_numbers_of_the_records(reported, tmp_path, name):
+    inputs(project := reported(name), tmp_path)
+    hypotheses = plain_hypotheses(project)
+    pages = typeset(tmp_path, "".join(FLOAT.replace("NAME", one) for one in hypotheses)).split("\f")
+    for tests, text in zip(hypotheses.values(), pages[:-1], strict=True):
+        rows = iter(re.findall(r"^ *(\S+) +(\d+) +(\S+ ± .*)", text, re.MULTILINE))
+        for sides in tests.values():
+            for (arm, seeds), more in zip(sides.items(), (difference(*sides.values()), ()), strict=True):
+                label, count, rest = next(rows)
+                assert (label, int(count)) == (arm, len(seeds))
+                assert numbers(rest)[: 2 + len(more)] == rounded(*summary(seeds), *more)
+
+
+def test_a_table_of_scores_says_how_many_seeds_stand_behind_it(reported, tmp_path):
+    text = typeset(tmp_path, inputs(project := reported("small"), tmp_path, "tables/held-out-first.tex"))
+    scores = raw_scores(project)
+    places = [("first", test, arm) for test in ("roles", "pairs") for arm in ("table", "sparse", "dense")]
+    assert numbers(text) == rounded(*(one for place in places for one in summary(scores[place])))
+    assert "Mean ± SD over 5 seeds." in text
+    text = typeset(tmp_path, inputs(reported("troubled"), tmp_path, "tables/held-out-first.tex"))
+    assert "0.410 ± 0.014 (2)" in text and "whose number is in parentheses" in text
+
+
+def test_numbers_stay_numbers_in_csv_files(reported):
+    project = reported("small")
+    (row,) = project.table("report/tables/hypothesis-dense.csv")
+    scores = raw_scores(project)
+    figures_ = [float(row[key]) for key in ("difference", "95% interval: from", "95% interval: to")]
+    assert row["difference"] == "-0.210" and row["parameters: arm"] == "134123"
+    assert figures_ == rounded(*difference(*(scores["first", "roles", arm] for arm in ("dense", "table"))))
+    assert project.table("report/tables/held-out-later.csv") == [
+        {"test": "roles", "table": "0.455 (0.450, 0.460)", "sparse": "0.855 (0.850, 0.860)"}
+        | {"table: mean": "0.455", "table: SD": "0.007", "table: n": "2"}
+        | {"sparse: mean": "0.855", "sparse: SD": "0.007", "sparse: n": "2"}
+    ]
+    for path in folder_of(project).glob("tables/*.csv"):
+        assert not [cell for row in csv_rows(path.read_text()) for cell in row.values() if cell.startswith("'")]
+
+
+def test_users_text_stays_text(reported, tmp_path):
+    script, formula, maths, marks = AWKWARD
+    folder = folder_of(project := reported("awkward"))
+    assert [row["arm"] for row in project.table()][::2] == [script, "'=SUM(A1)", maths, marks]
+    assert project.table("report/tables/models.csv")[1]["arm"] == "'=SUM(A1)"
+    assert "&lt;script&gt;" in (folder / "tables/models.md").read_text()
+    for figure in folder.glob("figures/*.pdf"):
+        text = "".join(shell(program("pdftotext"), "-raw", figure, "-").split())
+        names = (formula, maths, marks) if "hypothesis" in figure.name else AWKWARD
+        assert all(name.replace(" ", "") in text for name in names), figure
+    plainly = r"\ttfamily\renewcommand\cite[1]{}\hfuzz=99cm"  # in a font whose signs pdftotext can read
+    for files in ("tables/*.tex", "methods.tex"):
+        text = "".join(typeset(tmp_path, plainly + inputs(project, tmp_path, files), order="-raw").split())
+        assert all(part in text for part in (script, formula, "50%", "#1&{b}"))
+
+
+def test_a_table_with_awkward_names_can_be_judged_again(reported, heldout):
+    project = reported("awkward")
+    said = heldout("verdict", project.study_file, "--scores", project.results / "tiny/scores.csv")
+    assert f"{AWKWARD[0]}: failed" in said
+
+
+def test_one_number_has_one_rounding(project, heldout):
+    """A difference of 0.0015 once read 0.001 on the page and 0.0015 in the terminal."""
+    project.write(tests__roles__familiar=2000, tests__roles__max_steps=3)
+    fabricate(project, lambda run: 0.5 + 0.0025 * (run.arm == "sparse") + 0.001 * run.seed)
+    said = heldout("report", "study.yaml") + heldout("verdict", "study.yaml")
+    exact = project.verdicts()["better"]["tests"]["roles"]["difference"]
+    files = ("index.html", *(f"tables/hypothesis-better.{ending}" for ending in ("csv", "md", "tex")))
+    texts = [said, *((folder_of(project) / name).read_text() for name in files)]
+    (shown,) = {found for text in texts for found in re.findall(r"\+0\.\d+", text)}
+    assert 0 < exact < 0.005 and len(shown) == 6 and [float(shown)] == rounded(exact)
+    assert all(shown in text for text in texts)
+
+
+def test_small_and_large_numbers_are_written_for_reading():
+    sizes = (0, 860, 999.6, 20_249, 134_123, 999_999, 10_712_345, 3.21e15)
+    assert number(5.18e21) == "5.18e+21"
+    assert list(map(size, sizes)) == ["0", "860", "1 k", "20.2 k", "134 k", "1 M", "10.7 M", "3.21 P"]
+    assert [number(one, "+.3f") for one in (0.0003, -0.0003, -1e-17, -0.21)] == [
+        "+0.0003",
+        "-0.0003",
+        "0.000",
+        "-0.210",
+    ]
+
+
+@pytest.mark.parametrize("name", ["small", *SLOW])
+def test_figures_come_at_column_and_page_width_with_legible_type(reported, name):
+    folder = folder_of(reported(name)) / "figures"
+    for png in folder.glob("*.png"):
+        assert png.with_suffix(".pdf").exists() and list(folder.glob(f"{png.stem}.column.*pdf"))
+    for path in folder.glob("*.pdf"):
+        page = ElementTree.fromstring(shell(program("pdftotext"), "-bbox", path, "-")).find(".//{*}page")
+        width, height = float(page.get("width")), float(page.get("height"))
+        assert width == (234 if ".column." in path.name else 396)
+        assert height <= 550 or list(folder.glob(f"{path.stem}.page.part-*")), path  # an article's text height
+        boxes = [(*(float(word.get(key)) for key in ("xMin", "yMin", "xMax", "yMax")), word.text) for word in page]
+        assert len(boxes) > 5
+        for index, (left, top, right, bottom, word) in enumerate(boxes):
+            assert left >= 0 and top >= -1 and right <= width and bottom <= height + 1, (path, word)
+            assert max(bottom - top, right - left) >= 8, (path, word)
+            for other in boxes[:index]:
+                across, down = min(right, other[2]) - max(left, other[0]), min(bottom, other[3]) - max(top, other[1])
+                assert min(across, down) < 1.5, (path, word, other[4])
+
+
+def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project):
+    project.write(rounds__later={"runs": [line(["sparse"], seeds=[2, 3, 4])]})
+    fabricate(project, sparse_wins)
+    analysis, dots = analyse(project.store, project.study), []
+    for round_ in ("first", "later"):
+        (figure,) = figures.sheets(dict(round_charts(analysis, round_))["scores"], 396)
+        zero, _, one = [line for line in figure.artists if line.get_gid() == "axes"][-1].get_xdata()[4::3]  # ticks
+        seeds = (line for line in figure.artists if line.get_gid() == "dots" and line.get_color() != GREY)
+        dots += [(line.get_color(), [round((x - zero) / (one - zero), 6) for x in line.get_xdata()]) for line in seeds]
+    table, sparse = figures.COLOURS[:2]
+    assert dots == [(table, [0.2, 0.25]), (sparse, [0.8, 0.85]), (sparse, [0.8, 0.85, 0.8])]
+
+
+def paragraph(project):
+    return (folder_of(project) / "methods.txt").read_text()
+
+
+def test_the_methods_say_what_the_records_hold(reported):
+    hours = sum(raw_hours(project := reported("small")).values())
+    assert paragraph(project) == (
+        "We trained 3 arms (table, sparse and dense) on 2 tests: roles and pairs (grid_roles; 50 training, 100 "
+        "familiar and 100 held-out examples). All seeds shared one draw of the data. The model was a decoder-only "
+        "transformer (Vaswani et al., 2017) with a depth of 1, a width of 16, a head count of 2, and 134 k parameters. "
+        "The position scheme was learned; the front end was table, sparse or dense. Training took 30 steps (but 60 on "
+        "pairs) on batches of 8 examples, in float32, with AdamW (Loshchilov and Hutter, 2019). Adam's betas were 0.9 "
+        "and 0.98, and the weight decay was 0.1. The learning rate was 0.01, with a warm-up of 5 steps, and then "
+        "followed a warmup-stable-decay schedule (Hägele et al., 2024), with a linear decay over the last 30% of the "
+        "steps. Gradients were clipped at a norm of 1. The study records no tuning. Each arm was trained on each of "
+        "its tests with 5 seeds (but 2 in round later), which makes 34 runs. We scored the share of examples answered "
+        "exactly, at the last checkpoint. For hypothesis better, an arm won a test if it beat the other side by more "
+        "than 2 pooled standard deviations. For hypothesis dense, an arm won a test if it beat the other side by a "
+        "permutation test at 0.05, corrected by Holm's steps (Holm, 1979) for any choice of test and arm. To be "
+        "supported, hypothesis better needed 1 win in 2 tests; hypothesis dense needed 1 win in 1 test. The 95% "
+        "intervals are Welch's (Welch, 1947). Both hypotheses were registered before the scores that they judge could "
+        f"be seen. The runs used Test CPU. By Slurm's accounting, the study's jobs took {hours:.3f} node-hours "
+        f"({4 * hours:.3f} GPU-hours), including any tuning, failed attempts and idle time. The software was torch 2.\n"
+    )
+    latex, entries = ((folder_of(project) / name).read_text() for name in ("methods.tex", "references.bib"))
+    assert re.findall(r"\\cite\{(\w+)\}", latex) == re.findall(r"@\w+\{(\w+),", entries)
+    words = re.sub(r" \([A-Z][^()]*, \d{4}\)", "", paragraph(project))
+    assert re.findall(r"\d[\d.]*", re.sub(r"~\\cite\{\w+\}", "", latex.split("\n", 2)[2])) == re.findall(
+        r"\d[\d.]*", words
+    )
+
+
+def test_the_methods_own_up_to_runs_that_went_wrong(reported):
+    text = paragraph(reported("troubled"))
+    assert "8 seeds (but 2 for sparse), which makes 18 runs" in text and "node-hours" not in text
+    assert "Of 24 planned runs, 6 had no result when this was written; 1 diverged and scored 0; 1 read later" in text
+
+
+def test_the_methods_claim_no_run_and_no_registration_that_there_was_not(project):
+    def said():
+        return methods(analyse(project.store, project.study))["methods.txt"]
+
+    assert said() == "No run has ended yet.\n"
+    project.write(arms__sparse__train={"optimizer": {"kind": "muon"}}, tests__roles__draw="per_seed")
+    fabricate(project, sparse_wins, [run for run in project.study.runs if run.arm == "table"])
+    assert "1 arm (table)" in said() and "Muon" not in said() and "each seed had its own draw" in said()
+    fabricate(project, sparse_wins)
+    register_all(project)
+    assert "Muon (Jordan et al., 2024)" in said() and "The hypothesis was exploratory." in said()
+
+
+def test_the_methods_give_no_sizes_for_data_that_was_purged(finished):
+    shutil.rmtree(finished.results / "data")
+    assert "on 1 test: roles (grid_roles). " in methods(analyse(finished.store, finished.study))["methods.txt"]
+
+
+@pytest.mark.slow
+def test_the_methods_of_tuned_real_and_many_runs(reported):
+    tuned = paragraph(reported("varied"))
+    assert "We tuned train.learning_rate among 0.001, 0.003 and 0.01, by the familiar score on 1 separate seed" in tuned
+    assert "0.01 for attention on recall (at the edge of the grid) and 0.003 for delta on recall" in tuned
+    assert "recall (Arora et al., 2023)" in tuned and "delta_net (Yang et al., 2024)" in tuned
+    real = paragraph(reported("released"))
+    assert "An outside command trained theirs" in real and "AMD EPYC" in real and "torch 2.13.0+cpu" in real
+    hours, many = sum(raw_hours(reported("large")).values()), paragraph(reported("large"))
+    assert "3 or 5 seeds, which makes 447 runs" in many and f"{hours:.3f} node-hours" in many
+    assert "Of 17 hypotheses, 13 were registered" in many and "familiar scores within 0.02" in many

@@ -1,0 +1,238 @@
+"""Login nodes, and disks that other hosts and other people use too."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import pytest
+from huggingface_hub import constants
+from support import line
+from support.fabricate import fabricate, sparse_wins
+from support.in_process import attempted
+
+from heldout.analysis.evaluation import Evaluator
+from heldout.control import lookout
+from heldout.data.downloads import fetch
+from heldout.data.hub import local_files
+from heldout.report.status_page import write_status_page
+from heldout.settings.named_files import Source
+from heldout.store import claims
+from heldout.store.claims import HEARTBEAT_SECONDS, LAPSE_SECONDS, WATCH_SECONDS, Holder, take
+from heldout.store.files import sha256, write_bytes
+from heldout.store.frozen_files import restore
+from heldout.store.layout import Store
+from heldout.store.packs import Journal
+from heldout.store.states import Survey
+from heldout.tasks.base import RemoteFile
+
+REVISION = "a" * 40
+NAMES = ("README.md", "top.json", "data/0.json", "data/a/1.json", "data/a-b/2.json", "data/[x].json", "data/x.json")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """On loopback, with a made-up token in the environment. It notes the token that comes with each request."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.tokens.append(self.headers["Authorization"])
+            files = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in NAMES]
+            body = json.dumps(files).encode() if self.path.startswith("/api/") else b"text"
+            self.send_response(200)
+            for header in (("X-Repo-Commit", REVISION), ("ETag", '"1"'), ("Content-Length", str(len(body)))):
+                self.send_header(*header)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.tokens, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # or the user's cache would keep our replies
+        monkeypatch.setenv("HF_TOKEN", "hf_madeup")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def corpus(pattern="data/*.json"):
+    return Source(hub="our/corpus", revision=REVISION, path=pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("data/*.json", ["data/0.json", "data/[x].json", "data/a-b/2.json", "data/a/1.json", "data/x.json"]),
+        ("data/**/*.json", ["data/a-b/2.json", "data/a/1.json"]),
+        ("*0.json*", ["data/0.json"]),
+        ("data/[x].json", ["data/[x].json"]),
+    ],
+)
+def test_a_pattern_gives_the_same_files_in_the_same_order_from_anywhere(tmp_path, hub, pattern, expected):
+    copy, online = tmp_path / "mirror/hub/our/corpus", Store(tmp_path / "online")
+    for name in (*NAMES, ".cache/huggingface/download/data/0.json.metadata"):
+        write_bytes(copy / name, b"text")
+    fetched = online.downloads / "hub/our/corpus" / REVISION
+    for store, mirror, folder in (
+        (online, None, fetched),
+        (Store(tmp_path / "offline"), str(tmp_path / "mirror"), copy),
+        (Store(tmp_path / "offline"), str(online.downloads), fetched),
+    ):
+        assert local_files(store, corpus(pattern), "dataset", mirror) == [folder / name for name in expected]
+
+
+def test_the_token_goes_to_the_hub_and_not_to_a_mirror(tmp_path, hub):
+    local_files(Store(tmp_path / "one"), corpus(), "dataset", hub.url)
+    assert set(hub.tokens) == {None}
+    local_files(Store(tmp_path / "two"), corpus(), "dataset", None)
+    assert hub.tokens[-1] == "Bearer hf_madeup"
+
+
+def test_all_that_is_written_follows_the_umask(project, heldout, hub):
+    store, script, before = project.store, b"#!/bin/sh\n", os.umask(0o007)
+    file = RemoteFile(name="scan/tasks.txt", url=f"{hub.url}/tasks.txt", sha256=sha256(b"text"))
+    try:
+        fetch(store, SimpleNamespace(remote_files=lambda: {"train": file}), None)
+        local_files(store, corpus(), "dataset", hub.url)
+        write_bytes(store.source(sha256(script)), script)
+        restore(store, {"run.sh": sha256(script)}, store.root / "code")
+        project.write(rounds__first__runs=[line()], hypotheses=None, train__steps=6)
+        attempted(project, *project.packs())
+        heldout("archive", "study.yaml", "results/study.zip")
+    finally:
+        os.umask(before)
+    paths = [path for path in store.root.rglob("*") if path.suffix != ".lock"]  # the hub's client sets those
+    assert {store.downloads / file.name, store.report("tiny")} < set(paths)
+    expected = {path: 0o770 if path.is_dir() or path.name == "run.sh" else 0o660 for path in paths}
+    assert {path: path.stat().st_mode & 0o777 for path in paths} == expected
+
+
+def test_a_process_in_another_pid_namespace_leaves_a_live_claim_alone(tmp_path):
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if not shutil.which("unshare") or subprocess.run([*container, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make a PID namespace")
+    take(tmp_path, Holder.of(os.getpid()))
+    rival = "from heldout.store.claims import *; print(take(Path.cwd(), Holder.of(os.getpid())))"
+    done = subprocess.run([*container, sys.executable, "-c", rival], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "None\n", done.stderr
+
+
+class Clock:
+    """A host's, `ahead` of that of the holder, who goes on beating while `beating` is its claim."""
+
+    def __init__(self, ahead):
+        self.ahead, self.start, self.passed, self.beating = ahead, time.time(), 0, None
+
+    def time(self):
+        return self.start + self.passed + self.ahead
+
+    def monotonic(self):
+        return self.passed
+
+    def sleep(self, seconds):
+        self.passed += seconds
+        if self.beating and self.passed % HEARTBEAT_SECONDS == 0:
+            os.utime(self.beating.folder / "claim.json", (self.start + self.passed,) * 2)
+
+
+@pytest.mark.parametrize("ahead", [130, 86_400, -86_400])
+@pytest.mark.parametrize("wait", [True, False])
+def test_whatever_the_clocks_say_a_claim_lasts_as_long_as_its_heartbeat(tmp_path, monkeypatch, ahead, wait):
+    ours = Holder.of(os.getpid())
+    theirs = take(tmp_path, ours.model_copy(update={"host": "elsewhere"}))
+    monkeypatch.setattr(claims, "time", clock := Clock(ahead))
+    clock.beating = theirs
+    while clock.passed < 2 * LAPSE_SECONDS:
+        assert take(tmp_path, ours, wait) is None
+        clock.sleep(5)
+    clock.beating, died = None, clock.passed
+    while not take(tmp_path, ours, wait):
+        clock.sleep(5)
+        assert clock.passed - died <= LAPSE_SECONDS + HEARTBEAT_SECONDS
+    assert clock.passed - died >= LAPSE_SECONDS - HEARTBEAT_SECONDS
+
+
+def test_a_claim_that_looks_long_dead_is_watched_and_then_taken(tmp_path, monkeypatch):
+    ours = Holder.of(os.getpid())
+    take(tmp_path, ours.model_copy(update={"host": "elsewhere"}))
+    monkeypatch.setattr(claims, "time", clock := Clock(3600))
+    assert (take(tmp_path, ours).number, clock.passed) == (2, WATCH_SECONDS)
+
+
+@contextmanager
+def counting_opens(folder):
+    """Of files and folders below it, whether they are there or not."""
+    counts, prefixes = Counter(), [str(folder)]
+
+    def hook(event, arguments):
+        if prefixes and event in ("open", "os.listdir", "os.scandir") and str(arguments[0]).startswith(prefixes[0]):
+            counts[event] += 1
+
+    sys.addaudithook(hook)
+    yield counts
+    prefixes.clear()  # a hook cannot be removed
+
+
+def begin(project, folder, journal, run):
+    claim = take(project.store.attempts(run.id), Holder.of(os.getpid(), pack=folder.id))
+    journal.add("begin", work=run.id)
+    folder.say(f"{run.id} starts")
+    return claim
+
+
+def test_a_look_at_447_runs_opens_as_many_files_as_one_at_9(project):
+    opens = []
+    for total in (9, 447):
+        project.results = project.folder / f"results-{total}"
+        project.write(rounds__first__runs=[line(seeds=range(total))], hypotheses=None)
+        (folder,), study, store = project.packs(), project.study, project.store
+        journal, watching = Journal(folder, None), lookout.Lookout(study, store, Evaluator(store))
+        watching.look({})
+        for run in study.runs[:8]:
+            begin(project, folder, journal, run)
+        watching.look({})
+        with counting_opens(store.root) as counts:
+            write_status_page(watching.look({run.id: "7" for run in study.runs}))
+        states = Counter(status.state for status in watching.survey.statuses.values())
+        assert states == {"running": 8, "queued": total - 8}
+        opens.append(counts.total())
+    assert 0 < opens[0] == opens[1] < 60
+
+
+def test_the_watcher_sees_all_that_a_full_survey_does(project):
+    study, store = project.study, project.store
+    watching = lookout.Lookout(study, store, Evaluator(store))
+
+    def states():
+        for _ in range(3):  # until it takes the pack to be quiet
+            watching.look({})
+            assert watching.survey.statuses == Survey(store, study.name, study.runs, {}).statuses
+        return [watching.survey.statuses[run.id].state for run in study.runs]
+
+    assert states() == ["new"] * 4
+    (folder,), (first, second, third, _) = project.packs(), study.runs
+    claim = begin(project, folder, journal := Journal(folder, None), first)
+    assert states() == ["running", "new", "new", "new"]
+    begin(project, folder, journal, second).end("failed", "between two looks")
+    journal.add("end", work=second.id, outcome="failed")
+    assert states() == ["running", "failed", "new", "new"]
+    folder.cancel(third.id)
+    assert states() == ["running", "failed", "interrupted", "new"]
+    shutil.rmtree(claim.folder)  # a fabricated result is of attempt 1
+    fabricate(project, sparse_wins, [first])
+    folder.say("No GPU")
+    journal.add("stop", problem="No GPU")
+    assert states() == ["finished", "failed", "interrupted", "failed"]
+    assert watching.look({}).of(first).score.held_out == pytest.approx(0.2, abs=0.02)

@@ -1,0 +1,61 @@
+"""Warnings about what may mislead: before any job, and with each result."""
+
+import pytest
+from support import line
+from support.in_process import attempted, stay_in_process
+
+from heldout.control.launch import Launch
+from heldout.control.options import Options
+from heldout.store.results import read_result
+
+KEEPS_A_LOSS = """import heldout, torch
+class Router(torch.nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        if self.training:
+            self.aux_loss = y.square().mean()
+            {then}
+        return y
+def build(settings, width): return Router(width, width)
+"""
+ONE_RUN = {"rounds__first__runs": [line()], "hypotheses": None, "train__steps": 2}
+
+
+def said(project, heldout, capsys):
+    """By the dry run, by check, before the first job, and by the result."""
+    Launch(Options(study=[str(project.study_file)], results=str(project.results))).preview()
+    dry, checked = capsys.readouterr().out, heldout("check", "study.yaml")
+    (pack,), before = project.packs(), capsys.readouterr().out
+    attempted(project, pack)
+    result = read_result(project.store, project.study.runs[0].id)
+    assert result.outcome == "finished"
+    return dry, checked, before, " ".join(result.warnings)
+
+
+@pytest.mark.parametrize("then", ["pass", "heldout.add_loss('size', self.aux_loss)"])
+def test_a_loss_that_nothing_reads(project, heldout, capsys, monkeypatch, then):
+    stay_in_process(monkeypatch)
+    (project.folder / "mine.py").write_text(KEEPS_A_LOSS.format(then=then))
+    project.write(**ONE_RUN, arms__table__mixer={"kind": "module", "file": "mine.py"}, train__validate_every=1)
+    for text in said(project, heldout, capsys)[1:]:
+        assert ("aux_loss of Router" in text and "heldout.add_loss" in text) == (then == "pass")
+
+
+@pytest.mark.parametrize(
+    ("positions", "held_out", "warns"),
+    [("learned", "a a\tb b", True), ("learned", "c\tb", False), ("rotary", "a a\tb b", False)],
+)
+def test_positions_that_training_never_reaches(project, heldout, capsys, positions, held_out, warns):
+    (project.folder / "train.tsv").write_text("input\ttarget\n" + "".join(f"a{n}\tb\n" for n in range(40)))
+    (project.folder / "held_out.tsv").write_text(f"input\ttarget\n{held_out}\n{held_out}\n")
+    test = {"kind": "files", "train": "train.tsv", "held_out": "held_out.tsv"}
+    project.write(**ONE_RUN, tests__roles=test, model__positions=positions)
+    for text in said(project, heldout, capsys):
+        assert ("up to 5 tokens and training ones 3" in text) == ("never learn" in text) == warns
+
+
+@pytest.mark.parametrize("mixer", ["gru", "attention"])
+def test_an_arm_that_the_studys_positions_do_not_reach(project, heldout, capsys, mixer):
+    project.write(**ONE_RUN, model__positions="rotary", arms__table__mixer={"kind": mixer})
+    for text in said(project, heldout, capsys):
+        assert ("gets no positions, since rotary" in text) == (mixer == "gru")

@@ -1,0 +1,350 @@
+"""`tune`: each arm's settings are chosen on seeds of their own, and then judged."""
+
+import json
+import os
+import re
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+import torch
+import yaml
+from support import ROOT, TINY, Project, changed, line, shell, study_of, until
+from support.fabricate import fabricate
+from support.trainer import Trainer
+from torch.nn import functional as F
+from unit.tasks.test_kinds import scorer_of
+
+from heldout.analysis.choosing import best, choose_for
+from heldout.analysis.evaluation import Evaluator
+from heldout.cluster import slurm
+from heldout.cluster.chosen import chosen_members
+from heldout.control.aggregate import survey_of, write_tables
+from heldout.control.lookout import Lookout
+from heldout.control.options import Options
+from heldout.control.pack_plan import PackPlan, Placement
+from heldout.data.datasets import ensure_dataset, read_examples
+from heldout.errors import HeldoutError
+from heldout.report.status_page import write_status_page
+from heldout.specs.familiar_loss import FamiliarLoss
+from heldout.store.choices import Tried, read_choices
+from heldout.store.claims import Holder, take
+from heldout.store.packs import pack_folders
+from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
+from heldout.study.loading import load_study
+from heldout.study.site import load_site
+from heldout.worker.attempt import Attempt
+
+BOTH, RATE = ["table", "sparse"], "train.learning_rate"
+TUNE = {"over": {RATE: ["1e-3", "3e-3", "1e-2"]}, "seeds": [100]}
+TUNED = changed(TINY, rounds__first__runs=[line(BOTH, seeds=[0, 1], tune=TUNE)])
+BY_SHARE = changed(TUNED, rounds__first__runs__0__tune__by="held_out_share")
+
+
+def rate(run):
+    return run.settings.train.learning_rate
+
+
+def try_out(project, loss_of, held_out=lambda run: 0.5):
+    """Every trial answers its whole familiar set, so the loss decides."""
+    trials = [run for run in project.study.runs if run.is_trial and not read_result(project.store, run.id)]
+    fabricate(project, held_out, trials)
+    for run in trials:
+        work, measure = list(run.works().items())[1]
+        result = read_result(project.store, run.id).model_copy(update={"work": work, "measure": measure.model_dump()})
+        claim = take(project.store.attempts(work), Holder.of(os.getpid()))
+        content = json.dumps({"metrics": {"familiar_loss": loss_of(run)}}).encode()
+        publish(project.store, claim, result, {PREDICTIONS: content})
+        claim.end("finished")
+
+
+def own_best(run):
+    return abs(rate(run) - {"table": 0.003, "sparse": 0.01}[run.arm])
+
+
+def judged_runs(project):
+    return [run for run in project.study.chosen(read_choices(project.store, "tiny")).runs if not run.is_trial]
+
+
+def chosen(project, content=TUNED, **scores):
+    project.write(content)
+    *_, second = project.packs()
+    try_out(project, own_best, **scores)
+    choose_for(second)
+    return {run.arm: rate(run) for run in judged_runs(project)}
+
+
+def test_both_stages_are_registered_and_frozen_first_and_only_the_chosen_runs_are_trained(project, heldout, capsys):
+    project.write(TUNED)
+    first, second = project.packs()
+    assert re.search(r"10 of 10 runs remain.*includes 4 runs waiting on a choice: about", capsys.readouterr().out, re.S)
+    assert (len(first.read().members), second.read().runs, second.read().after) == (6, 4, (first.id,))
+    with pytest.raises(HeldoutError, match="No setting can be chosen without"):
+        choose_for(second)
+    try_out(project, own_best)
+    choose_for(second)
+    pack, runs = second.read(), judged_runs(project)
+    assert {pack.members[index].run_id for index in chosen_members(second, pack)} == {run.id for run in runs}
+    typed = [line(["table"], seeds=[0, 1], train={"learning_rate": 0.003}), line(["sparse"], seeds=[0, 1])]
+    assert [run.id for run in runs] == [run.id for run in study_of(rounds__first__runs=typed).runs]
+
+    fabricate(project, lambda run: (0.8 if run.arm == "sparse" else 0.2) + run.seed / 20, runs)
+    assert project.packs() == [] and len(list(project.store.registrations("tiny").iterdir())) == 1
+    said = " ".join(heldout("report", "study.yaml").split())
+    assert f"Tuned: sparse to {RATE}=0.01 (at the edge of its grid); table to {RATE}=0.003." in said
+    assert {(row["arm"], row["seed"], row[RATE]) for row in project.table()} == {
+        (arm, seed, value) for arm, value in (("table", "0.003"), ("sparse", "0.01")) for seed in "01"
+    }
+    trials = project.table("tuning.csv")
+    assert [row["chosen"] == "true" for row in trials] == [False, True, False, False, False, True]
+    assert "held_out" not in trials[0] and "/ seed 100  step" in heldout("status", "study.yaml", "--all")
+    verdict = project.verdicts()["better"]
+    assert (verdict["outcome"], verdict["registration"]["status"]) == ("supported", "registered")
+    assert verdict["tests"]["roles"]["flags"] == ["edge of grid"]
+    assert (project.results / "tiny/report/figures/tuning-train-learning-rate-first-roles.png").exists()
+    assert "0 differences" in heldout("verify", "study.yaml")
+
+    project.write(TUNED, rounds__first__runs__0__tune__over={RATE: ["3e-3", "1e-2"]})
+    standing = json.loads(heldout("verdict", "study.yaml", "--json"))["better"]["registration"]
+    assert (standing["status"], standing["original"]["outcome"]) == ("amended", "supported")
+
+
+def test_a_failed_run_loses_then_the_score_decides_then_the_loss():
+    def winner(*figures):
+        return best([Tried(failed=failed, score=score, familiar_loss=loss) for failed, score, loss in figures])
+
+    assert winner((1, 0.5, None), (0, 0.1, 3.0)) == 1
+    assert winner((0, 0.9, 0.01), (0, 0.95, 0.5)) == 1
+    assert winner((0, 1, 0.02), (0, 1, 0.01), (0, 1, None)) == 1
+    assert winner((0, 1, None), (0, 1, None)) == 0
+
+
+def test_the_familiar_loss_is_that_of_the_whole_set(tmp_path):
+    model, examples = (trainer := Trainer(tmp_path)).fresh().model.eval(), trainer.sets["familiar"]
+    batch = examples.batch(torch.arange(len(examples)).numpy(), torch.device("cpu"))
+    expected = F.cross_entropy(model(batch.tokens, batch.layout(), batch.answers)[0], batch.labels).item()
+    made = scorer_of(trainer).measure(model, FamiliarLoss(kind="familiar_loss"))
+    assert made["metrics"]["familiar_loss"] == pytest.approx(expected)
+
+
+def test_held_out_scores_decide_only_on_the_share_that_is_set_aside(project, tmp_path):
+    lowest_wins = {"held_out": lambda run: 1.0 if rate(run) == 0.001 else 0.0}
+    assert chosen(project, **lowest_wins) == {"table": 0.003, "sparse": 0.01}
+    assert chosen(Project(tmp_path / "other"), BY_SHARE, **lowest_wins) == {"table": 0.001, "sparse": 0.001}
+
+
+def inputs(project, runs, name):
+    sets = (ensure_dataset(project.store, run.settings.data) for run in runs)
+    return {text for dataset in sets for text in read_examples(project.store, dataset, name).inputs}
+
+
+def test_no_example_that_chooses_is_scored_by_any_arm_of_the_round(project):
+    runs = study_of(BY_SHARE, rounds__first__runs=[line(tune=TUNE | {"by": "held_out_share"}), line(["sparse"])]).runs
+    share, rest = (inputs(project, [r for r in runs if r.is_trial == stage], "held_out") for stage in (True, False))
+    assert (len(share), len(rest)) == (12, 48) and share | rest == inputs(project, study_of().runs, "held_out")
+    assert inputs(project, runs, "train") == inputs(project, study_of().runs, "train")
+
+
+def test_with_a_draw_for_each_seed_no_familiar_example_that_chooses_is_held_out_for_another(project):
+    drawn = {"tests__roles__draw": "per_seed", "tests__roles__familiar": 500}
+    plain = study_of(rounds__first__runs=[line(seeds=[100, 0, 1])], hypotheses=None, **drawn).runs
+    assert inputs(project, plain[:1], "familiar") & inputs(project, plain[1:], "held_out"), "there is a risk"
+    trials, judged = ([r for r in study_of(TUNED, **drawn).runs if r.is_trial == stage] for stage in (True, False))
+    assert not inputs(project, trials, "familiar") & inputs(project, judged, "held_out")
+
+
+def test_a_choice_stands_whatever_becomes_of_its_trials_or_its_record(project, heldout):
+    before = chosen(project)
+    project.packs()
+    trial = next(run for run in project.study.runs if run.is_trial and (run.arm, rate(run)) == ("table", 0.003))
+    set_aside(project.store, trial.id)
+    assert "cannot be rebuilt" in heldout("verdict", "study.yaml") + heldout("status", "study.yaml")
+    try_out(project, lambda run: 9.0)
+    assert f"stands, but its tuning runs now favour {RATE}=0.001" in heldout("verify", "study.yaml", code=1)
+    record = project.store.choice("tiny", trial.tuning)
+    record.write_text(record.read_text().replace('"chosen": 1', '"chosen": 0'))
+    assert "is damaged or was edited" in heldout("status", "study.yaml", code=2)
+    record.unlink()
+    choose_for(pack_folders(project.store)[1])
+    assert f"{record} is missing" in heldout("verify", "study.yaml", code=1)
+    assert {run.arm: rate(run) for run in judged_runs(project)} == before
+
+
+def test_the_plan_and_the_budget_cover_both_stages(project, heldout):
+    project.write(TUNED, train__steps=200_000, hypotheses=None)
+    plan = json.loads(heldout("plan", "study.yaml", "--site", "site.yaml", "--json"))
+    first = plan["rounds"]["first"]
+    assert first["waiting"] == 4 and 0 < first["waiting_node_hours"] < plan["node_hours"]
+
+    def packed(budget):
+        made, survey = (
+            PackPlan(Placement(Options(), load_site(project.folder / "site.yaml"))),
+            survey_of(project.store, project.study),
+        )
+        made.add(project.study, survey, survey.unfinished(), budget)
+        assert sum(pack.most_node_hours for pack in made.packs) <= budget * (1 + 1e-9)
+        return sum(pack.runs for pack in made.packs if pack.tunings), made.over_budget
+
+    assert packed(2 * plan["node_hours"]) == (4, 0)
+    waiting, held_back = packed(plan["node_hours"] / 4)
+    assert waiting == 0 and held_back > 4
+
+
+def test_a_trial_that_is_also_a_run_of_another_line_is_shared():
+    lines = [line(seeds=[100]), line(tune=TUNE)]
+    study = study_of(rounds__first__runs=lines, hypotheses=None)
+    plain, *_, trial, _ = study.runs
+    assert (
+        plain.id == trial.id
+        and plain.works() == trial.works()
+        and set(trial.works()) <= {*study.tunings[trial.tuning].works()}
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tune__seeds": [1, 100]}, "tune.seeds: 1 is also a judged seed"),
+        ({"tune__over": {RATE: [0.1]}}, "leaves nothing to choose"),
+        ({"tune__over": {"test.max_steps": [2, 3]}}, "cannot be tuned"),
+        ({"tune__over": {RATE: [0.1, -1]}}, f"tune.over.{RATE}: for table: must be greater than 0"),
+        ({"vary": {RATE: [0.1]}}, "is also under 'tune'"),
+        ({"train": {"learning_rate": 0.1}}, "is also under 'tune'"),
+        (
+            {"tune__over": {f"train.{key}": list(range(1, 1001)) for key in ("steps", "clip", "batch_size")}},
+            "make 2,000,000,004 runs, past the limit of 50,000",
+        ),
+        (
+            {"seeds": list(range(200, 300)), "tune__over": {RATE: list(range(1, 301))}},
+            "make 60,000 runs for tuning to choose among, past the limit",
+        ),
+    ],
+)
+def test_a_wrong_rule_is_refused(changes, message):
+    with pytest.raises(HeldoutError, match=re.escape(message)):
+        study_of(TUNED, **{f"rounds__first__runs__0__{key}": value for key, value in changes.items()})
+
+
+def train_here(project):
+    for folder in project.packs():
+        choose_for(folder)
+        for index in chosen_members(folder, pack := folder.read()):
+            for work in pack.members[index].works():
+                claim = take(project.store.attempts(work), Holder.of(os.getpid()))
+                claim.end(Attempt(project.store, pack, index, work, claim, torch.device("cpu"), lambda: False).make())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["familiar", "held_out_share"])
+def test_other_held_out_answers_give_the_same_choices(tmp_path, by):
+    """All answers that are scored are replaced, and the models are really trained."""
+    pairs = [(f"{a} {b} {c}", f"{c} {b} {a}") for a in range(7) for b in range(7) for c in range(7)]
+    kept, figures, scores = set(), [], []
+    for name in ("true", "replaced"):
+        project = Project(tmp_path / name)
+        answers = [(x, x if name == "replaced" and x not in kept else y) for x, y in pairs[::7][:40]]
+        for file, rows in (
+            ("train.tsv", [p for p in pairs if p not in pairs[::7]] + pairs[::7][40:]),
+            ("held.tsv", answers),
+        ):
+            (project.folder / file).write_text("".join(f"{x}\t{y}\n" for x, y in rows))
+        test = {"kind": "files", "train": "train.tsv", "held_out": "held.tsv", "familiar_share": 0.1}
+        project.write(TUNED, tests__roles=test, train__steps=100, rounds__first__runs__0__tune__by=by)
+        train_here(project)
+        write_tables(project.store, project.study)
+        kept = inputs(project, project.study.runs[:1], "held_out") if by == "held_out_share" else set()
+        figures.append([[row[k] for k in ("score", "familiar_loss", "chosen")] for row in project.table("tuning.csv")])
+        scores.append([row["held_out"] for row in project.table()])
+    assert figures[0] == figures[1] and len(figures[0]) == 6 and scores[0] != scores[1]
+
+
+def test_the_live_status_follows_a_choice_that_is_made_while_it_watches(project):
+    project.write(TUNED)
+    _, second = project.packs()
+    try_out(project, own_best)
+    lookout, queued = Lookout(project.study, project.store, Evaluator(project.store)), second.read().members
+    write_status_page(lookout.look({member.run_id: "7" for member in queued}))
+    choose_for(second)
+    write_status_page(analysis := lookout.look({member.run_id: "7" for member in queued}))
+    assert [run.id for run in analysis.study.runs if not run.is_trial] == [run.id for run in judged_runs(project)]
+
+
+SWEEP = changed(
+    TUNED,
+    train__steps=60,
+    rounds__first__runs__0__vary={"model.width": [16, 32]},
+    record__checkpoint_seconds=0.15,
+)
+
+
+def ending(project):
+    drop = ("train_seconds",)
+    return [
+        [{k: v for k, v in row.items() if k not in drop} for row in project.table(name)]
+        for name in ("scores.csv", "tuning.csv")
+    ]
+
+
+@pytest.fixture(scope="module")
+def undisturbed_sweep(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("sweep"))
+    project.write(SWEEP)
+    assert "20 of 20 runs finished" in project.local().ends()
+    assert len(project.attempts()) == 20 and "Nothing to be done" in project.local().ends()
+    assert (project.results / "tiny/report/figures/against-model-width-first-roles.png").exists()
+    return ending(project)
+
+
+def interrupted_in_each_stage(project, start, kill):
+    project.write(SWEEP)
+    study = project.study
+    for is_trial in (True, False):
+        ids = [run.id for run in study.possible_runs if run.is_trial == is_trial]
+        started = start()
+        until(lambda ids=ids: any(project.store.result(id_).exists() for id_ in ids), "a run of the stage", 600)
+        kill(started)
+        assert len(read_choices(project.store, "tiny")) == (0 if is_trial else 4)
+    assert len(project.outcomes()) == 12 and not all(read_result(project.store, run.id) for run in judged_runs(project))
+    start().ends()
+
+
+@pytest.mark.slow
+def test_killed_in_either_stage_the_same_command_ends_the_same(project, undisturbed_sweep):
+    def kill(started):
+        family = psutil.Process(started.process.pid).children(recursive=True)
+        started.signal_group(signal.SIGKILL)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        started.process.wait()
+
+    interrupted_in_each_stage(project, project.local, kill)
+    assert ending(project) == undisturbed_sweep and "0 differences" in project.heldout("verify")
+
+
+@pytest.mark.slow
+def test_killed_in_either_stage_on_slurm(cluster, undisturbed_sweep):
+    def kill(started):
+        started.signal_group(signal.SIGKILL)
+        started.process.wait()
+        shell("scancel", *slurm.live_jobs(cluster.store))
+        until(lambda: not slurm.live_jobs(cluster.store), "the jobs to end", pause=1)
+
+    interrupted_in_each_stage(cluster, cluster.on_slurm, kill)
+    assert ending(cluster) == undisturbed_sweep and "0 differences" in cluster.heldout("verify")
+
+
+@pytest.mark.slow
+def test_one_submit_runs_both_stages(cluster, undisturbed_sweep):
+    cluster.write(SWEEP)
+    assert "8 runs on a100" in cluster.heldout("submit", "--site", "site.yaml")
+    until(lambda: not slurm.live_jobs(cluster.store), "the jobs to end", 900, pause=2)
+    assert ending(cluster) == undisturbed_sweep
+
+
+def test_the_manuals_study_and_the_example_have_the_runs_that_it_says():
+    page = (ROOT / "docs/tuning.md").read_text()
+    example = load_study(ROOT / "examples/tuned-recall.yaml")
+    content = example.document.root.value | yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    assert f"all {len(study_of(content).runs)} runs" in page and f"The {len(example.runs)} runs" in page

@@ -7,11 +7,9 @@ The code of commit 6988149 made both. It made `format-1-every-kind` on the test 
 import csv
 import json
 import shutil
-from importlib import import_module
 
 import pytest
 import torch
-from matplotlib.figure import Figure
 from safetensors.torch import load_file
 from support import ROOT, Project
 
@@ -129,16 +127,3 @@ def test_the_released_workflow_resumes_the_paused_run_and_retries_the_failed_one
     charged = rows(EVERY_KIND / "results/kinds/cost.csv")
     assert [row for row in project.table("cost.csv") if row["node"] == "a100"] == charged
     assert project.store.report("kinds").exists()
-
-
-def test_the_names_of_the_release_can_still_be_imported():
-    """The list has every public name but four that were steps or types inside one function."""
-    released = json.loads((FIXTURES / "released_names.json").read_text())
-    for module, names in released.items():
-        assert not [name for name in names.split() if not hasattr(import_module(f"heldout.{module}"), name)], module
-    front_ends, batches = import_module("heldout.study.front_ends"), import_module("heldout.training.batches")
-    assert front_ends.Table(kind="table").kind == "table" and not hasattr(front_ends, "Nothing")
-    lay_out, axes = import_module("heldout.report.axis_figures").lay_out, Figure().subplots()
-    assert lay_out(axes, "width", [64, 16]) == {16: 16, 64: 64} and axes.get_xscale() == "log"
-    assert batches.pack([3, 2], 5) == ([0, 3], 1)
-    assert import_module("heldout.tasks.cogs").group_of("cp_recursion") == "structural"

@@ -46,7 +46,7 @@ def shape_rows(bench: Bench) -> Iterator[Row]:
     study, store = load_study(ROOT / "config/studies/front-ends.yaml"), Store(bench.folder)
     runs = {run.id: run for run in study.runs if run.round in ("first", "second")}
     plan = PackPlan(Placement(Options(), load_site(ROOT / "profiles/site.yaml")))
-    plan.add(study, Survey(store, study.name, study.runs, {}), list(runs.values()))
+    plan = plan.with_runs(study, Survey(store, study, {}), list(runs.values()))
     for data in {run.data_id: run.settings.data for run in runs.values()}.values():
         ensure_dataset(store, data, bench.mirror)
     placed, padding = set(), {}

@@ -44,7 +44,8 @@ def load_predictions(
     from heldout.store.layout import Store
     from heldout.study.loading import load_study
 
-    runs = (loaded := load_study(study)).runs
+    analysis = analyse(Store(_results(results)), load_study(study))
+    runs = (loaded := analysis.study).runs
     if split not in ("held_out", "familiar"):
         raise HeldoutError(f"split is '{split}'. Choose held_out or familiar.")
     for key, wanted in {"test": test, "arm": arm, "seed": seed}.items():
@@ -52,7 +53,7 @@ def load_predictions(
         if wanted is not None and str(wanted) not in known:
             raise HeldoutError(f"No run has the {key} '{wanted}'. {suggest(str(wanted), known)}")
         runs = [run for run in runs if wanted is None or str(getattr(run, key)) == str(wanted)]
-    table = predictions(analyse(Store(_results(results)), loaded), runs, split)
+    table = predictions(analysis, runs, split)
     return pd.DataFrame(list(table.rows), columns=list(table.columns))
 
 

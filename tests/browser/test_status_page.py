@@ -100,7 +100,7 @@ def test_a_reload_brings_the_news_and_keeps_the_place_the_focus_and_the_filters(
 
 def test_a_queued_run_says_why_its_job_waits(project, page):
     study = project.study
-    survey = Survey(project.store, study.name, study.runs, {study.runs[0].id: JobId.of("7", "Priority")})
+    survey = Survey(project.store, study, {study.runs[0].id: JobId.of("7", "Priority")})
     write_status_page(Analysis(study, survey, Evaluator(project.store, None)))
     visit(page, project, "status.html")
     assert states(page)[0] == "queued" and page.get_by_text("in job 7, which waits: Priority").is_visible()

@@ -14,6 +14,7 @@ from heldout.store.files import names_in
 from heldout.store.results import Result
 from heldout.study.axes import Point
 from heldout.study.comparisons import Cell
+from heldout.study.decisions.tuning import Tuning
 from heldout.study.loading import Study
 from heldout.study.measures import is_lower_better
 from heldout.tasks.base import Task
@@ -55,7 +56,7 @@ class Background:
             return (), []
         tuning = self.study.tunings.get(cell.tuning)
         if tuning is None and (choice := read_choice(self.evaluator.store, self.study.name, cell.tuning)):
-            tuning = choice.tuning  # of a hypothesis as first registered
+            tuning = Tuning.of(choice.decision)  # of a hypothesis as first registered
         index = self.choices[cell.tuning]
         return (tuning.candidates[index].values, tuning.edges(index)) if tuning else ((), [])
 

@@ -13,7 +13,7 @@ _COLUMNS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer
 def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
     """The very examples behind these runs' scores on one set. A run that shows no such score has no rows."""
     rows, axes = [], analysis.study.axes
-    for run in (run.chosen(analysis.survey.choices) for run in runs if not run.is_trial):
+    for run in (run for run in runs if not run.is_trial):
         one = analysis.of(run)
         if not (one and one.evaluation and getattr(one.evaluation, name)):
             continue

@@ -20,8 +20,8 @@ from heldout.store.registrations import (
 from heldout.store.results import Code
 from heldout.store.states import ever_finished
 from heldout.study.comparisons import Plan
+from heldout.study.decisions.base import Decision
 from heldout.study.loading import Study
-from heldout.study.tuning import Tuning
 
 StandingKind = Literal["registered", "amended", "withdrawn", "exploratory", "unknown"]
 _Runs = dict[str, list[RegisteredRun]]
@@ -40,15 +40,16 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     pilots = {name: name in record.pilots for record in earlier for name in record.rounds}
     if any(pilots.get(name) != study.settings.rounds[name].pilot for name in rounds):
         return runs, plans
-    if set(_tunings(study, rounds)).difference(one.id for record in earlier for one in record.tunings):
+    if set(_decisions(study, rounds)).difference(one.id for record in earlier for one in record.decisions):
         return runs, plans
     if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
         return None
     return runs, plans
 
 
-def _tunings(study: Study, rounds: Collection[str]) -> dict[str, Tuning]:
-    return {run.tuning: study.tunings[run.tuning] for run in study.runs if run.tuning and run.round in rounds}
+def _decisions(study: Study, rounds: Collection[str]) -> dict[str, Decision]:
+    ids = (id_ for run in study.planned if run.round in rounds for id_, _ in run.when)
+    return {id_: study.decisions[id_] for id_ in ids if study.decisions[id_].is_recorded}
 
 
 def register(store: Store, study: Study, rounds: Collection[str], code: Code, study_code: Code | None = None) -> None:
@@ -71,7 +72,7 @@ def register(store: Store, study: Study, rounds: Collection[str], code: Code, st
             rounds=new[0],
             hypotheses=hypotheses,
             pilots=tuple(name for name in rounds if study.settings.rounds[name].pilot),
-            tunings=tuple(_tunings(study, rounds).values()),
+            decisions=tuple(_decisions(study, rounds).values()),
         )
         add_registration(store, study.name, record)
     mark_pilots(store, study, rounds)

@@ -9,7 +9,7 @@ from heldout.analysis.evaluation import Evaluated, Evaluator, Score
 from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import familiar_only, hidden_runs
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
-from heldout.analysis.tunings import doubts
+from heldout.analysis.tunings import doubts, rounds_left_out
 from heldout.data.datasets import DataSet
 from heldout.data.stored_doubts import doubt_notes
 from heldout.errors import count, some
@@ -114,7 +114,7 @@ class Analysis:
                 notes += [f"In {name}, {note}" for note in (*dataset.notes, *doubt_notes(self.store, test, dataset))]
         if divided := dict.fromkeys(run.test for run, _ in self.scored if run.settings.data.portion):
             notes.append(f"Held-out scores on {some(divided)} leave out the share that is set aside for tuning.")
-        notes += doubts(self)
+        notes += [*doubts(self), *rounds_left_out(self)]
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
         if leaked := [run.label for run, one in self.scored if one.score.leaked]:

@@ -1,4 +1,4 @@
-"""A pack that follows tuning has every option of its runs. Its pool trains only those that are chosen."""
+"""A pack has every run that its decisions could call for. Its pool trains only those that they do."""
 
 import subprocess
 import sys
@@ -10,9 +10,9 @@ from heldout.store.packs import Pack, PackFolder
 
 def chosen_members(folder: PackFolder, pack: Pack) -> list[int]:
     """Their places in the pack. A choice that is still open is made first, by the code that scores runs."""
-    if not pack.tunings:
+    if not pack.decisions:
         return list(range(len(pack.members)))
-    if {tuning.id for tuning in pack.tunings} - read_choices(folder.store(), pack.study).keys():
+    if {decision.id for decision in pack.decisions} - read_choices(folder.store(), pack.study).keys():
         command = [sys.executable, "-m", "heldout.analysis.choosing", str(folder.path)]
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
         if done.returncode:

@@ -20,7 +20,7 @@ from heldout.study.loading import Study
 
 
 def survey_of(store: Store, study: Study) -> Survey:
-    return Survey(store, study.name, study.runs, slurm.queued_runs(slurm.known_jobs(store)))
+    return Survey(store, study, slurm.queued_runs(slurm.known_jobs(store)))
 
 
 def analyse(store: Store, study: Study, mirror: str | None = None) -> Analysis:
@@ -67,7 +67,7 @@ def tables_are_current(store: Store, study: Study) -> bool:
 def _records_digest(store: Store, study: Study) -> str:
     study = study.chosen(read_choices(store, study.name))
     results = [store.result(work) for run in study.runs for work in run.works()]
-    results += [store.choice(study.name, id_) for id_ in study.tunings]
+    results += [store.choice(study.name, id_) for id_ in study.decisions]
     files = [file_sha256(path) for path in (*results, *sorted(store.registrations(study.name).glob("*.json")))]
     asides = [names_in(store.set_aside(run.id)) for run in study.runs]
     return digest([study.sha256, files, asides, names_in(store.pilots), repr(cost_lines(store, study))])

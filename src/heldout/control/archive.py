@@ -74,7 +74,7 @@ def _files(analysis: Analysis) -> Iterator[Path]:
     folders = [store.ledger(study.name).parent, *packs]
     yield from filter(Path.exists, [store.format_file])
     yield from filter(Path.exists, (store.pilots / run for run in runs))
-    frozen = {sha256 for _, files in kept_files(study.runs) for sha256 in files.values()}
+    frozen = {sha256 for _, files in kept_files(study.possible_runs) for sha256 in files.values()}
     yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
         for path in folder.rglob("*"):

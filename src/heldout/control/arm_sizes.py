@@ -14,9 +14,7 @@ from heldout.study.runs import Run, RunSettings
 
 
 def arm_sizes(study: Study, store: Store, runs: Iterable[Run], may_make: bool) -> list[str]:
-    distinct = {
-        (one.place, one.arm, one.recipe): one for run in runs for one in run.possible if not run.is_trial
-    }.values()
+    distinct = {(one.place, one.arm, one.recipe): one for one in study.possible(runs) if not one.is_trial}.values()
     shape_of = cache(lambda data: data_shape(store, data, may_make))
     return size_lines([_size(study, run, shape_of(study.tests[run.place])) for run in distinct])
 

@@ -16,7 +16,7 @@ def cautions(study: Study, store: Store, runs: Iterable[Run], may_make: bool) ->
     """One line for each test and cause."""
     shape_of = cache(lambda data: data_shape(store, data, may_make))
     arms: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    distinct = {(one.place, one.arm, one.recipe): one for run in runs for one in run.possible}
+    distinct = {(one.place, one.arm, one.recipe): one for one in study.possible(runs)}
     for run in distinct.values():
         shape = shape_of(study.tests[run.place]) if run.settings.leaves_positions_untrained(1, 10**6) else None
         for text in run_warnings(run.settings, run.settings.train, (shape.trained, shape.held_out) if shape else None):

@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
@@ -114,20 +115,21 @@ class Launch:
         self._survey(studies, jobs := self._live_jobs())
         if wait and self._ours(jobs):
             self._survey(studies, jobs := self._outwait(jobs))
-        self.pack_plan.queued = [jobs[job] for job in self._ours(jobs)]
+        self.pack_plan = replace(self.pack_plan, queued=tuple(jobs[job] for job in self._ours(jobs)))
         has_budget = self.options.cluster and any(study.settings.budget_node_hours is not None for study in studies)
         self._pack(studies, latest_accounting(self.store) if has_budget else {})
 
     def commit(self, only: Collection[str] | None = None, *, registers: bool = True) -> None:
         """`only` names the packs that will really be run."""
-        plan, needed = self.pack_plan, self.data_needed()
-        plan.packs = [pack for pack in plan.packs if only is None or pack.id in only]
+        needed = self.data_needed()
+        if only is not None:
+            self.pack_plan = self.pack_plan.only(only)
         self._require_go_ahead()
         self._require_acceptance()
         self._require_sound_modules()
         self._take_leases()
         self.store.create()
-        plan.leave_out(self._fetch(needed))
+        self.pack_plan = self.pack_plan.without_data(self._fetch(needed))
         self._caution()
         self.announce_packs()
         if registers:
@@ -163,7 +165,7 @@ class Launch:
             raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
 
     def _ours(self, jobs: dict[str, Pack]) -> list[str]:
-        wanted = {one.id for survey in self.surveys.values() for run in survey.runs for one in run.possible}
+        wanted = {one.id for survey in self.surveys.values() for one in survey.decided.possible(survey.runs)}
         wanted |= {run.data_id for survey in self.surveys.values() for run in survey.runs}
         held = {job: [*(m.run_id for m in pack.members), *(one.id for one in pack.data)] for job, pack in jobs.items()}
         return [job for job, ids in held.items() if wanted.intersection(ids)]
@@ -185,9 +187,8 @@ class Launch:
     def _survey(self, studies: Sequence[Study], jobs: dict[str, Pack], glance: bool = False) -> None:
         self.jobs = jobs
         for study in studies:
-            order = {name: index for index, name in enumerate(self.rounds(study))}
-            runs = sorted((run for run in study.runs if run.round in order), key=lambda run: order[run.round])
-            survey = self.surveys[study.name] = Survey(self.store, study.name, runs, slurm.queued_runs(jobs), glance)
+            survey = Survey(self.store, study, slurm.queued_runs(jobs), glance, rounds=self.rounds(study))
+            self.surveys[study.name] = survey
 
             def node_of(run: Run, study: Study = study) -> str:
                 return self.placement.machine(study, run.round).name
@@ -211,7 +212,8 @@ class Launch:
             if budget is not None and self.options.cluster:
                 spent = self._committed(study, charged)
                 before = self.pack_plan.over_budget
-                self.pack_plan.add(study, survey, runs, budget - spent if spent < budget else 0.0)
+                left = budget - spent if spent < budget else 0.0
+                self.pack_plan = self.pack_plan.with_runs(survey.decided, survey, runs, left)
                 if (held := self.pack_plan.over_budget - before) and math.isnan(spent):
                     self.held_back[study.name] = (
                         f"Records of {study.name}'s jobs are missing, so what it has spent is unknown and nothing is "
@@ -223,7 +225,7 @@ class Launch:
                         f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
                     )
             else:
-                self.pack_plan.add(study, survey, runs)
+                self.pack_plan = self.pack_plan.with_runs(survey.decided, survey, runs)
 
     def _committed(self, study: Study, charged: dict[str, Accounting]) -> float:
         """Node-hours of ended jobs, and all that queued or running ones are allowed."""
@@ -277,7 +279,7 @@ class Launch:
     def _to_train(self) -> list[tuple[Study, list[Run]]]:
         packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
         left = ((study, self.surveys[study.name].remaining()) for study in self.studies)
-        return [(study, [one for run in runs for one in run.possible if one.id in packed]) for study, runs in left]
+        return [(study, [one for one in study.possible(runs) if one.id in packed]) for study, runs in left]
 
     def _require_sound_modules(self) -> None:
         for warning in require_no_leak(self._to_train()):
@@ -296,7 +298,7 @@ class Launch:
         for pack in (pack for pack in packs if pack.data):
             hint = "" if pack.gpus == 0 else " With cpu_nodes in the site file, it would hold no GPU."
             say(f"One of them makes {pack.data[0].id} on {pack.node}, in about {self._work([pack])}.{hint}")
-        if later := [pack for pack in packs if pack.tunings]:
+        if later := [pack for pack in packs if pack.decisions]:
             runs = count(sum(pack.runs for pack in later), "run")
             say(f"That includes {runs} waiting on a choice: about {self._work(later)}, if the dearest values win.")
         for reason in self.reasons_held_back():
@@ -312,11 +314,11 @@ class Launch:
 
     def _freeze(self) -> None:
         code, own = code_version(), {study.name: study_version(study.document.path) for study in self.studies}
-        self.pack_plan.stamp(code, own)
+        self.pack_plan = self.pack_plan.stamped(code, own)
         for study in self.studies:
             for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
                 write_bytes(path, content)
-            for folder, files in kept_files(self.surveys[study.name].unfinished()):
+            for folder, files in kept_files(study.possible(self.surveys[study.name].unfinished())):
                 keep(self.store, Path(folder), files)
             register(self.store, study, self.rounds(study), code, own[study.name])
             self.surveys[study.name].save_ledger()

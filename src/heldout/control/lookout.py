@@ -56,7 +56,7 @@ class _FollowedPack:
 class Lookout:
     def __init__(self, study: Study, store: Store, evaluator: Evaluator, brief: bool = False) -> None:
         self.study, self.evaluator = study, evaluator
-        self.survey = Survey(store, study.name, study.runs, {}, brief=brief)
+        self.survey = Survey(store, study, {}, brief=brief)
         self.packs: dict[str, _FollowedPack] = {}
         self.analysis: Analysis | None = None
         self.analysed_at, self.analysed_left = 0.0, 0

@@ -15,8 +15,8 @@ _TAIL_LINES, _TAIL_BYTES = 5, 10_000
 
 def closing_words(launch: Launch, step_logs: Sequence[Path]) -> list[str]:
     """Nothing if all that was asked for is finished."""
-    surveys = [Survey(launch.store, name, earlier.runs, {}) for name, earlier in launch.surveys.items()]
-    unfinished = {one.id for survey in surveys for run in survey.unfinished() for one in run.possible}
+    surveys = [Survey(launch.store, one.decided, {}, rounds=one.rounds) for one in launch.surveys.values()]
+    unfinished = {one.id for survey in surveys for one in survey.decided.possible(survey.unfinished())}
     if not unfinished:
         return []
     lines = [line for survey in surveys for line in ("", *progress.remaining(survey))]
@@ -42,7 +42,7 @@ def _what_happened(folder: PackFolder, pack: Pack, unmade_data: set[str]) -> str
         return f"did not start. {said}"
     if unmade_data.intersection(pack.after):
         return "did not start. It waits for its data."
-    if pack.tunings and pack.after:
+    if pack.decisions and pack.after:
         return "its judged seeds did not start. They wait for every tuning run."
     if pack.after:
         return "did not start. It waits for earlier rounds; rounds=NAME runs it regardless."

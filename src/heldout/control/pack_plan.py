@@ -3,8 +3,9 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
+from typing import Any
 
 from heldout.cluster import packing
 from heldout.cluster.estimates import Speed, real_sizes
@@ -45,130 +46,128 @@ class Placement:
         return Machine.of_site(self.site, name, self.options.device)
 
 
-def _as_member(run: Run, seconds: float, option: tuple[str, int] | None = None) -> Member:
-    same = {key: getattr(run, key) for key in ("data_id", "test", "arm", "seed", "measures")}
-    same["vocabulary"] = run.settings.data.size().vocabulary
-    return Member(run_id=run.id, settings=run.settings.model_dump(mode="json"), seconds=seconds, option=option, **same)
+def _member(run: Run, seconds: float, study: Study) -> Member:
+    undecided = {decision.id for decision in study.open_decisions(run)}
+    return Member(
+        **{key: getattr(run, key) for key in ("data_id", "test", "arm", "seed", "measures")},
+        run_id=run.id,
+        settings=run.settings.model_dump(mode="json"),
+        seconds=seconds,
+        vocabulary=run.settings.data.size().vocabulary,
+        when=tuple((id_, outcome) for id_, outcome in run.when if id_ in undecided and outcome is not None),
+        stand_in=run.stand_in,
+    )
 
 
-def _options(run: Run, member: Member) -> list[Member]:
-    """A run that waits on a choice is packed as one, and frozen as all that it may become."""
-    return [_as_member(one, member.seconds, (run.tuning, index)) for index, one in enumerate(run.options)] or [member]
+def _alternatives(run: Run, member: Member, study: Study) -> list[Member]:
+    """A run that waits on a choice takes one place in a pack, and is frozen there as all that it may become."""
+    return [_member(one, member.seconds, study) for one in study.possible([run])] if run.is_waiting else [member]
 
 
-@dataclass
+def _calibrated(machine: Machine, survey: Survey) -> Speed:
+    ended = [run for run in survey.distinct() if survey.statuses[run.id].is_done]
+    sample = [(run.settings, survey.result(run.id)) for run in ended[:: len(ended) // _MOST_CALIBRATING + 1]]
+    speed = replace(machine.speed(), size_of=real_sizes(survey.store))
+    return speed.calibrated(machine.name, ((settings, result) for settings, result in sample if result))
+
+
+def _seconds_left(run: Run, survey: Survey, speed: Speed) -> float:
+    status = survey.statuses[run.id]
+    seconds = sum(speed.scoring(run.settings, measure) for measure in survey.remaining_measures(run))
+    if not status.is_done:
+        done = status.progress.step / status.progress.steps if status.progress else 0
+        seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
+    return seconds
+
+
+@dataclass(frozen=True)
 class PackPlan:
     placement: Placement
     id: str = field(default_factory=new_invocation_id)
-    packs: list[Pack] = field(default_factory=list)
-    speeds: dict[str, Speed] = field(default_factory=dict)
+    packs: tuple[Pack, ...] = ()
+    queued: tuple[Pack, ...] = ()  # of earlier commands; new packs may come after them
+    speeds: Mapping[str, Speed] = field(default_factory=dict)  # by kind of node
     over_budget: int = 0  # runs
-    queued: list[Pack] = field(default_factory=list)  # of earlier commands; new packs may come after them
 
-    def add(self, study: Study, survey: Survey, runs: list[Run], budget: float | None = None) -> None:
-        """Pack `runs`, as far as they fit in `budget` node-hours. A run already packed is not packed again."""
-        packed = {work for pack in self.packs for one in pack.members if not one.option for work in one.works()}
-        coming = packed | {work for work, status in survey.statuses.items() if status.is_done}
-        coming.update(work for pack in self.queued for one in pack.members for work in one.works())
-        fitted = set()
-        groups: dict[tuple[str, bool, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round, stage and GPUs
-        left = math.inf if budget is None else budget
+    def with_runs(self, study: Study, survey: Survey, runs: list[Run], budget: float | None = None) -> "PackPlan":
+        """As far as they fit in `budget` node-hours. `study` has the choices made so far. No run is packed twice."""
+        packed = {work for pack in self.packs for member in pack.members if not member.when for work in member.works()}
+        absent = {work for run in study.runs for work in run.works()} - packed if study.decisions else set()
+        absent -= {work for work, status in survey.statuses.items() if status.is_done}
+        absent -= {work for pack in self.queued for member in pack.members for work in member.works()}
+        for run in {(r.round, r.test, r.arm, r.recipe): r for r in runs if not survey.statuses[r.id].is_done}.values():
+            require_fit(study, run, *self.placement.machine(study, run.round).memory())
+        groups: dict[tuple[str, int, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round, stage and GPUs
+        speeds, over_budget, left = dict(self.speeds), self.over_budget, math.inf if budget is None else budget
         for run in runs:
-            machine = self.placement.machine(study, run.round)
-            if (
-                not survey.statuses[run.id].is_done
-                and (cell := (run.round, run.test, run.arm, run.recipe)) not in fitted
-            ):
-                require_fit(study, run, *machine.memory())
-                fitted.add(cell)
-            member = self._member(run, survey, machine)
-            if run.options and not coming.issuperset(study.tunings[run.tuning].works()):
-                self.over_budget += left < 0  # else its trials are held back, and that is told
-            elif not packed.issuperset(member.works()):
+            machine, decisions = self.placement.machine(study, run.round), study.open_decisions(run)
+            if machine.name not in speeds:
+                speeds[machine.name] = _calibrated(machine, survey)
+            if not all(absent.isdisjoint(decision.inputs()) for decision in decisions):
+                over_budget += left < 0  # else those inputs are held back, and that is told
+            elif not packed.issuperset(run.works()):
+                seconds = _seconds_left(run, survey, speeds[machine.name])
                 ranks = 1 if survey.statuses[run.id].is_done else run.settings.train.gpus  # a measure takes one
-                left -= member.seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
+                left -= seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
                 if left < 0:
-                    self.over_budget += 1
+                    over_budget += 1
                 else:
-                    groups[run.round, bool(run.options), ranks].append((run, member))
-                    coming.update(member.works())
-        first = len(self.packs)
-        for round_, waits, ranks in sorted(groups, key=lambda key: (study.round_order.index(key[0]), key[1])):
-            self._add_data(study, survey, [run for run, _ in groups[round_, waits, ranks]])
-            self._add_round(study, round_, ranks, groups[round_, waits, ranks], len(groups))
-        if budget is not None:
-            self.packs[first:] = self._rationed(self.packs[first:], budget)
+                    groups[run.round, len(decisions), ranks].append((run, _member(run, seconds, study)))
+                    absent.difference_update(run.works())
+        plan = replace(self, speeds=speeds, over_budget=over_budget)
+        for key in sorted(groups, key=lambda key: (study.round_order.index(key[0]), key[1])):
+            plan = plan._with_data(study, survey, [run for run, _ in groups[key]])
+            plan = plan._with_group(study, groups[key], key[2], len(groups))
+        return plan if budget is None else plan._rationed(len(self.packs), budget)
 
-    def _add_data(self, study: Study, survey: Survey, runs: list[Run]) -> None:
+    def _with_pack(self, study: Study, round_: str, **fields: Any) -> "PackPlan":
+        id_ = f"{self.id}-{len(self.packs) + 1}"
+        pack = Pack(id=id_, study=study.name, round=round_, study_sha256=study.sha256, created=time.time(), **fields)
+        return replace(self, packs=(*self.packs, pack))
+
+    def _with_data(self, study: Study, survey: Survey, runs: list[Run]) -> "PackPlan":
         """A job for each of their data sets that is too heavy for a login node."""
-        site, mirror = self.placement.site, self.placement.options.mirror
-        for run in {run.data_id: run for run in runs}.values() if site else ():
-            seconds = run.settings.data.making_seconds()
-            if (
-                seconds < _LOGIN_SECONDS
-                or run.data_id in self.data_in_jobs()
-                or stored_dataset(survey.store, run.data_id)
-            ):
-                continue
-            own = {"study": study.name, "round": run.round, "study_sha256": study.sha256, "created": time.time()}
-            shape = self.placement.machine(study, run.round).shape_for_data(seconds)
-            id_ = f"{self.id}-{len(self.packs) + 1}"
-            self.packs.append(Pack(id=id_, data=(run.settings.data,), mirror=mirror, **own, **shape))
+        plan = self
+        for run in {run.data_id: run for run in runs}.values():
+            seconds, data = run.settings.data.making_seconds(), run.settings.data
+            is_heavy = self.placement.site and seconds >= _LOGIN_SECONDS
+            if is_heavy and run.data_id not in self.data_in_jobs() and not stored_dataset(survey.store, run.data_id):
+                shape = self.placement.machine(study, run.round).shape_for_data(seconds)
+                plan = plan._with_pack(study, run.round, data=(data,), mirror=self.placement.options.mirror, **shape)
+        return plan
 
-    def data_in_jobs(self) -> dict[str, str]:
-        """The pack that makes each data set which has one."""
-        return {settings.id: pack.id for pack in (*self.queued, *self.packs) for settings in pack.data}
+    def data_in_jobs(self) -> set[str]:
+        return {data.id for pack in (*self.queued, *self.packs) for data in pack.data}
 
-    def _member(self, run: Run, survey: Survey, machine: Machine) -> Member:
-        if machine.name not in self.speeds:
-            ended = [one for one in survey.distinct() if survey.statuses[one.id].is_done]
-            results = ((one.settings, survey.result(one.id)) for one in ended[:: len(ended) // _MOST_CALIBRATING + 1])
-            speed = replace(machine.speed(), size_of=real_sizes(survey.store))
-            self.speeds[machine.name] = speed.calibrated(machine.name, ((s, r) for s, r in results if r))
-        speed, status = self.speeds[machine.name], survey.statuses[run.id]
-        seconds = sum(speed.scoring(run.settings, measure) for measure in survey.remaining_measures(run))
-        if not status.is_done:
-            done = status.progress.step / status.progress.steps if status.progress else 0
-            seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
-        return _as_member(run, seconds)
-
-    def _add_round(self, study: Study, round_: str, ranks: int, entries: list[tuple[Run, Member]], rounds: int) -> None:
+    def _with_group(self, study: Study, entries: list[tuple[Run, Member]], ranks: int, groups: int) -> "PackPlan":
+        round_, runs = entries[0][0].round, {run.id: run for run, _ in entries}
         machine, site = self.placement.machine(study, round_), self.placement.site
-        slots = machine.slots(max(run.settings.train.threads for run, _ in entries), ranks)
-        members = [member for _, member in entries]
-        groups, compile_ = [members], self.placement.options.compile
+        compile_ = self.placement.options.compile
+        slots = machine.slots(max(run.settings.train.threads for run in runs.values()), ranks)
+        shares = [[member for _, member in entries]]
         if site:  # one place in the queue is kept for the last job of `heldout submit`
-            most, by_family = (site.max_jobs - 1) // rounds, may_compile(machine.device, compile_)
-            groups = packing.split(members, slots, site.pack_minutes * 60, most, by_family)
-        earlier = study.rounds_before(round_)
-        awaited = {run.id for run in study.possible_runs if run.round in earlier}
-        before = [*self.queued, *self.packs]
-        after = tuple(pack.id for pack in before if any(m.run_id in awaited for m in pack.members))
-        runs = {member.run_id: run for run, member in entries}
-        for number, group in zip(count(len(self.packs) + 1), groups):
-            used, own = min(slots, len(group)), [runs[member.run_id] for member in group]
-            tunings = {run.tuning: study.tunings[run.tuning] for run in own if run.options}
-            trials = {work for tuning in tunings.values() for work in tuning.works()}
-            tried_in = (p.id for p in before if any(m.run_id in trials and not m.option for m in p.members))
-            made_in = (id_ for data, id_ in self.data_in_jobs().items() if any(one.data_id == data for one in group))
-            self.packs.append(
-                Pack(
-                    id=f"{self.id}-{number}",
-                    study=study.name,
-                    round=round_,
-                    created=time.time(),
-                    members=tuple(one for pair in zip(own, group, strict=True) for one in _options(*pair)),
-                    after=tuple(dict.fromkeys([*after, *tried_in, *made_in])),
-                    tunings=tuple(tunings.values()),
-                    record=study.settings.record,
-                    compile=compile_,
-                    study_sha256=study.sha256,
-                    **machine.shape(used, packing.length(group, used), ranks),
-                )
+            most, by_family = (site.max_jobs - 1) // groups, may_compile(machine.device, compile_)
+            shares = packing.split(shares[0], slots, site.pack_minutes * 60, most, by_family)
+        plan, earlier = self, {pack.id: pack.makes for pack in (*self.queued, *self.packs)}
+        for share in shares:
+            used, needs = min(slots, len(share)), study.needs(round_, [runs[member.run_id] for member in share])
+            members = [frozen for member in share for frozen in _alternatives(runs[member.run_id], member, study)]
+            awaited = dict.fromkeys(id_ for member in members for id_, _ in member.when)
+            plan = plan._with_pack(
+                study,
+                round_,
+                members=members,
+                after=[id_ for id_, makes in earlier.items() if not needs.isdisjoint(makes)],
+                decisions=[study.decisions[id_] for id_ in awaited],
+                record=study.settings.record,
+                compile=compile_,
+                **machine.shape(used, packing.length(share, used), ranks),
             )
+        return plan
 
-    def _rationed(self, packs: list[Pack], budget: float) -> list[Pack]:
-        """Each pack gets a part of the budget in step with its work, and a time limit that fits in it."""
+    def _rationed(self, first: int, budget: float) -> "PackPlan":
+        """From `first` on, each pack gets a part of the budget in step with its work, and a time limit to fit."""
+        packs, over_budget = self.packs[first:], self.over_budget
         while any(pack.members for pack in packs):
             total, rationed = sum(pack.node_hours for pack in packs), []
             for pack in packs:
@@ -177,32 +176,36 @@ class PackPlan:
                 request = pack.request.model_copy(update={"minutes": min(pack.request.minutes, int(allowed // 60))})
                 rationed.append(pack.model_copy(update={"request": request, "allowed_seconds": allowed}))
             if all(pack.request and pack.request.minutes for pack in rationed):
-                return rationed
-            self.over_budget += packs[-1].runs
+                return replace(self, packs=(*self.packs[:first], *rationed), over_budget=over_budget)
+            over_budget += packs[-1].runs
             packs = packs[:-1]
-        return []
+        return replace(self, packs=self.packs[:first], over_budget=over_budget)
 
-    def stamp(self, code: Code, of_studies: dict[str, Code] | None = None) -> None:
-        own = of_studies or {}
-        self.packs = [p.model_copy(update={"code": code, "study_code": own.get(p.study, Code())}) for p in self.packs]
+    def only(self, ids: Collection[str]) -> "PackPlan":
+        return replace(self, packs=tuple(pack for pack in self.packs if pack.id in ids))
 
-    def basis(self) -> str:
-        measured = [
-            f"{speed.measured_runs} finished runs on {name}"
-            for name, speed in self.speeds.items()
-            if speed.measured_runs
-        ]
-        assumed = [name for name, speed in self.speeds.items() if not speed.measured_runs]
-        measured += [f"FLOPs at an assumed rate on {', '.join(assumed)}"] * bool(assumed)
-        has_commands = any(member.settings.get("command") for pack in self.packs for member in pack.members)
-        return "from " + " and ".join(measured) + "; a command counts as its `minutes` until it has run" * has_commands
+    def stamped(self, code: Code, of_studies: Mapping[str, Code]) -> "PackPlan":
+        packs = (pack.model_copy(update={"code": code, "study_code": of_studies[pack.study]}) for pack in self.packs)
+        return replace(self, packs=tuple(packs))
 
-    def leave_out(self, data_ids: set[str]) -> None:
-        """Drop the runs that need these, and any pack that had no others."""
+    def without_data(self, data_ids: set[str]) -> "PackPlan":
+        """Less the runs that need these, and any pack that had no others."""
         kept = {pack.id: tuple(m for m in pack.members if m.data_ids.isdisjoint(data_ids)) for pack in self.packs}
         gone = {pack.id for pack in self.packs if not kept[pack.id] and all(one.id in data_ids for one in pack.data)}
-        self.packs = [
+        packs = (
             pack.model_copy(update={"members": kept[pack.id], "after": tuple(a for a in pack.after if a not in gone)})
             for pack in self.packs
             if pack.id not in gone
-        ]
+        )
+        return replace(self, packs=tuple(packs))
+
+    def basis(self) -> str:
+        """What its estimates come from."""
+        measured = {name: speed.measured_runs for name, speed in self.speeds.items()}
+        sources = [f"{runs} finished runs on {name}" for name, runs in measured.items() if runs]
+        if assumed := [name for name, runs in measured.items() if not runs]:
+            sources.append(f"FLOPs at an assumed rate on {', '.join(assumed)}")
+        text = f"from {' and '.join(sources)}"
+        if any(member.settings.get("command") for pack in self.packs for member in pack.members):
+            text += "; a command counts as its `minutes` until it has run"
+        return text

@@ -19,8 +19,7 @@ _BYTES_PER_TOKEN = 4  # in a text file
 def plan_study(
     study: Study, survey: Survey, placement: Placement, effect: float, sd: float | None = None
 ) -> dict[str, Any]:
-    pack_plan = PackPlan(placement)
-    pack_plan.add(study, survey, survey.unfinished())
+    pack_plan = PackPlan(placement).with_runs(survey.decided, survey, survey.unfinished())
     spent = cluster_node_hours(cost_lines(survey.store, study))
     rounds = {
         name: {
@@ -49,16 +48,16 @@ def plan_study(
 
 
 def round_cost(study: Study, survey: Survey, placement: Placement, round_: str) -> str:
-    pack_plan, runs = PackPlan(placement), [run for run in survey.unfinished() if run.round == round_]
-    pack_plan.add(study, survey, runs)
+    runs = [run for run in survey.unfinished() if run.round == round_]
+    pack_plan = PackPlan(placement).with_runs(survey.decided, survey, runs)
     hours, node = sum(pack.node_hours for pack in pack_plan.packs), placement.machine(study, round_).name
     return f"Cost of {round_}: {count(len(runs), 'run')}, about {hours:.2g} node-hours on {node} ({pack_plan.basis()})."
 
 
 def _waiting(survey: Survey, pack_plan: PackPlan, round_: str) -> dict[str, float]:
     """The part of a round that waits on a choice, if any does."""
-    runs = sum(run.round == round_ and bool(run.options) for run in survey.distinct())
-    hours = sum(pack.node_hours for pack in pack_plan.packs if pack.round == round_ and pack.tunings)
+    runs = sum(run.round == round_ and bool(survey.decided.open_decisions(run)) for run in survey.distinct())
+    hours = sum(pack.node_hours for pack in pack_plan.packs if pack.round == round_ and pack.decisions)
     return {"waiting": runs, "waiting_node_hours": hours} if runs else {}
 
 

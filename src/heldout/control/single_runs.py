@@ -9,7 +9,7 @@ from heldout.store.choices import read_choices
 from heldout.store.claims import last_claim
 from heldout.store.files import names_in
 from heldout.store.layout import Store
-from heldout.store.packs import Member, Pack, PackFolder, pack_folders
+from heldout.store.packs import Member, Pack, PackFolder, count_runs, pack_folders
 from heldout.store.results import read_result, set_aside
 from heldout.study.axes import shown, words
 from heldout.study.loading import Study
@@ -32,9 +32,9 @@ def choose(study: Study, **filters: Filter) -> list[Run]:
     return list({run.id: run for run in runs}.values())
 
 
-def only_one(runs: list[Run], at: Sequence[str]) -> Run:
+def only_one(study: Study, runs: list[Run], at: Sequence[str]) -> Run:
     """The first seed of those at these values, each written KEY=VALUE, if they differ in nothing else."""
-    runs = [one for run in runs for one in run.possible if not run.is_trial] or runs
+    runs = [run for run in study.possible(runs) if not run.is_trial] or runs
     for key, _, value in (text.partition("=") for text in at):
         known = dict.fromkeys(words((pair,)) for run in runs for pair in run.values.items())
         if not (runs := [run for run in runs if (key, shown(value)) in run.values.items()]):
@@ -67,7 +67,7 @@ def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
     """
     chosen, done, unknown = set[str](), [], None
     try:
-        chosen = {one.id for run in choose(study, **filters) for one in run.possible}
+        chosen = {run.id for run in study.possible(choose(study, **filters))}
     except HeldoutError as error:
         unknown = error
     jobs = slurm.live_jobs(store)
@@ -77,10 +77,7 @@ def cancel(store: Store, study: Study, **filters: Filter) -> list[str]:
         wanted = (one for one in pack.members if one.may_be_trained(choices))
         left = [one for one in wanted if not all(read_result(store, work) for work in one.works())]
         stopped = {one.run_id for one in left if one.run_id in chosen or _was_chosen(pack, one, study, filters)}
-        runs = count(
-            len({(one.option and (one.option[0], one.seed)) or one.run_id for one in left if one.run_id in stopped}),
-            "run",
-        )
+        runs = count(count_runs(one for one in left if one.run_id in stopped), "run")
         for run_id in stopped:
             folder.cancel(run_id)
         if stopped and pack.id in job_of and {one.run_id for one in left} <= folder.cancelled():

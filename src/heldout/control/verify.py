@@ -31,7 +31,7 @@ _LATER_KEYS = {
 
 def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[str], int]:
     """Also returns how many results were checked."""
-    survey = Survey(store, study.name, study.runs, {})
+    survey = Survey(store, study, {})
     found = list(dict.fromkeys([*_raw_records(store, survey), *_pack_records(store)]))
     evaluator = Evaluator(store, mirror, afresh=True)
     analysis = Analysis(study, survey, evaluator)

@@ -73,7 +73,7 @@ def _row(analysis: Analysis, run: Run, arm_leaks: bool) -> RunRow:
 
 
 def _stage(run: Run) -> str:
-    if run.options:
+    if run.is_waiting:
         return "waits on a choice"
     return f"{'tuning at' if run.is_trial else 'tuned to'} {words(run.tuned)}" if run.tuning else ""
 

@@ -4,16 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from heldout.analysis.choosing import best, trial_score, tried
+from heldout.analysis.choosing import StoredEvidence
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
 from heldout.report import charts
 from heldout.report.charts import Chart, Mark, Panel, Plot
 from heldout.report.figures import Drawing, draw
 from heldout.report.numerals import number, spread
-from heldout.store.choices import Tried
 from heldout.study.axes import Shown, words
-from heldout.study.tuning import Tuning
+from heldout.study.decisions.tuning import Tried, Tuning, best
 
 _BY = {"familiar": "familiar score", "held_out_share": "score on the share set aside"}
 
@@ -32,7 +31,9 @@ def _tuned(analysis: Analysis, round_: str) -> dict[str, list[_Arm]]:
     found = defaultdict(list)
     for test, arm, id_ in dict.fromkeys((r.place, r.arm, r.tuning) for r in trials if r.id not in analysis.withheld):
         tuning = analysis.study.tunings[id_]
-        ended = enumerate(tried(tuning, candidate, analysis.evaluator) for candidate in tuning.candidates)
+        ended = enumerate(
+            tuning.tried(candidate, StoredEvidence(analysis.evaluator)) for candidate in tuning.candidates
+        )
         if figures := {index: one for index, one in ended if one}:
             found[test].append(_Arm(arm, tuning, figures, analysis.survey.choices.get(id_)))
     return found
@@ -43,7 +44,7 @@ def tuning_table(analysis: Analysis, round_: str) -> Table:
     for test, arm in ((test, arm) for test, arms in _tuned(analysis, round_).items() for arm in arms):
         for index, one in arm.figures.items():
             candidate = arm.tuning.candidates[index]
-            seeds = [trial_score(arm.tuning, run, analysis.evaluator) or 0 for run in candidate.trials]
+            seeds = [StoredEvidence(analysis.evaluator).value(run, arm.tuning.metric) or 0 for run in candidate.trials]
             score = spread(seeds, f" [{one.failed} failed]" * bool(one.failed))
             mark = "chosen" + ", at the edge of its grid" * bool(arm.tuning.edges(index)) if index == arm.chosen else ""
             loss = number(one.familiar_loss)

@@ -19,7 +19,7 @@ from pydantic_core import CoreSchema, core_schema
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Mistake, Settings
 
-_BUILT_IN = ("heldout.specs", "heldout.tasks", "heldout.statistics")
+_BUILT_IN = ("heldout.specs", "heldout.tasks", "heldout.statistics", "heldout.study.decisions")
 
 
 class Kind(Settings):

@@ -3,27 +3,28 @@
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
 from heldout.settings.kinds import AnyKind
 from heldout.specs.measures import Measure
+from heldout.store import upgrade
 from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.requests import Request as Request
 from heldout.store.requests import flags as flags
 from heldout.store.results import Code
+from heldout.study.decisions.base import Decision
 from heldout.study.runs import RunSettings, data_ids_of, works_of
 from heldout.study.schema import Recording
 from heldout.study.site import Device
-from heldout.study.tuning import Tuning
 from heldout.tasks.base import DataSettings
 
 R = TypeVar("R", bound=Record)
@@ -47,12 +48,14 @@ class Member(Fields):
     settings: dict[str, Any]
     measures: tuple[AnyKind[Measure], ...]
     seconds: float  # estimated, for what remains of it
-    # A tuning and one of its candidates. The member is trained only if that one is chosen.
-    option: tuple[str, int] | None = Field(None, exclude_if=lambda option: option is None)
+    when: tuple[tuple[str, int], ...] = ()  # it is trained only if each of these decisions has that outcome
+    stand_in: str = ""  # shared by alternatives, of which one is trained
     vocabulary: int | None = Field(None, exclude_if=lambda size: size is None)  # estimated
 
+    _upgraded = model_validator(mode="before")(upgrade.member)
+
     def may_be_trained(self, choices: Mapping[str, int]) -> bool:
-        return not self.option or choices.get(self.option[0], self.option[1]) == self.option[1]
+        return all(choices.get(decision, outcome) == outcome for decision, outcome in self.when)
 
     @property
     def data_ids(self) -> set[str]:
@@ -65,6 +68,11 @@ class Member(Fields):
 
     def works(self) -> dict[str, Measure | None]:
         return works_of(self.run_id, self.measures)
+
+
+def count_runs(members: Iterable[Member]) -> int:
+    """The most of them that will be trained."""
+    return len({member.stand_in or member.run_id for member in members})
 
 
 class Pack(Record):
@@ -96,12 +104,18 @@ class Pack(Record):
     study_code: Code = Code()  # the commit of the study file's folder
     study_sha256: str = ""  # names the frozen copy of the study file
     allowed_seconds: float | None = None  # its part of the budget, over all requeues
-    tunings: tuple[Tuning, ...] = Field((), exclude_if=lambda tunings: not tunings)  # that its members wait on
+    decisions: tuple[AnyKind[Decision], ...] = ()  # that its members wait on
+
+    _upgraded = model_validator(mode="before")(upgrade.with_decisions)
 
     @property
     def runs(self) -> int:
-        """How many of its members will be trained."""
-        return sum(not member.option or member.option[1] == 0 for member in self.members)
+        return count_runs(self.members)
+
+    @property
+    def makes(self) -> set[str]:
+        """The ids of its runs and data sets."""
+        return {member.run_id for member in self.members} | {data.id for data in self.data}
 
     @property
     def builds_report(self) -> bool:

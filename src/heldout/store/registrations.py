@@ -1,15 +1,17 @@
 """What a study said it would run and judge, recorded before its jobs."""
 
-from pydantic import Field
+from pydantic import model_validator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
+from heldout.settings.kinds import AnyKind
+from heldout.store import upgrade
 from heldout.store.files import Record, names_in, write_bytes
 from heldout.store.inventory import Inventory, read_inventory
 from heldout.store.layout import Store
 from heldout.store.results import Code
 from heldout.study.comparisons import Plan
-from heldout.study.tuning import Tuning
+from heldout.study.decisions.base import Decision
 
 
 class RegisteredRun(Fields):
@@ -37,7 +39,9 @@ class Registration(Record):
     hypotheses: dict[str, RegisteredPlan]
     study_code: Code = Code()  # the commit of the study file's folder
     pilots: tuple[str, ...] = ()  # among `rounds`
-    tunings: tuple[Tuning, ...] = Field((), exclude_if=lambda tunings: not tunings)  # the rules of its choices
+    decisions: tuple[AnyKind[Decision], ...] = ()
+
+    _upgraded = model_validator(mode="before")(upgrade.with_decisions)
 
 
 def read_registrations(store: Store, study: str) -> list[Registration]:

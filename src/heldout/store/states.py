@@ -1,7 +1,7 @@
 """The state of each run. The dry run, `status`, the status page and the report all read this."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from heldout.store.layout import Store
 from heldout.store.packs import Pack, pack_folders
 from heldout.store.results import ENDED, Progress, Result, finished_content, progress_file, read_result
 from heldout.store.stamps import save_stamps, unchanged
+from heldout.study.loading import Study
 from heldout.study.runs import Run, run_id_of, work_id
 
 State = Literal["finished", "diverged", "leaked", "running", "queued", "failed", "interrupted", "lost", "new"]
@@ -66,31 +67,36 @@ class Survey:
     def __init__(
         self,
         store: Store,
-        study: str,
-        runs: Iterable[Run],
+        study: Study,
         queued: Mapping[str, str],
         glance: bool = False,
         brief: bool = False,
+        rounds: Sequence[str] | None = None,
     ) -> None:
         """`queued` maps the runs in live Slurm jobs to those jobs. At a `glance`, unchanged results are not read.
 
         A `brief` survey checks every file, but keeps only the end of a finished curve, and no scored measure's result.
         """
-        self.store, self.study, self.queued, self.is_brief = store, study, queued, brief
-        self.runs = list(runs)
-        known = unchanged(store, study) if glance else {}
+        self.store, self.study, self.queued, self.is_brief = store, study.name, queued, brief
+        self.decided, self.rounds = study, rounds
+        known = unchanged(store, study.name) if glance else {}
         self.statuses = {work: _DONE[ended] for work, ended in known.items() if ended in _DONE}
         self._on_disk: dict[str, Status] = {}
         self.refresh(queued)
 
     def refresh(self, queued: Mapping[str, str], only: Collection[str] | None = None) -> None:
         """Look again at all that had not finished, or at `only` those of them."""
-        if only is None or any(run.options for run in self.runs):
+        if only is None or any(map(self.decided.open_decisions, self.decided.runs)):
             self.choices = read_choices(self.store, self.study)
+            self.decided = self.decided.chosen(self.choices)
         self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
-        self.runs = [run.chosen(self.choices) for run in self.runs]
-        waiting = (run for run in self.runs if run.options and all(one.id in queued for one in run.options))
-        self.queued = {**queued, **{run.id: queued[run.options[0].id] for run in waiting}}
+        self.runs = self.decided.runs
+        if (rounds := self.rounds) is not None:
+            self.runs = sorted((run for run in self.runs if run.round in rounds), key=lambda r: rounds.index(r.round))
+        self.queued = dict(queued)
+        for run in self.runs:
+            if run.is_waiting and all(jobs := [queued.get(one.id, "") for one in self.decided.possible([run])]):
+                self.queued[run.id] = jobs[0]
         if only is None:
             vars(self).pop("_never_begun", None)
         works = (work for run in self.runs for work in run.works())

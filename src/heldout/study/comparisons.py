@@ -13,10 +13,11 @@ from heldout.specs.measures import STEP_METRICS
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
 from heldout.study.axes import Point, place_of, shown, under
+from heldout.study.decisions.supported import Supported
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
 from heldout.study.measures import task_scores
-from heldout.study.runs import Run, run_id_of
+from heldout.study.runs import Alternatives, Run, run_id_of
 from heldout.study.schema import StudySettings
 from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
 
@@ -132,12 +133,13 @@ class Plan(Settings):
 
 def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]:
     by_place = defaultdict(list)
-    for run in (run for run in runs if not run.is_trial):
-        by_place[run.test, run.arm].append(run)
-    plans = {}
+    for run in runs:
+        if not (run.is_trial or run.stand_in):
+            by_place[run.test, run.arm].append(run)
+    plans, alternatives = {}, Alternatives(runs)
     for name, hypothesis in study.hypotheses.items():
         with located("hypotheses", name):
-            plans[name] = _Resolver(study, hypothesis, by_place).plan()
+            plans[name] = _Resolver(study, hypothesis, by_place, alternatives).plan()
     for name, plan in plans.items():
         if plan.replicates:
             at = ("hypotheses", name, "replicates")
@@ -150,17 +152,25 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
             if any(study.tests[other].withhold_until for other in study.hypotheses[test.withhold_until].tests):
                 raise Mistake("is judged on withheld scores itself. Name another.", "tests", name, "withhold_until")
     for name, round_ in study.rounds.items():
-        require_known(round_.only_if, plans, "hypothesis", "rounds", name, "only_if")
-        for other in (other for other in round_.only_if if not set(plans[other].rounds) <= set(round_.after)):
-            raise Mistake(f"'{other}' must be judged on rounds that this one comes 'after'.", "rounds", name, "only_if")
+        awaited = round_.only_if.hypotheses if isinstance(round_.only_if, Supported) else ()
+        require_known(awaited, plans, "hypothesis", "rounds", name, "only_if")
+        for other in awaited:
+            if not set(plans[other].rounds) <= set(round_.after):
+                message = f"'{other}' must be judged on rounds that this one comes 'after'."
+                raise Mistake(message, "rounds", name, "only_if")
     return plans
 
 
 class _Resolver:
     def __init__(
-        self, study: StudySettings, hypothesis: Hypothesis, by_place: dict[tuple[str, str], list[Run]]
+        self,
+        study: StudySettings,
+        hypothesis: Hypothesis,
+        by_place: dict[tuple[str, str], list[Run]],
+        alternatives: Alternatives,
     ) -> None:
         self.study, self.hypothesis, self.by_place = study, hypothesis, by_place
+        self.alternatives = alternatives
         self.cells = cache(self._cells)  # many comparisons share a side
         self.first_cells: dict[tuple[object, ...], Cell] = {}
         self.runs_by_cell = cache(self._runs_by_cell)
@@ -273,7 +283,7 @@ class _Resolver:
 
     def _like_its_seeds(self, run: Run, scored: Scored, key: str) -> Cell:
         """Runs that differ only in their seed have their scores in the same place, which is slow to work out."""
-        if run.options:
+        if run.is_waiting:
             return self.cell(run, scored, key)
         alike = (
             run.round,
@@ -289,8 +299,8 @@ class _Resolver:
         return first.model_copy(update={"seed": run.seed, "work": run.id + first.work.removeprefix(first.run_id)})
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
-        if run.options:
-            options = tuple(self.cell(one, scored, key) for one in run.options)
+        if run.is_waiting:
+            options = tuple(self.cell(one, scored, key) for one in self.alternatives.of(run))
             work = run.id + options[0].work.removeprefix(options[0].run_id)
             return options[0].model_copy(update={"work": work, "options": options})
         score = self.hypothesis.score

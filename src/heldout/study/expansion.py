@@ -14,10 +14,11 @@ from heldout.specs.design import ATTENTION, DENSE, Slots
 from heldout.specs.flops import plain_parameters
 from heldout.specs.model import ModelSettings, Overrides, TrainSettings
 from heldout.study.axes import Point, Values, grid, point_of, under, with_values, words
+from heldout.study.decisions.base import RUN, Decision, Gate
 from heldout.study.matching import matched
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import Arm, RunsLine, StudySettings, Tune
-from heldout.study.tuning import Tuning, reserved_share, two_stages, with_shared_measures
+from heldout.study.tuning import reserved_share, two_stages, with_shared_measures
 from heldout.tasks.base import AnyData, Portion
 
 MAX_RUNS = 50_000
@@ -118,7 +119,8 @@ class Expansion:
             with located("tests", name):
                 self.tests[name] = test.resolved(around)
         self._drawn: dict[tuple[str, Point, int | None], AnyData] = {(k, (), None): v for k, v in self.tests.items()}
-        self.tunings: dict[str, Tuning] = {}
+        self.decisions: dict[str, Decision] = {}
+        self.gates: dict[str, Gate] = {}
         _require_sound_matches(study)
         self.matched: dict[tuple[str, str], RunSettings] = {}  # by arm and recipe: what it was matched to
         self.parts = {name: self._resolved_parts(name, arm) for name, arm in study.arms.items()}
@@ -178,10 +180,23 @@ class Expansion:
         for name, index, line in lines:
             at = ("rounds", name, "runs", index)
             for run in self._line_runs(name, index, line):
-                trial = (run.tuning, run.tuned) if run.is_trial else ()  # lines with one rule share their trials
-                if runs.setdefault((name, run.place, run.arm, run.seed, *trial), run) is not run and not trial:
+                candidate = (run.tuning, run.tuned, run.is_trial) if run.is_trial or run.stand_in else ()
+                first = runs.setdefault((name, run.place, run.arm, run.seed, *candidate), run)
+                if first is not run and not run.is_trial:  # lines with one rule share their trials
                     raise Mistake(f"{run.label} is already in an earlier line. List it once.", *at, "seeds")
-        return with_shared_measures(list(runs.values()))
+        return self._gated(with_shared_measures(list(runs.values())))
+
+    def _gated(self, runs: list[Run]) -> list[Run]:
+        """A gate holds for its own round, and for all that come after that."""
+        for name in reversed(round_order(self.study)):  # so that `when` lists decisions in the order they are made
+            if (round_ := self.study.rounds[name]).only_if:
+                before = rounds_before(self.study, name)
+                earlier = [run for run in runs if run.round in before and not (run.is_trial or run.is_waiting)]
+                gate = self.gates[name] = round_.only_if.bound(earlier)
+                self.decisions[gate.id] = gate
+                held = {other for other in self.study.rounds if name in (other, *rounds_before(self.study, other))}
+                runs = [replace(run, when=((gate.id, RUN), *run.when)) if run.round in held else run for run in runs]
+        return runs
 
     def _line_runs(self, round_: str, index: int, line: RunsLine) -> Iterator[Run]:
         require_known(line.arms, self.study.arms, "arm", "rounds", round_, "runs", index, "arms")
@@ -202,7 +217,7 @@ class Expansion:
             return [replace(run, tuned=()) for run in judged[0]]
         trials = [list(self._seeds(arm, replace(one, is_trial=True), tune.seeds)) for one in spots]
         tuning, runs = two_stages(tune.by, trials, judged)
-        self.tunings[tuning.id] = tuning
+        self.decisions[tuning.id] = tuning
         return runs
 
     def _require_a_score(self, spot: _Spot, tune: Tune) -> None:

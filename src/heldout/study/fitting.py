@@ -10,7 +10,7 @@ LARGEST_GPU_GB = 288
 
 def require_fit(study: Study, run: Run, gigabytes: float, where: str, advice: str = "") -> None:
     """It counts float32 weights, their gradients and AdamW's two moments, and so refuses only what cannot fit."""
-    for settings in (one.settings for one in run.possible):
+    for settings in (one.settings for one in study.possible([run])):
         if not (settings.learner.has_model and settings.learner.has_blocks):
             continue
         size = settings.data.size()

@@ -1,7 +1,7 @@
 """Find a study file and load it, checked and expanded."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,12 @@ from heldout.settings.text_file import typed_path
 from heldout.settings.validation import validate
 from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
+from heldout.study.decisions.base import Decision, Gate
+from heldout.study.decisions.tuning import Tuning
 from heldout.study.expansion import Expansion, round_order, rounds_before
 from heldout.study.idle_settings import idle_settings
-from heldout.study.runs import Run, RunSettings
+from heldout.study.runs import Alternatives, Run, RunSettings, run_id_of
 from heldout.study.schema import StudySettings
-from heldout.study.tuning import Tuning
 from heldout.tasks.base import AnyData
 from heldout.tasks.zero_shot import Benchmark
 
@@ -32,24 +33,53 @@ class Study:
     tests: dict[str, AnyData]  # resolved, by name and by each place that `vary` makes of it
     benchmarks: dict[str, Benchmark]
     round_order: list[str]
-    runs: list[Run]
+    planned: list[Run]  # whatever is decided, with the runs that stand in for others
     plans: dict[str, Plan]
     pins: dict[str, Any]  # what it found in the files around it
-    matched: dict[tuple[str, str], RunSettings] = field(default_factory=dict)  # by arm and recipe: the other arm
-    tunings: dict[str, Tuning] = field(default_factory=dict)
-    unchosen: list[Run] = field(default_factory=list)  # the runs as loaded, once `chosen` has replaced any
+    matched: dict[tuple[str, str], RunSettings]  # by arm and recipe: the other arm
+    decisions: dict[str, Decision]  # by id
+    gates: dict[str, Gate]  # those that are a round's `only_if`, by that round
+    choices: Mapping[str, int] = field(default_factory=dict)  # the outcomes of those that have been made
 
     def chosen(self, choices: Mapping[str, int]) -> "Study":
-        """With each run that waited on one of these choices as it was chosen."""
-        if not self.tunings:
-            return self
-        return replace(self, runs=[run.chosen(choices) for run in self.runs], unchosen=self.unchosen or self.runs)
+        return self if choices == self.choices else replace(self, choices=choices)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """As far as they have been decided."""
+        return [run for run in self.planned if run.is_current(self.choices)]
 
     @cached_property
     def possible_runs(self) -> list[Run]:
-        """All that may be trained, whatever is chosen. Those that surely are come first."""
-        runs = self.unchosen or self.runs
-        return [run for run in runs if not run.options] + [one for run in runs for one in run.options]
+        """All that may be trained, whatever is decided. Alternatives come last."""
+        return sorted((run for run in self.planned if not run.is_waiting), key=lambda run: bool(run.stand_in))
+
+    def possible(self, runs: Iterable[Run]) -> list[Run]:
+        """With its alternatives in place of each run that waits on a choice."""
+        return [alternative for run in runs for alternative in self._alternatives.of(run)]
+
+    @cached_property
+    def _alternatives(self) -> Alternatives:
+        return Alternatives(self.planned)
+
+    @cached_property
+    def tunings(self) -> dict[str, Tuning]:
+        return {id_: decision for id_, decision in self.decisions.items() if isinstance(decision, Tuning)}
+
+    def open_decisions(self, run: Run) -> list[Decision]:
+        """Those that a pool must make before it can train the run."""
+        undecided = (self.decisions[id_] for id_, _ in run.when if id_ not in self.choices)
+        return [decision for decision in undecided if decision.is_recorded]
+
+    def needs(self, round_: str, runs: Sequence[Run]) -> set[str]:
+        """The ids of the runs and data sets that must be done before these runs of that round start."""
+        earlier = self.rounds_before(round_)
+        decisions = {decision.id: decision for run in runs for decision in self.open_decisions(run)}
+        return {
+            *(run.id for run in self.possible_runs if run.round in earlier),
+            *(run_id_of(work) for decision in decisions.values() for work in decision.inputs()),
+            *(run.data_id for run in runs),
+        }
 
     @property
     def name(self) -> str:
@@ -99,8 +129,9 @@ def study_from(document: Document) -> Study:
         order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
         runs = expansion.runs()
         plans = resolve_hypotheses(settings, runs)
-        tests = expansion.tests | {run.place: run.settings.data for run in reversed(runs) if not run.is_trial}
-        found = around.found, expansion.matched, expansion.tunings
+        judged = [run for run in runs if not (run.is_trial or run.stand_in)]
+        tests = expansion.tests | {run.place: run.settings.data for run in reversed(judged)}
+        found = around.found, expansion.matched, expansion.decisions, expansion.gates
         return Study(document, settings, tests, expansion.benchmarks, order, runs, plans, *found)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None

@@ -1,5 +1,6 @@
 """A run, the measures made of it, and the ids that they are stored under."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -90,14 +91,18 @@ class Run:
     tuning: str = ""  # the id of the rule that it is a trial of, or that chooses its settings
     is_trial: bool = False
     tuned: Point = ()  # its values on the axes of `tune`
-    options: tuple["Run", ...] = ()  # if it waits on a choice: what it may become. It is never trained itself
+    when: tuple[tuple[str, int | None], ...] = ()  # decisions, each with the outcome that it needs; None: still open
+    stand_in: str = ""  # the id of the run that stands for it and its alternatives until `tuning` has chosen
 
     @property
-    def possible(self) -> tuple["Run", ...]:
-        return self.options or (self,)
+    def is_waiting(self) -> bool:
+        """Whether it stands in for alternatives. It is never trained itself."""
+        return (self.tuning, None) in self.when
 
-    def chosen(self, choices: Mapping[str, int]) -> "Run":
-        return self.options[choices[self.tuning]] if self.options and self.tuning in choices else self
+    def is_current(self, choices: Mapping[str, int]) -> bool:
+        if self.stand_in and self.tuning not in choices:
+            return False
+        return all(choices.get(decision, outcome) == outcome for decision, outcome in self.when)
 
     @property
     def values(self) -> dict[str, Shown]:
@@ -109,8 +114,10 @@ class Run:
 
     @property
     def label(self) -> str:
-        stage = f" (tuning at {words(self.tuned)})" if self.is_trial else " (waits on a choice)" * bool(self.options)
-        return f"{self.round} / {self.place} / {self.arm} / seed {self.seed}{stage}"
+        label = f"{self.round} / {self.place} / {self.arm} / seed {self.seed}"
+        if self.is_trial:
+            return f"{label} (tuning at {words(self.tuned)})"
+        return f"{label} (waits on a choice)" if self.is_waiting else label
 
     def locate(self, score: str = "held_out", **at: int | None) -> tuple[str, str] | None:
         """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
@@ -131,8 +138,21 @@ class Run:
         return works_of(self.id, self.measures)
 
 
+class Alternatives:
+    """The runs that each stand-in may become."""
+
+    def __init__(self, planned: Iterable[Run]) -> None:
+        self._found: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+        for run in planned:
+            if run.stand_in:
+                self._found[run.round, run.place, run.arm, run.stand_in].append(run)
+
+    def of(self, run: Run) -> list[Run]:
+        """Any other run is its own."""
+        return self._found[run.round, run.place, run.arm, run.id] if run.is_waiting else [run]
+
+
 def kept_files(runs: Iterable[Run]) -> list[tuple[str, dict[str, str]]]:
-    designs = {(one.arm, one.recipe): one.settings for run in runs for one in run.possible}.values()
-    kept = [part.kept_files() for design in designs for part in design.parts().values()]
-    kept += [one for design in designs if (one := design.train.optimizer.kept_files())[1]]
-    return list({repr(one): one for one in kept}.values())
+    """Each command's folder, and the checksums of the files there that are frozen with it."""
+    commands = {run.recipe: command for run in runs if (command := run.settings.command)}
+    return [(command.folder, command.frozen) for command in commands.values()]

@@ -2,14 +2,17 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from heldout.settings.base import Count, Items, Label, Mistake, NonNegative, Positive, Seed, Settings, Several, Whole
+from heldout.settings.kinds import AnyKind
 from heldout.specs.design import Slots
 from heldout.specs.model import Checkpoint, ModelSettings, Overrides, TrainSettings
 from heldout.study.axes import Axes, grid_size
+from heldout.study.decisions.base import Gate
+from heldout.study.decisions.tuning import TuneBy
 from heldout.study.hypotheses import Hypothesis
 from heldout.study.measures import Measures
 from heldout.tasks.base import AnyData
@@ -76,9 +79,6 @@ class Published(Settings):
     """Our arm to show beside it."""
 
 
-TuneBy = Literal["familiar", "held_out_share"]
-
-
 class Tune(Settings):
     """Choose settings for each arm, test and cell on seeds of their own, then run the line's seeds there."""
 
@@ -135,12 +135,21 @@ class RunsLine(Overrides):
         return self
 
 
+_Gate = AnyKind[Gate] | None
+
+
+def _gate(given: Any) -> Any:
+    if isinstance(given, str | list):
+        return {"kind": "supported", "hypotheses": given} if given else None
+    return given
+
+
 class Round(Settings):
     node: Label | None = None
     """A kind of node from the site file; by default its first."""
     after: Items[Label] = ()
     """Rounds whose runs must all finish before this one starts."""
-    only_if: Items[Label] = ()
+    only_if: Annotated[_Gate, BeforeValidator(_gate, json_schema_input_type=list[str] | _Gate)] = None
     """Hypotheses on those rounds. This round is run only if one of them, as first registered, is supported."""
     pilot: bool = False
     """Show only familiar scores, so that settings can be tried without seeing a held-out one."""

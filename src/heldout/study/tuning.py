@@ -1,52 +1,23 @@
-"""The rule by which a setting is chosen, and the runs of its two stages.
+"""The runs of tuning's two stages.
 
-Trials are ordinary runs. Each judged seed is one run that waits, with a real run as its option for each candidate.
-So everything can be planned, registered and packed before the choice, which then only picks among the options.
+Each judged seed is planned once for each candidate. Until the choice is made, one run that is never trained stands in
+for those alternatives, in counts, in messages and in what is registered.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from heldout.settings.base import Fields, Mistake, digest
+from heldout.settings.base import Mistake, digest
 from heldout.specs.familiar_loss import FamiliarLoss
 from heldout.specs.measures import Measure
 from heldout.specs.model import TrainSettings
-from heldout.study.axes import Point
+from heldout.study.decisions.tuning import Candidate, TuneBy, Tuning
 from heldout.study.runs import Run, work_id
-from heldout.study.schema import StudySettings, TuneBy, given_keys
+from heldout.study.schema import StudySettings, given_keys
 from heldout.study.sizes import estimated_training_flops
 
 _LOSS = FamiliarLoss(kind="familiar_loss")
-
-
-class Candidate(Fields):
-    values: Point
-    trials: tuple[str, ...]  # run ids
-    losses: tuple[str, ...]  # the work that measures each one's familiar loss, if it can have one
-
-
-class Tuning(Fields):
-    """All that decides one choice."""
-
-    by: TuneBy
-    candidates: tuple[Candidate, ...]
-
-    @property
-    def id(self) -> str:
-        return digest([self.by, [one.trials for one in self.candidates]])[:16]
-
-    def works(self) -> list[str]:
-        return [work for one in self.candidates for work in (*one.trials, *one.losses)]
-
-    def edges(self, index: int) -> list[str]:
-        """The keys on which a better value than this candidate's may lie outside the grid. None lies below 0."""
-        found = []
-        for key, value in self.candidates[index].values:
-            tried = {other for one in self.candidates if not isinstance(other := dict(one.values)[key], str)}
-            if len(tried) > 1 and value and value in (min(tried), max(tried)):
-                found.append(key)
-        return found
 
 
 def two_stages(by: TuneBy, trials: Sequence[list[Run]], judged: Sequence[list[Run]]) -> tuple[Tuning, list[Run]]:
@@ -64,10 +35,12 @@ def two_stages(by: TuneBy, trials: Sequence[list[Run]], judged: Sequence[list[Ru
     ]
     dearest = max(range(len(judged)), key=lambda index: estimated_training_flops(judged[index][0].settings))
     recipe = digest([id_, [seeds[0].recipe for seeds in judged]])
-    for own in zip(*judged, strict=True):
-        like, options = own[dearest], tuple(replace(run, tuning=id_) for run in own)
-        name = f"{like.settings.data.kind}-tuned-s{like.seed}-{digest([id_, [run.id for run in own]])[:12]}"
-        runs.append(replace(like, id=name, recipe=recipe, tuning=id_, tuned=(), options=options))
+    for alternatives in zip(*judged, strict=True):
+        like = alternatives[dearest]
+        name = f"{like.settings.data.kind}-tuned-s{like.seed}-{digest([id_, [run.id for run in alternatives]])[:12]}"
+        runs.append(replace(like, id=name, recipe=recipe, tuning=id_, tuned=(), when=((id_, None),)))
+        for outcome, run in enumerate(alternatives):
+            runs.append(replace(run, tuning=id_, when=((id_, outcome),), stand_in=name))
     return tuning, runs
 
 
@@ -75,15 +48,10 @@ def with_shared_measures(runs: list[Run]) -> list[Run]:
     """A trial may be a judged run of another line too. A run is packed once, so each place lists all its measures."""
     trials = {run.id for run in runs if run.is_trial}
     measures: dict[str, dict[str, Measure]] = defaultdict(dict)
-    for one in (one for run in runs for one in run.possible if one.id in trials):
-        measures[one.id] |= {measure.id: measure for measure in one.measures}
-
-    def whole(run: Run) -> Run:
-        if run.options:
-            return replace(run, options=tuple(map(whole, run.options)))
-        return replace(run, measures=tuple(measures[run.id].values())) if run.id in trials else run
-
-    return list(map(whole, runs))
+    for run in runs:
+        if run.id in trials:
+            measures[run.id] |= {measure.id: measure for measure in run.measures}
+    return [replace(run, measures=tuple(measures[run.id].values())) if run.id in trials else run for run in runs]
 
 
 def reserved_share(study: StudySettings, rounds: Sequence[str], test: str) -> float | None:

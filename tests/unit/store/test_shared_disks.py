@@ -218,7 +218,7 @@ def test_the_watcher_sees_all_that_a_full_survey_does(project):
     def states():
         for _ in range(3):  # until it takes the pack to be quiet
             watching.look({})
-            assert watching.survey.statuses == Survey(store, study.name, study.runs, {}).statuses
+            assert watching.survey.statuses == Survey(store, study, {}).statuses
         return [watching.survey.statuses[run.id].state for run in study.runs]
 
     assert states() == ["new"] * 4

@@ -16,7 +16,7 @@ from support.trainer import Trainer
 from torch.nn import functional as F
 from unit.tasks.test_kinds import scorer_of
 
-from heldout.analysis.choosing import best, choose_for
+from heldout.analysis.choosing import choose_for
 from heldout.analysis.evaluation import Evaluator
 from heldout.cluster import slurm
 from heldout.cluster.chosen import chosen_members
@@ -28,10 +28,11 @@ from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.errors import HeldoutError
 from heldout.report.status_page import write_status_page
 from heldout.specs.familiar_loss import FamiliarLoss
-from heldout.store.choices import Tried, read_choices
+from heldout.store.choices import read_choices
 from heldout.store.claims import Holder, take
 from heldout.store.packs import pack_folders
 from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
+from heldout.study.decisions.tuning import Tried, best
 from heldout.study.loading import load_study
 from heldout.study.site import load_site
 from heldout.worker.attempt import Attempt
@@ -163,7 +164,7 @@ def test_a_choice_stands_whatever_becomes_of_its_trials_or_its_record(project, h
     try_out(project, lambda run: 9.0)
     assert f"stands, but its tuning runs now favour {RATE}=0.001" in heldout("verify", "study.yaml", code=1)
     record = project.store.choice("tiny", trial.tuning)
-    record.write_text(record.read_text().replace('"chosen": 1', '"chosen": 0'))
+    record.write_text(record.read_text().replace('"outcome": 1', '"outcome": 0'))
     assert "is damaged or was edited" in heldout("status", "study.yaml", code=2)
     record.unlink()
     choose_for(pack_folders(project.store)[1])
@@ -178,13 +179,13 @@ def test_the_plan_and_the_budget_cover_both_stages(project, heldout):
     assert first["waiting"] == 4 and 0 < first["waiting_node_hours"] < plan["node_hours"]
 
     def packed(budget):
-        made, survey = (
-            PackPlan(Placement(Options(), load_site(project.folder / "site.yaml"))),
+        placement, survey = (
+            Placement(Options(), load_site(project.folder / "site.yaml")),
             survey_of(project.store, project.study),
         )
-        made.add(project.study, survey, survey.unfinished(), budget)
+        made = PackPlan(placement).with_runs(project.study, survey, survey.unfinished(), budget)
         assert sum(pack.most_node_hours for pack in made.packs) <= budget * (1 + 1e-9)
-        return sum(pack.runs for pack in made.packs if pack.tunings), made.over_budget
+        return sum(pack.runs for pack in made.packs if pack.decisions), made.over_budget
 
     assert packed(2 * plan["node_hours"]) == (4, 0)
     waiting, held_back = packed(plan["node_hours"] / 4)
@@ -198,7 +199,7 @@ def test_a_trial_that_is_also_a_run_of_another_line_is_shared():
     assert (
         plain.id == trial.id
         and plain.works() == trial.works()
-        and set(trial.works()) <= {*study.tunings[trial.tuning].works()}
+        and set(trial.works()) <= {*study.tunings[trial.tuning].inputs()}
     )
 
 

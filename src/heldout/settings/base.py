@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache
+from operator import attrgetter
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -48,6 +49,13 @@ def located(*parents: str | int) -> Iterator[None]:
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    def __hash__(self) -> int:
+        values = _field_getter(type(self))(self)
+        try:
+            return hash(values)
+        except TypeError:  # settings that differ only inside a dictionary are told apart by equality
+            return hash(tuple(value for value in values if isinstance(value, Hashable)))
+
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         keys = handler.resolve_ref_schema(made := handler(schema)).get("properties", {})
@@ -79,6 +87,11 @@ class Settings(BaseModel):
 @cache
 def _keys(settings: type[Settings]) -> tuple[str, ...]:
     return tuple(field.alias or name for name, field in settings.model_fields.items())
+
+
+@cache
+def _field_getter(settings: type[Settings]) -> Callable[[Settings], Any]:
+    return attrgetter("__class__", *settings.model_fields)
 
 
 class Fields(BaseModel):

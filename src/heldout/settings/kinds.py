@@ -26,6 +26,7 @@ class Kind(Settings):
     revision: ClassVar[int] = 1  # raise it when a fix changes results, and the runs get new ids
     home: ClassVar[str] = ""  # the package in which each built-in kind has a module of its name
     built_by: ClassVar[str] = ""  # the module of a kind from elsewhere; by default that of its class
+    cites: ClassVar[tuple[str, ...]] = ()  # keys of references.bib
 
     kind: str
 

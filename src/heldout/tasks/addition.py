@@ -10,6 +10,7 @@ class Addition(Generated):
     """`8 2 + 7 6 3` has the answer `5 9 3`. Its size is the longer number's digits; the other has 1 to as many."""
 
     unit = "{} digits"
+    cites = ("mcleish2024arithmetic",)
 
     kind: Literal["addition"]
     trained: Sizes = span(1, 5)

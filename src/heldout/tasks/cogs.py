@@ -20,6 +20,7 @@ class Cogs(Task):
 
     # Many held-out rows are longer than any in train, where learned positions would be untrained.
     model_defaults: ClassVar[dict[str, Any]] = {"positions": "rotary"}
+    cites = ("kim2020cogs",)
 
     kind: Literal["cogs"]
 

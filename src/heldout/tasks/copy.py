@@ -11,6 +11,7 @@ from heldout.tasks.generated import Generated, Random, Sizes, Tokens, span, word
 
 FILLER = "."
 _SYMBOLS = {"plain": 26, "reversed": 2, "selective": 14}
+_SOURCES = {"plain": "jelassi2024copying", "reversed": "deletang2023chomsky", "selective": "poli2024mad"}
 
 
 class Copy(Generated):
@@ -25,6 +26,10 @@ class Copy(Generated):
     """The alphabet's size; by default 26, 2 and 14 for the three variants."""
     filler: Annotated[int, Field(ge=1, le=1000), Whole] = 3
     """In a selective copy, the filler tokens for each symbol."""
+
+    @property
+    def cites(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (_SOURCES[self.variant],)
 
     def resolved(self, around: Surroundings | None = None) -> Self:
         if self.variant != "selective" and "filler" in self.identity()["settings"]:

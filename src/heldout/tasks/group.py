@@ -37,6 +37,7 @@ class Group(Generated):
     """Elements of a group, each labelled with the product so far. Earlier permutations act first."""
 
     is_aligned = True
+    cites = ("merrill2024illusion",)
 
     kind: Literal["group"]
     trained: Sizes = span(3, 16)

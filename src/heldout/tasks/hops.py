@@ -21,6 +21,7 @@ class Hops(Generated):
 
     unit = "{} hops"
     is_aligned = True
+    cites = ("allenzhu2025canon",)
 
     kind: Literal["hops"]
     trained: Sizes = span(1, 3)

@@ -14,6 +14,8 @@ _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 class ModularArithmetic(Generated):
     """An expression with +, - and *, whose value is the answer. Its size is its length; flat ones have odd lengths."""
 
+    cites = ("deletang2023chomsky",)
+
     kind: Literal["modular_arithmetic"]
     trained: Sizes = span(3, 15)
     held_out: Sizes = span(17, 41)

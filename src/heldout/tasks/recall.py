@@ -21,6 +21,7 @@ class Recall(Generated):
 
     unit = "{} pairs"
     is_aligned = True
+    cites = ("arora2023zoology",)
 
     kind: Literal["recall"]
     trained: Sizes = span(2, 8)

@@ -64,6 +64,11 @@ class Scan(Task):
     files: UpstreamFiles | None = None
     """The two upstream files of a split that has no rule, other than `simple`."""
 
+    @property
+    def cites(self) -> tuple[str, ...]:  # type: ignore[override]
+        is_loulas = self.split.partition("_")[0] in ("template", "filler")
+        return ("lake2018scan", "loula2018templates") if is_loulas else ("lake2018scan",)
+
     def resolved(self, around: Surroundings | None = None) -> Self:
         known = (*SCAN_RULE_SPLITS, "simple")
         if self.files is None and self.split not in known:

@@ -37,6 +37,7 @@ class StringEdits(Generated):
     """`reverse append s1 s2 , s3 s4` has the answer `s4 s3 s2 s1`. Its size is the number of functions."""
 
     unit = "{} functions"
+    cites = ("hupkes2020pcfg",)
 
     kind: Literal["string_edits"]
     trained: Sizes = span(1, 8)

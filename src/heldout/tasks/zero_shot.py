@@ -36,6 +36,12 @@ TASK_METRICS = {
 }
 # One over the usual number of choices. LAMBADA has none to choose among.
 TASK_CHANCES = {"hellaswag": 0.25, "arc_easy": 0.25, "commonsense_qa": 0.2, "commonsense_qa_cloze": 0.2}
+_SOURCES = {
+    "hellaswag": "zellers2019hellaswag",
+    "lambada_openai": "paperno2016lambada",
+    "arc_easy": "clark2018arc",
+    "commonsense_qa": "talmor2019commonsenseqa",
+}
 # Rows in each whole benchmark, and tokens read for a row, for estimates.
 _TASK_SIZES = {"hellaswag": (10_042, 170), "lambada_openai": (5153, 80), "arc_easy": (2376, 50)}
 
@@ -63,6 +69,10 @@ class Benchmark(DataSettings):
     kind: Literal["zero_shot"]
     task: BenchmarkName
     file: Source
+
+    @property
+    def cites(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (_SOURCES[self.task.removesuffix("_cloze")],)
 
     def hub_files(self) -> list[tuple[Source, str]]:
         return [(self.file, "dataset")] if self.file.hub else []

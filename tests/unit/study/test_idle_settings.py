@@ -4,9 +4,10 @@ import pytest
 from support import ROOT, TINY, changed, line, study_of
 from support.fabricate import fabricate, register_all, sparse_wins
 
+from heldout.analysis.lint import lint
 from heldout.errors import HeldoutError
+from heldout.study.findings import idle_settings, lines_or_refusal, same_runs
 from heldout.study.loading import load_study
-from heldout.study.sameness import require_two_sides
 
 BOTH = ["table", "sparse"]
 FASTER = {"train": {"learning_rate": 0.03}}
@@ -38,7 +39,18 @@ def test_runs_are_not_judged_against_themselves(project, heldout, arm, lines, ca
 def test_a_side_scored_as_it_was_trained_is_the_same_side():
     side = {"arms__sparse__front_end__refine": 2, "hypotheses__better__against": {"arm": "sparse", "refine": 2}}
     with pytest.raises(HeldoutError, match="how the arm is trained and scored anyway"):
-        require_two_sides(study_of(**side))
+        lines_or_refusal(study := study_of(**side), same_runs(study))
+
+
+def test_findings_say_what_they_concern(project):
+    project.write(arms__sparse={}, train__warmup_steps=500, model__rotary_base=500)
+    found = [(f.code, f.level, f.at, f.arms, f.tests) for f in lint(project.study, project.store)]
+    assert found == [
+        ("same_runs", "refusal", ("hypotheses", "better"), ("sparse", "table"), ("roles",)),
+        ("idle_setting", "warning", ("model", "rotary_base"), (), ()),
+        ("endless_warmup", "warning", ("tests", "roles"), ("table", "sparse"), ("roles",)),
+    ]
+    assert not project.results.exists()
 
 
 @pytest.mark.parametrize(
@@ -82,11 +94,11 @@ def test_results_of_a_study_that_is_refused_still_open(project, heldout):
     ],
 )
 def test_a_setting_that_changes_no_run_is_warned_of(changes, warning):
-    notes = study_of(changed(TINY, **changes)).notes()
+    notes = lines_or_refusal(study := study_of(changed(TINY, **changes)), idle_settings(study))
     assert [note[-len(warning or "") :] for note in notes] == ([warning] if warning else [])
 
 
 @pytest.mark.parametrize("name", ["front-ends", "front-ends-cpu", "sq-baseline", "looping-grid"])
 def test_the_shipped_studies_have_neither(name):
-    require_two_sides(study := load_study(ROOT / f"config/studies/{name}.yaml"))
-    assert not [note for note in study.notes() if "warning" in note]
+    study = load_study(ROOT / f"config/studies/{name}.yaml")
+    assert not [*same_runs(study), *idle_settings(study)]

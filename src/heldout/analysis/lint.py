@@ -1,0 +1,56 @@
+"""All that a user should hear of a study and its data, before any job and beside a verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from heldout.data.shapes import data_shape
+from heldout.data.notes import data_notes
+from heldout.errors import HeldoutError, some
+from heldout.store.layout import Store
+from heldout.study.findings import Finding, idle_settings, run_warnings, same_runs
+from heldout.study.loading import Study
+from heldout.study.runs import Run
+from heldout.tasks.own_data import Doubt
+
+
+def lint(study: Study, store: Store, runs: Iterable[Run] | None = None, *, thorough: bool = False) -> list[Finding]:
+    """It writes nothing in the store. `runs` are those to warn of, by default all.
+
+    If `thorough`, files are read even where their data set is stored, and small data sets are made to be measured.
+    """
+    findings = [*same_runs(study)]
+    for name, test in study.data_sets():
+        at = ("tests", name, "held_out")
+        findings += [Finding("trained_sizes", "note", at, note, tests=(name,)) for note in test.notes()]
+    findings += [*idle_settings(study), *_lint_data(study, store, thorough)]
+    return findings + lint_runs(study, store, study.possible_runs if runs is None else runs, thorough=thorough)
+
+
+def lint_runs(study: Study, store: Store, runs: Iterable[Run], *, thorough: bool = False) -> list[Finding]:
+    """The part of `lint` that a launch puts off until it knows what remains: one finding for each test and cause."""
+    shape_of = cache(lambda data: data_shape(store, data, thorough))
+    arms: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+    for run in {(run.place, run.arm, run.recipe): run for run in runs}.values():
+        shape = shape_of(study.tests[run.place]) if run.settings.leaves_positions_untrained(1, 10**6) else None
+        for code, text in run_warnings(run.settings, (shape.trained, shape.held_out) if shape else None).items():
+            arms[run.test, code, text][run.arm] = None
+    return [
+        Finding(code, "warning", ("tests", test), f"for {some(names)}, {text}.", tuple(names), (test,))
+        for (test, code, text), names in arms.items()
+    ]
+
+
+def _lint_data(study: Study, store: Store, thorough: bool) -> Iterator[Finding]:
+    """A doubt stops only a test with runs to train."""
+    for name, test in study.data_sets():
+        at, tests = ("tests", name), (name,)
+        try:
+            yield from (Finding("data", "note", at, note, tests=tests) for note in data_notes(store, test, thorough))
+        except HeldoutError as error:
+            finished = [store.result(run.id).exists() for run in study.possible_runs if run.test == name]
+            code = "doubtful_data" if isinstance(error, Doubt) else "unreadable_data"
+            if isinstance(error, Doubt) and finished and all(finished):
+                yield Finding(code, "note", at, f"the data is in doubt. {error}", tests=tests)
+            else:
+                yield Finding(code, "refusal", at, str(error), tests=tests)

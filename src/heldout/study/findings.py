@@ -1,0 +1,146 @@
+"""What a study file allows, but probably does not mean. None of it stops loading, so results always open."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from heldout.specs.model import ModelSettings, TrainSettings
+from heldout.study.axes import shown
+from heldout.study.comparisons import Cell, Sample
+from heldout.study.loading import Study
+from heldout.study.runs import Run, RunSettings
+from heldout.study.schema import given_keys
+
+_At = tuple[str | int, ...]
+_DEFAULTS = {"model": ModelSettings(), "train": TrainSettings()}
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    level: Literal["note", "warning", "refusal"]
+    at: _At  # its key in the study file
+    text: str
+    arms: tuple[str, ...] = ()  # none if it concerns all of them
+    tests: tuple[str, ...] = ()
+
+
+def lines_or_refusal(study: Study, findings: Iterable[Finding]) -> list[str]:
+    """Each finding with its file, line and key. The first that refuses is raised."""
+    lines = []
+    for finding in findings:
+        if finding.level == "refusal":
+            raise study.document.error(finding.at, finding.text)
+        lines.append(str(study.document.error(finding.at, f"{finding.level}: {finding.text}")))
+    return list(dict.fromkeys(lines))
+
+
+def run_warnings(run: RunSettings, lengths: tuple[int, int] | None) -> dict[str, str]:
+    """By code. `lengths` are those of the longest training and held-out examples, if known."""
+    warnings, train = {}, run.train
+    if "positions" in run.learner.model_keys and "positions" in run.idle_keys(run.model):
+        warnings["no_positions"] = (
+            f"the model gets no positions, since {run.model.positions} acts only on built-in attention. "
+            "Give the arm positions of another kind, or positions: none if that is meant"
+        )
+    if lengths and run.leaves_positions_untrained(*lengths):
+        warnings["untrained_positions"] = (
+            f"held-out examples have up to {lengths[1]} tokens and training ones {lengths[0]}, so some are scored "
+            "with weights for positions that never learn. A low score may show only that"
+        )
+    if "warmup_steps" in run.learner.train_keys and train.warmup_steps >= train.steps:
+        warnings["endless_warmup"] = (
+            f"the warm-up of {train.warmup_steps:,} steps lasts the whole run of {train.steps:,}, so it never trains "
+            f"at its learning rate of {train.learning_rate:g}. Lower warmup_steps"
+        )
+    return warnings
+
+
+def idle_settings(study: Study) -> Iterator[Finding]:
+    """An axis is named for each arm on which it is idle, since it would train equal models again."""
+    settings, reasons = study.settings, defaultdict[tuple[_At, str], list[str | None]](list)
+    for run in {(run.round, run.line, run.test, run.arm, run.recipe): run for run in study.possible_runs}.values():
+        line, at = settings.rounds[run.round].runs[run.line], ("rounds", run.round, "runs", run.line)
+        idle, arm = _idle_keys(run.settings), settings.arms[run.arm]
+        overridden = dict.fromkeys(line.overridden(), "every line of runs with this arm overrides it")
+        layers: dict[_At, Any] = {("arms", run.arm): arm}
+        if run.settings.learner.model_keys:  # the study's own settings are not meant for a command
+            layers = {(): settings, ("tests", run.test): settings.tests[run.test], **layers, at: line}
+        for where, layer in layers.items():
+            for key, value in given_keys(layer).items():
+                section, _, name = key.partition(".")
+                if value != getattr(_DEFAULTS[section], name):
+                    reasons[(*where, section, name), ""].append((idle | overridden if layer is arm else idle).get(key))
+        for key, where in line.axes().items():
+            reasons[(*at, *where), run.arm].append(idle.get(key))
+    for (where, name), causes in reasons.items():
+        if all(causes) and name:
+            yield Finding("idle_axis", "warning", where, f"has no effect on {name}, since {causes[0]}.", (name,))
+        elif all(causes):
+            yield Finding("idle_setting", "warning", where, f"has no effect, since {causes[0]}.")
+
+
+def _idle_keys(run: RunSettings) -> dict[str, str]:
+    """Each with why."""
+    model, train, learner = run.model, run.train, run.learner
+    rules: list[tuple[Any, ...]] = [
+        (model.positions != "rotary", f"positions are {model.positions}, not rotary", "model.rotary_base"),
+        (train.schedule != "wsd", f"the schedule is {train.schedule}", "train.decay_share", "train.decay_shape"),
+        (not train.decay_share, "decay_share is 0", "train.decay_shape"),
+        (not train.weight_decay, "weight_decay is 0", "train.decay_on", "train.decay_as"),
+        (train.batch_tokens, "batch_tokens takes its place", "train.batch_size"),
+        (not (train.validate_every or run.data.portion), "there is no validate_every", "train.validation_share"),
+        (True, "no layer reads it", *(f"model.{key}" for key in run.idle_keys(model) if key != "positions")),
+        *(
+            (key not in used, f"it does not reach {learner.called}", f"{section}.{key}")
+            for section, used in (("model", learner.model_keys), ("train", learner.train_keys))
+            for key in type(_DEFAULTS[section]).model_fields
+        ),
+    ]
+    return {key: why for applies, why, *keys in rules if applies for key in keys}
+
+
+def same_runs(study: Study) -> Iterator[Finding]:
+    """Comparisons of runs with themselves. Equal settings on other seeds are a control, and are allowed."""
+    for name, plan in study.plans.items():
+        for comparison in plan.comparisons:
+            if not (against := comparison.against):
+                continue
+            ours, theirs = _cells(comparison.arm), _cells(against)
+            if shared := next(((cell, theirs[key]) for key, cell in ours.items() if key in theirs), None):
+                text = (
+                    f"on {comparison.test}, {comparison.arm.label} and {against.label} are the same runs at the same "
+                    f"settings, so nothing would be compared: {_why_same(study, *shared)}. "
+                    "Make them differ, or for a control give each its own seeds."
+                )
+                arms = tuple(cell.arm for cell in shared)
+                yield Finding("same_runs", "refusal", ("hypotheses", name), text, arms, (comparison.test,))
+
+
+def _cells(sample: Sample) -> dict[tuple[str, ...], Cell]:
+    """Each seed's cell, by all that its value is read from."""
+    return dict(zip(zip(*filter(None, sample.works()), strict=True), sample.cells, strict=True))
+
+
+def _why_same(study: Study, *cells: Cell) -> str:
+    runs = {(run.round, run.place, run.arm, run.seed): run for run in study.possible_runs if not run.is_trial}
+    a, b = (runs[cell.round, cell.test, cell.arm, cell.seed] for cell in cells)
+    if a.arm == b.arm:
+        return "what one side asks for is how the arm is trained and scored anyway"
+    causes = dict.fromkeys([*_undone(study, a, b), *_undone(study, b, a)])
+    return "; ".join(causes) or "the two arms are written alike"
+
+
+def _undone(study: Study, run: Run, other: Run) -> Iterator[str]:
+    """Why each thing that sets one arm apart in the file does not set its runs apart."""
+    line, others = study.settings.rounds[run.round].runs[run.line], study.settings.arms[other.arm].given()
+    for key, value in study.settings.arms[run.arm].given().items():
+        if key in others and others[key] == value:
+            continue
+        if overriding := sorted(name for name in line.overridden() if f"{name}.".startswith(f"{key}.")):
+            yield f"round {run.round} sets {overriding[0]} in its line {run.line + 1}, which overrides the arm's"
+        elif "." in key:
+            yield f"{run.arm}'s {key}: {shown(value)} is the value that {other.arm} has too, by default or from above"
+        else:
+            yield f"{run.arm}'s {key} comes to the same as {other.arm}'s, once defaults are filled in"

@@ -4,9 +4,11 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
 
 from heldout.errors import HeldoutError, some, suggest
-from heldout.settings.text_file import folded, plain_title
+from heldout.settings.tables import SEPARATORS, cells_of, columns_named, folded, plain_title
 from heldout.study.loading import Study
 from heldout.tasks.base import LABEL_SCORES
 from heldout.tasks.text import TEXT_METRICS
@@ -44,10 +46,7 @@ class ScoreColumns:
 
     def candidates(self, titles: Sequence[str]) -> dict[Slot, list[int]]:
         """The columns that could fill each slot."""
-        found: dict[Slot, list[int]] = defaultdict(list)
-        for slot, name in self.given.items():
-            exact = [index for index, title in enumerate(titles) if title.strip() == name]
-            found[slot] = exact or [index for index, title in enumerate(titles) if folded(title) == folded(name)]
+        found = defaultdict(list, {slot: columns_named(name, titles) for slot, name in self.given.items()})
         taken = {index for places in found.values() for index in places}
         slots = {index: self._slots_of(title) for index, title in enumerate(titles) if index not in taken}
         is_long = (None, "test") in self.given or any((None, "test") in of_title for of_title in slots.values())
@@ -76,19 +75,38 @@ class ScoreColumns:
         tests = [name] if name in self.main else [test for test in self.main if folded(test) == folded(name)]
         return [(test, key) for test in tests for key in sorted(self.main[test])]
 
-    def absent(self, found: Mapping[Slot, list[int]]) -> list[str]:
+    def absent(self, titles: Sequence[str]) -> list[str]:
         """What these columns lack, to be a header."""
-        filled = {slot for slot, places in found.items() if places}
-        has_test = (None, "test") in filled or len(self.main) == 1 or any(test for test, _ in filled)
-        scores, wanted = {key for _, key in filled}, self.asked or set(SCORES)
-        lacking = ["test"] * (not has_test) + [key for key in ("arm", "seed") if (None, key) not in filled]
-        return lacking + [min(wanted, key=SCORES.index)] * scores.isdisjoint({"held_out", *wanted})
+        filled = {slot for slot, places in self.candidates(titles).items() if places}
+        if len(self.main) == 1 or any(test for test, _ in filled):
+            filled.add((None, "test"))
+        lacking, wanted = [key for key in ("test", "arm", "seed") if (None, key) not in filled], self.asked or SCORES
+        if not any(key == "held_out" or key in wanted for _, key in filled):
+            lacking.append(min(wanted, key=SCORES.index))
+        return lacking
+
+    def refuse(self, path: Path, lines: list[str]) -> NoReturn:
+        """Names what the line that is nearest to a header lacks."""
+        rows = (cells_of(line, separator) for line in lines[:50] for separator in SEPARATORS)
+        titles = min(rows, key=lambda row: (len(self.absent(row)), -len(row)), default=list[str]())
+        if self.given:
+            self.settled(titles, str(path))  # names a column that is not there
+        if not (absent := self.absent(titles)):
+            raise HeldoutError(f"{path}: a quote above its header is never closed. Check its quotes.")
+        taken = {index for places in self.candidates(titles).values() for index in places}
+        others = [title for index, title in enumerate(titles) if index not in taken and title.strip()]
+        alike = [title for title in others if folded(absent[0]) in folded(title)] or others
+        listed = f"Its other columns are {some((title[:40] for title in others), 20)}. " if others else ""
+        raise HeldoutError(
+            f"{path}: has no header with the column {', '.join(absent)}. It must be a CSV or TSV file with arm, seed, "
+            f"and either test and a score or a column for each test. {listed}"
+            f"Map another name with {option(absent[0], alike[0][:80] if len(alike) == 1 else 'NAME')}."
+        )
 
     def settled(self, titles: Sequence[str], where: str) -> dict[Slot, list[int]]:
         """One column for each slot; a state may have several. A choice that could change a verdict is refused."""
         found = self.candidates(titles)
-        for slot in (slot for slot in self.given if not found[slot]):
-            name = self.given[slot]
+        if name := next((name for slot, name in self.given.items() if not found[slot]), None):
             raise HeldoutError(f"{where}: has no column '{name}', which --column names. {suggest(name, titles)}")
         idle = set(TEXT_METRICS) - self.asked  # a tracker's `loss` is often the training loss, or a setting
         found = {slot: places for slot, places in found.items() if slot[1] not in idle}
@@ -101,12 +119,12 @@ class ScoreColumns:
                     f"{where}: {some(titles[index] for index in rivals)} could each be {choice}. Keep one, or "
                     f"choose it, as in {option(choice, titles[rivals[0]])}."
                 )
-            for other in (other for other in found if other != (test, key) and found[other] == places and test):
-                if (test, key) not in self.given:
-                    raise HeldoutError(
-                        f"{where}: '{titles[places[0]]}' could be {test}/{key} or {'/'.join(filter(None, other))}. "
-                        f"Say which, as in {option(f'{test}/{key}', titles[places[0]])}."
-                    )
+            other = next((slot for slot in found if slot != (test, key) and found[slot] == places), None)
+            if other and test and (test, key) not in self.given:
+                raise HeldoutError(
+                    f"{where}: '{titles[places[0]]}' could be {test}/{key} or {'/'.join(filter(None, other))}. "
+                    f"Say which, as in {option(f'{test}/{key}', titles[places[0]])}."
+                )
         return {(test, key): at for (test, key), at in found.items() if test or is_shared or key not in SCORES}
 
 

@@ -5,27 +5,27 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from itertools import zip_longest
+from io import StringIO
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from heldout.analysis.evaluation import Score
 from heldout.analysis.score_columns import SCORES, ScoreColumns, option
 from heldout.analysis.table import as_text
 from heldout.errors import HeldoutError, count, some
-from heldout.settings.text_file import cells_of, delimited_rows, folded, read_text
+from heldout.settings.base import parse_number
+from heldout.settings.tables import folded, read_table, sample_of
+from heldout.settings.text_file import read_text
 from heldout.study.axes import place_of, point_of
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
 from heldout.study.measures import SHARES
-from heldout.tasks.base import LABEL_SCORES
 from heldout.tasks.text import TEXT_METRICS
 
 MAX_BYTES = 50_000_000
 # The states of a run that went to its end. A table may leave the state of such a run empty.
 _SCORED = ("", "finished", "diverged", "completed", "complete", "done", "succeeded", "success", "ok")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
-_TITLE_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class ScoreSheet:
     def notes(self) -> list[str]:
         unused = sorted({row.line for rows in self.rows.values() for row in rows} - self.used)
         text = f"{self.path}: no hypothesis uses {count(len(unused), 'row')}, on line {some(map(str, unused))}."
-        notes = [text] * bool(unused)
+        notes = [text] if unused else []
         scores = [row.score for rows in self.rows.values() for row in rows]
         for name in sorted(self.columns.asked):
             if scores and all(score.value(name) is None for score in scores):
@@ -97,48 +97,33 @@ class ScoreSheet:
         return notes
 
     def _score(self, line: int, cells: dict[str, str]) -> Score:
+        given = {name: text for name in SCORES if (text := cells.get(name, "")).lower() not in _NO_VALUE}
+        values = {name: self._value(line, name, text) for name, text in given.items()}
         return Score(
-            held_out=self._share(line, "held_out", cells.get("held_out", "")),
-            familiar=self._share(line, "familiar", cells.get("familiar", "")),
-            metrics={
-                name: self._size(line, name, text)
-                for name in TEXT_METRICS
-                if (text := cells.get(name, "")).lower() not in _NO_VALUE
-            }
-            | {
-                name: share
-                for name in LABEL_SCORES
-                if (share := self._share(line, name, cells.get(name, ""))) is not None
-            },
+            held_out=values.pop("held_out", None),
+            familiar=values.pop("familiar", None),
+            metrics=values,
             diverged=cells.get("state", "").lower() == "diverged",
             collapsed=cells.get("collapsed", "").lower() == "true",
             capped=cells.get("capped", "").lower() == "true",
         )
-
-    def _size(self, line: int, column: str, text: str) -> float:
-        may_be_thousands = re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)
-        if may_be_thousands or not re.fullmatch(r"\d{1,20}([.,]\d{1,40})?([eE][+-]?\d{1,2})?", text):
-            raise HeldoutError(f"{self.path}:{line}: {column} is '{text[:40]}'. Write it with a decimal point only.")
-        return float(text.replace(",", "."))
 
     def _whole(self, line: int, column: str, text: str) -> int:
         if not (whole := re.fullmatch(r"'?(\d{1,10})([.,]0{1,2})?", text)):
             raise HeldoutError(f"{self.path}:{line}: {column} is '{text[:40]}'. Write it as plain digits.")
         return int(whole[1])
 
-    def _share(self, line: int, column: str, text: str) -> float | None:
-        if text.lower() in _NO_VALUE:
-            return None
-        # A score is at most 100%, so a comma can only be a decimal mark.
-        number = re.fullmatch(r"'?\+?((?:\d{1,9}[.,]?\d{0,40}|[.,]\d{1,40})(?:[eE][+-]?\d{1,3})?) ?(%?)", text)
-        value = Decimal(number[1].replace(",", ".")) / (100 if number[2] else 1) if number else None
-        if value is None or value > 1:
+    def _value(self, line: int, column: str, text: str) -> float:
+        """A share is at most 100%, so its comma can only be a decimal mark."""
+        plain, cause = text.removeprefix("'"), f"{self.path}:{line}: {column} is '{text[:40]}'"
+        value = parse_number(plain.replace(",", "."))
+        if column in TEXT_METRICS:
+            if value is None or not 0 <= value < 1e120 or re.fullmatch(r"\+?[1-9]\d{0,2},\d{3}|.*%", plain):
+                raise HeldoutError(f"{cause}. Write it with a decimal point only.")
+        elif value is None or not 0 <= value <= 1:
             asked = sorted(self.columns.asked.intersection(TEXT_METRICS))
-            raise HeldoutError(
-                f"{self.path}:{line}: {column} is '{text[:40]}', which is not a share from 0 to 1. "
-                "Write it like 0.56 or 56%."
-                + "".join(f" If it is the {score}, add {option(score, column)}." for score in asked)
-            )
+            hints = "".join(f" If it is the {score}, add {option(score, column)}." for score in asked)
+            raise HeldoutError(f"{cause}, which is not a share from 0 to 1. Write it like 0.56 or 56%.{hints}")
         return float(value)
 
 
@@ -163,12 +148,17 @@ def _tidy(text: str) -> str:
 def _records(path: Path, columns: ScoreColumns, tests: _Names) -> Iterator[tuple[int, dict[str, str]]]:
     """The cells of each row that is not empty, by key, with its line. A row may give a record for each test."""
     text = read_text(path, MAX_BYTES)
-    delimiter, header_line, titles = _find_header(path, text, columns)
+    table = read_table(
+        path, StringIO(text), lambda row: not columns.absent(row), lambda _, lines: columns.refuse(path, lines)
+    )
+    if table.header is None:
+        columns.refuse(path, sample_of(StringIO(text)))
+    header_line, titles, _ = table.head[table.header]
     places, header = columns.settled(titles, f"{path}:{header_line}"), [folded(title) for title in titles]
     own_tests = list(dict.fromkeys(test for test, _ in places if test))
-    for line, raw in delimited_rows(path, text, delimiter):
+    for line, raw, _ in chain(table.head[table.header :], table.rest):
         row = [_tidy(cell) for cell in raw]
-        if line <= header_line or not any(row) or [folded(cell) for cell in row] == header:
+        if not any(row) or [folded(cell) for cell in row] == header:
             continue
         has_unnamed = any(cell and not name for cell, name in zip_longest(row, header))
         if has_unnamed and (len(row) > len(header) or not header[-1]):
@@ -183,7 +173,7 @@ def _records(path: Path, columns: ScoreColumns, tests: _Names) -> Iterator[tuple
         for (test, key), indices in places.items():
             at = max(indices, key=lambda index: (row[index].lower() not in _SCORED, row[index].lower() == "diverged"))
             is_percent = key in SHARES and "%" in titles[at] and row[at][-1:].isdigit()
-            by_test[test][key] = row[at] + "%" * is_percent
+            by_test[test][key] = f"{row[at]}%" if is_percent else row[at]
         shared = by_test.pop(None)
         if shared.get("state", "").lower() not in _SCORED:
             yield line, shared
@@ -198,33 +188,8 @@ def _records(path: Path, columns: ScoreColumns, tests: _Names) -> Iterator[tuple
         elif not own_tests:
             yield line, shared | {"test": next(iter(columns.main))}
         else:  # a run of one test leaves the other tests' columns empty
-            is_diverged = shared.get("state", "").lower() == "diverged"
             filled = [
                 test for test in own_tests if any(cell.lower() not in _NO_VALUE for cell in by_test[test].values())
             ]
-            for test in filled or own_tests * is_diverged:
+            for test in filled or (own_tests if shared.get("state", "").lower() == "diverged" else ()):
                 yield line, shared | by_test[test] | {"test": test}
-
-
-def _find_header(path: Path, text: str, columns: ScoreColumns) -> tuple[str, int, list[str]]:
-    nearest: tuple[list[str], list[str]] | None = None
-    for number, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
-        for delimiter in ",;\t|":
-            titles = cells_of(line, delimiter)
-            if not (absent := columns.absent(columns.candidates(titles))):
-                return delimiter, number, titles
-            if nearest is None or (len(absent), -len(titles)) < (len(nearest[0]), -len(nearest[1])):
-                nearest = absent, titles
-    assert nearest
-    absent, titles = nearest
-    if columns.given:
-        columns.settled(titles, str(path))  # names a column that is not there
-    taken = {index for places in columns.candidates(titles).values() for index in places}
-    others = [title for index, title in enumerate(titles) if index not in taken and title.strip()]
-    alike = [title for title in others if folded(absent[0]) in folded(title)] or others
-    raise HeldoutError(
-        f"{path}: has no header with the column {', '.join(absent)}. It must be a CSV or TSV file with arm, seed, and "
-        "either test and a score or a column for each test. "
-        + f"Its other columns are {some((title[:40] for title in others), 20)}. " * bool(others)
-        + f"Map another name with {option(absent[0], alike[0][:80] if len(alike) == 1 else 'NAME')}."
-    )

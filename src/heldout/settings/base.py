@@ -26,6 +26,7 @@ from heldout.errors import suggest
 from heldout.settings.descriptions import described
 
 T = TypeVar("T")
+_NUMBER = re.compile(r"([+-]?(?:\d{1,40}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?)\s*(%?)")
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 
@@ -105,6 +106,13 @@ def digest(value: Any) -> str:
     return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()
 
 
+def parse_number(text: str) -> Decimal | None:
+    """Written with a decimal point, an exponent or a percent sign, and no other mark."""
+    if not (found := _NUMBER.fullmatch(text.strip())):
+        return None
+    return Decimal(found[1]) / 100 if found[2] else Decimal(found[1])
+
+
 def _whole(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -115,10 +123,8 @@ def _whole(value: Any) -> Any:
         raise Mistake(f"{text} could mean {text.replace('.', '')} or about {text[:-4]}. Write it with no dot.")
     if re.fullmatch(r"0\d+", text):
         raise Mistake(f"{text} starts with a zero, like the tail of 1,{text}. Write plain digits, no commas.")
-    if re.fullmatch(r"[+-]?\d[\d_]{0,24}(\.\d{1,9})?([eE]\+?\d{1,2})?", text):
-        number = Decimal(text.replace("_", ""))
-        if number == number.to_integral_value():
-            return int(number)
+    if "%" not in text and (number := parse_number(text.replace("_", ""))) is not None and number == int(number):
+        return int(number)
     raise Mistake(f"must be a whole number, not '{text[:40]}'. Write digits, such as 2000.")
 
 
@@ -134,11 +140,9 @@ def _number(value: Any) -> Any:
         return value
     if "," in value:
         raise Mistake(f"the comma in {value[:40]} is ambiguous. Write a decimal point and no other mark.")
-    text = value.strip()
-    try:
-        return float(Decimal(text[:-1]) / 100) if text.endswith("%") else float(text)
-    except (ArithmeticError, ValueError):
-        raise Mistake(f"must be a number, not '{text[:40]}'. Write it like 0.003 or 3e-3.") from None
+    if (number := parse_number(value.replace("_", ""))) is None:
+        raise Mistake(f"must be a number that is finite, not '{value.strip()[:40]}'. Write it like 0.003 or 3e-3.")
+    return float(number)
 
 
 def _label(text: str) -> str:

@@ -1,6 +1,5 @@
-"""Read text files: their text, the rows of a delimited table, and the rows of JSON."""
+"""Read text files: their text, their lines, and the rows of JSON."""
 
-import csv
 import io
 import json
 import os
@@ -14,13 +13,9 @@ from typing import IO, Any
 
 from heldout.errors import HeldoutError
 
-QUOTING = (",", ";", "|")  # the separators that CSV's rules of quoting go with
 POINTER_START = "version https://git-lfs.github.com/spec/"
 POINTER = "is a Git LFS pointer, not the file itself. Fetch the file with `git lfs pull`."
-_QUOTED = re.compile(r'"(?! .* "$)([^"]|"")*"')
 _GAP = re.compile(r"\s*(,?)\s*")
-
-Row = tuple[int, list[str]]
 
 
 def encoding_of(raw: bytes) -> str:
@@ -81,42 +76,6 @@ def require_within(path: Path, size: int, max_bytes: int) -> None:
         raise HeldoutError(f"{path}: is larger than the limit of {max_bytes:,} bytes.")
 
 
-def delimited_rows(
-    path: Path, text: str | Iterable[str], separator: str, *, strict: bool = False, tall: bool = False
-) -> Iterator[Row]:
-    """Each row with its line. `strict` is for examples, where a quote may be a token and must swallow no other row.
-
-    Then a stray quote is refused, and so is a cell of several lines unless `tall` allows it. Between tabs, only a
-    cell wholly in quotes loses them.
-    """
-    lines = io.StringIO(text) if isinstance(text, str) else text
-    if strict and separator not in QUOTING:
-        for number, line in enumerate(lines, 1):
-            cells = [cell.strip() for cell in line.split(separator)]
-            if separator == "\t" and '"' in line:
-                cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
-            yield number, cells
-        return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        for row in reader:
-            if strict and not tall and is_tall(row):
-                raise csv.Error("a quoted cell runs over several lines")
-            yield reader.line_num, row
-    except csv.Error as error:
-        problem = "cannot be read" if strict else "cannot be read as CSV"
-        raise HeldoutError(f"{path}:{reader.line_num}: {problem}: {error}. Check its quotes.") from None
-
-
-def is_tall(row: list[str]) -> bool:
-    return any("\n" in cell.strip() for cell in row)
-
-
-def cells_of(line: str, separator: str) -> list[str]:
-    """One line alone, whatever its quotes, for trying out a separator."""
-    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-
-
 def json_lines(lines: Iterable[str | bytes], **options: Any) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank; None for one that is not whole JSON."""
     decoder = json.JSONDecoder(**options)
@@ -154,16 +113,6 @@ def json_rows(path: Path, lines: Iterable[str], max_bytes: int, **options: Any) 
         raise HeldoutError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}.") from None
     except (ValueError, RecursionError):
         raise HeldoutError(f"{path}:{number}: holds a value that is too long or too deeply nested.") from None
-
-
-def plain_title(title: str) -> str:
-    """A column's title without its case, spaces and punctuation."""
-    return re.sub(r"[^a-z0-9]", "", title.lower())
-
-
-def folded(title: str) -> str:
-    """As `plain_title`, for names in any alphabet."""
-    return re.sub(r"[\W_]", "", title.casefold()) or title.strip()
 
 
 def typed_path(given: str | Path) -> Path:

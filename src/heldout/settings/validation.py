@@ -50,11 +50,8 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     if given is None:
         return at, "has no value. Give it one, or remove the key."
     if error["type"] == "literal_error":
-        return at, _not_a_choice(str(given), context["expected"])
+        choices = re.findall(r"'([^']+)'", context["expected"])
+        return at, f"'{str(given)[:40]}' is not known. {suggest(str(given), choices)}"
     if error["type"] in _MESSAGES:
         return at, _MESSAGES[error["type"]]
     return at, f"{error['msg'].replace('Input should', 'must')}, not {str(given)[:40]}."
-
-
-def _not_a_choice(given: str, expected: str) -> str:
-    return f"'{given[:40]}' is not known. " + suggest(given, re.findall(r"'([^']+)'", expected))

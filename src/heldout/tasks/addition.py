@@ -27,7 +27,7 @@ class Addition(Generated):
         for column in zip_longest(a, b, fillvalue=0):
             carry, digit = divmod(sum(column) + carry, 10)
             total.append(digit)
-        return [*words("", a), "+", *words("", b)], words("", total + [1] * carry)
+        return [*words("", a), "+", *words("", b)], words("", [*total, carry] if carry else total)
 
     def solve(self, given: Tokens) -> Tokens:
         return list(str(sum(map(int, "".join(given)[::-1].split("+"))))[::-1])

@@ -292,7 +292,7 @@ class Task(DataSettings):
         if not 0 < len(words) <= (most := dataset.longest - (not self.has_labels)):
             raise HeldoutError(f"The input has {len(words)} tokens. Give 1 to {most}.")
         known = [token for token in vocabulary if token not in (SEPARATOR, END)]
-        for word in (word for word in words if word not in known):
+        if word := next((word for word in words if word not in known), None):
             raise HeldoutError(f"'{word}' is not a token of this test. {suggest(word, known)}")
         tokens = [vocabulary.index(word) for word in (words if self.has_labels else (*words, SEPARATOR))]
         return Prompt(tokens, vocabulary.index(END), dataset.longest, lambda ids: [vocabulary[i] for i in ids])

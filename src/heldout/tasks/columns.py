@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 
 from heldout.errors import HeldoutError, some, suggest
 from heldout.settings.base import Label, Settings, Several
-from heldout.settings.text_file import folded, plain_title
+from heldout.settings.tables import columns_named, folded, plain_title
 
 _NAMES = {
     "input": ("input", "inputs", "source", "src", "in", "command", "commands", "sentence", "question", "prompt"),
@@ -113,9 +113,7 @@ def by_setting(columns: Columns, titles: Sequence[str], width: int, where: str) 
     def place(name: str) -> int | None:
         if name.isdecimal() and 0 < int(name) <= width:
             return int(name) - 1
-        exact = [index for index, title in enumerate(titles) if title.strip() == name]
-        found = exact or [index for index, title in enumerate(titles) if folded(title) == folded(name)]
-        if len(found) > 1:
+        if len(found := columns_named(name, titles)) > 1:
             raise HeldoutError(f"{where}: {len(found)} columns are named '{name}'. Give its number in `columns`.")
         return found[0] if found else None
 

@@ -98,7 +98,7 @@ def ids_of(path: Path, kind: str, vocabulary: int) -> Iterator[NDArray[np.unsign
     """A file of nothing but token ids, in pieces."""
     require_no_pointer(path)
     start, layout = start_of(path), np.dtype(kind).newbyteorder("<")
-    for container in (name for mark, name in _CONTAINERS.items() if start.startswith(mark)):
+    if container := next((name for mark, name in _CONTAINERS.items() if start.startswith(mark)), None):
         raise HeldoutError(f"{path}: is {container}, with more in it than ids. Save the ids alone with numpy's tofile.")
     if (size := path.stat().st_size) % layout.itemsize:
         raise HeldoutError(f"{path}: its {size:,} bytes are no whole number of {kind} ids. Check `ids`.")

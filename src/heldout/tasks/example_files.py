@@ -10,24 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError, count, some
-from heldout.settings.text_file import (
-    QUOTING,
+from heldout.settings.tables import (
+    SEPARATORS,
     Row,
+    Table,
     cells_of,
-    delimited_rows,
     folded,
-    is_tall,
-    json_rows,
-    lines_of,
-    require_no_pointer,
-    require_within,
+    read_table,
+    sample_of,
+    table_rows,
+    width_of,
 )
+from heldout.settings.text_file import json_rows, lines_of, require_no_pointer, require_within
 from heldout.tasks import columns as naming
 from heldout.tasks.columns import Columns, Places
 from heldout.tasks.examples import Examples, flaw
 
 MAX_BYTES = 500_000_000
-_SAMPLE_LINES = 200  # that settle the separator
 _JUDGED_ROWS = 1000  # that show what a column holds
 _JSON = (".json", ".jsonl", ".ndjson")
 _OPENING = re.compile(r'\s*[\[{]\s*([][{"]|$)')
@@ -76,10 +75,12 @@ class ExampleFile:
 
     def unused(self) -> list[str]:
         titles, used = self.titles, self.places.roles()
-        return [naming.name_of(titles, index) for index in range(max(self.width, _width(titles))) if index not in used]
+        return [
+            naming.name_of(titles, index) for index in range(max(self.width, width_of(titles))) if index not in used
+        ]
 
     def _rows(self) -> Iterator[Cells]:
-        sample = [line for _, line in islice(_filled(self.path), _SAMPLE_LINES)]
+        sample = sample_of(_lines(self.path))
         start = "".join(line[:200] for line in sample[:3]).lstrip()
         first = sample[0].strip() if sample else ""
         is_array = re.match(r'\[\s*\{\s*"', start) or (
@@ -87,11 +88,11 @@ class ExampleFile:
         )
         if self.separator is None and (re.match(r'\{\s*"', start) or (is_array and "\t" not in first)):
             return self._json()
-        is_headed = self.header or any(naming.is_header(cells_of(first, one), self.columns) for one in QUOTING)
+        is_headed = self.header or any(self._is_header(cells_of(first, mark)) for mark in SEPARATORS)
         in_form = sum(bool(re.match(r"\s*IN:[^\t]*OUT:", line)) for line in sample)
         if self.separator is None and (start.startswith("IN:") or (2 * in_form > len(sample) and not is_headed)):
             return self._scan()
-        return self._table({"tab": "\t"}.get(self.separator or "", self.separator) or self._separator(sample))
+        return self._table()
 
     def _parallel(self, targets: Path) -> Iterator[Cells]:
         lengths = [max((number for number, _ in _filled(path)), default=0) for path in (self.path, targets)]
@@ -109,14 +110,7 @@ class ExampleFile:
     def _scan(self) -> Iterator[Cells]:
         if self.columns:
             self.places = naming.by_setting(self.columns, ["IN", "OUT"], 2, str(self.path))
-        for number, line in _filled(self.path):
-            given, marker, target = line.strip().partition("OUT:")
-            if not marker or not given.startswith("IN:"):
-                raise HeldoutError(
-                    f"{self.path}:{number}: is not of the form 'IN: ... OUT: ...', as other lines are. If "
-                    f"'{line.strip()[:40]}' is a heading, remove it, and give each section that is a set its own file."
-                )
-            yield number, self.places.pick([given.removeprefix("IN:"), target])
+        return ((number, self.places.pick(cells)) for number, cells in scan_rows(self.path))
 
     def _json(self) -> Iterator[Cells]:
         rows = json_rows(self.path, _lines(self.path), MAX_BYTES, parse_int=str, parse_float=str)
@@ -177,16 +171,10 @@ class ExampleFile:
         if cause := naming.dropped_doubt(self.titles, self.places, rows):
             self.doubt(f"{self.path}: {cause}")
 
-    def _separator(self, sample: list[str]) -> str:
-        if 2 * sum("\t" in line.strip() for line in sample) >= len(sample):
-            return "\t"
-        fitting = []
-        for separator in QUOTING:
-            rows = [cells_of(line, separator) for line in sample]
-            if any(naming.is_header(row, self.columns) for row in rows[:10]):
-                return separator
-            if (usual := Counter(map(len, rows)).most_common(1)[0])[0] > 1 and 2 * usual[1] > len(rows):
-                fitting.append(separator)
+    def _is_header(self, row: list[str]) -> bool:
+        return naming.is_header(row, self.columns)
+
+    def _separator(self, fitting: list[str], sample: list[str]) -> str:
         marker = next((one for one in _MARKERS if all(line.count(one) == 1 for line in sample)), None)
         advice = _parallel_advice(self.path) or (
             marker
@@ -204,22 +192,18 @@ class ExampleFile:
             "in a second file, name both: `train: [INPUTS, TARGETS]`."
         )
 
-    def _split(self, separator: str) -> Iterator[tuple[int, list[str], int]]:
-        """The rows that are not empty, each with its line and its width."""
-        for line, row in delimited_rows(self.path, _lines(self.path), separator, strict=True, tall=True):
-            if width := _width(row):
-                yield line, row, width
-
-    def _table(self, separator: str) -> Iterator[Cells]:
-        self.is_table, rows = True, self._split(separator)
-        head = list(islice(rows, _JUDGED_ROWS))
-        head = head[self._header(head, separator) :]
+    def _table(self) -> Iterator[Cells]:
+        self.is_table, separator = True, "\t" if self.separator == "tab" else self.separator
+        table = read_table(
+            self.path, _lines(self.path), self._is_header, self._separator, separator=separator, of_tokens=True
+        )
+        head = table.head[self._settle_columns(table) :]
         padding, is_named = [""] * max(self.width, len(self.titles)), not self.by_order
         if self.titles and is_named and not self.columns:
             self._judge([row + padding for _, row, _ in head if row != self.titles])
         last = 0
-        for line, row, width in chain(head, rows):
-            if line > last + 1 and is_tall(row):
+        for line, row, width in chain(head, table.rest):
+            if line > last + 1 and any("\n" in cell.strip() for cell in row):
                 if not self.titles:  # two stray quotes would swallow the rows between them
                     raise HeldoutError(
                         f"{self.path}:{line}: a quoted cell runs over several lines. Check its quotes, or if that "
@@ -236,10 +220,10 @@ class ExampleFile:
             if row != self.titles or not is_named:
                 yield line, self.places.pick(row + padding if len(row) < len(padding) else row)
 
-    def _header(self, head: list[tuple[int, list[str], int]], separator: str) -> int:
-        """Settles the columns, and returns the number of rows above the first example."""
-        found = (index for index, (_, row, _) in enumerate(head[:10]) if naming.is_header(row, self.columns))
-        if self.header is not False and (at := next(found, None)) is not None:
+    def _settle_columns(self, table: Table) -> int:
+        """Returns the number of rows above the first example."""
+        separator, head, at, _ = table
+        if self.header is not False and at is not None:
             line, self.titles, self.width = head[at]
             where = f"{self.path}:{line}"
             if any(width > 1 for _, _, width in head[:at]):  # titles may stand above a header
@@ -249,17 +233,19 @@ class ExampleFile:
             return at + 1
         if not head:
             return 0
-        (line, first, _), skipped = head[0], int(bool(self.header))
+        (line, first, _), skipped = head[0], 1 if self.header else 0
         where, widths, lines = f"{self.path}:{line}", Counter[int](), dict[int, int]()
-        for number, _, width in islice(self._split(separator), skipped, None):
+        for number, _, width in islice(
+            table_rows(self.path, _lines(self.path), separator, of_tokens=True), skipped, None
+        ):
             widths[width] += 1
             lines.setdefault(width, number)
         self.width = max(2, widths.most_common(1)[0][0]) if widths else 2
-        self.titles, self.first_row = first * skipped, (line, first) if self.header is None else None
+        self.titles, self.first_row = first if self.header else [], head[0] if self.header is None else None
         if self.columns:
             is_named = not all(name.isdigit() for name in self.columns.all) and self.header is not False
             titles = next((row for _, row, width in head if width > 1), first) if is_named else self.titles
-            self.width = max(self.width, _width(titles))
+            self.width = max(self.width, width_of(titles))
             self.places = naming.by_setting(self.columns, titles, self.width, where)
             if is_named:  # only the category is absent
                 self.titles, self.first_row = titles, None
@@ -272,8 +258,8 @@ class ExampleFile:
             )
         return skipped
 
-    def _by_order(self, where: str, head: list[tuple[int, list[str], int]]) -> None:
-        self.by_order, titles = True, self.titles[: _width(self.titles)]
+    def _by_order(self, where: str, head: list[Row]) -> None:
+        self.by_order, titles = True, self.titles[: width_of(self.titles)]
         firsts = [row[0].strip() for _, row, _ in head]
         is_numbered = all(cell.isdigit() for cell in firsts[1:]) and len(set(firsts)) == len(firsts)
         if self.width > 3 or (self.width == 3 and is_numbered):
@@ -295,6 +281,18 @@ class ExampleFile:
         self.places = Places((places[0],), places[1], places[2] if self.width == 3 else None)
 
 
+def scan_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number, command and actions of each line of a file in SCAN's format."""
+    for number, line in _filled(path):
+        given, marker, target = line.strip().partition("OUT:")
+        if not marker or not given.startswith("IN:"):
+            raise HeldoutError(
+                f"{path}:{number}: is not of the form 'IN: ... OUT: ...'. If '{line.strip()[:40]}' is a heading, "
+                "remove it, and give each section that is a set its own file."
+            )
+        yield number, [given.removeprefix("IN:"), target]
+
+
 def _lines(path: Path) -> Iterator[str]:
     for line in lines_of(path):
         yield line if line.isascii() else unicodedata.normalize("NFC", line).replace("\ufeff", "").replace("\u200b", "")
@@ -302,14 +300,6 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _filled(path: Path) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(_lines(path), 1) if line.strip())
-
-
-def _width(row: list[str]) -> int:
-    """Spreadsheets pad rows with empty cells."""
-    width = len(row)
-    while width and not row[width - 1].strip():
-        width -= 1
-    return width
 
 
 def _named(places: Places, keys: tuple[str, ...], category: str | None) -> Columns:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from heldout.errors import count, some
-from heldout.settings.text_file import folded
+from heldout.settings.tables import folded
 from heldout.tasks.columns import Places, columns_line, hinted_role, is_wordy, name_of
 from heldout.tasks.example_files import ExampleFile
 from heldout.tasks.examples import Examples
@@ -26,7 +26,7 @@ def _header_as_example(read: Read) -> Iterator[str]:
     for file, examples in read:
         if not file.first_row:
             continue
-        (line, row), first = file.first_row, (examples.inputs[0], examples.targets[0])
+        (line, row, _), first = file.first_row, (examples.inputs[0], examples.targets[0])
         alike = [other for _, other in read if (other.inputs[0], other.targets[0]) == first]
         cells, lone = [set(cell.split()) for cell in first], set(" ".join(first).split())
         for _, other in read:
@@ -46,7 +46,7 @@ def _header_as_example(read: Read) -> Iterator[str]:
             why = "its words occur nowhere else"
         else:
             continue
-        named = f", or name the columns, as in {Places((0,), 1).setting(row)}" * (not file.columns)
+        named = "" if file.columns else f", or name the columns, as in {Places((0,), 1).setting(row)}"
         yield (
             f"{file.path}:{line}: could be a header or an example, since {why}. Add `header: true` or "
             f"`header: false`{named}."

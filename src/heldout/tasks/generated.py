@@ -109,8 +109,9 @@ class Generated(Task):
         return ready
 
     def notes(self) -> list[str]:
-        both = [str(size) for size in self.held_out if size in self.trained]
-        return [f"train has the size {some(both)} too, so those held-out examples are only fresh draws."] * bool(both)
+        if both := [str(size) for size in self.held_out if size in self.trained]:
+            return [f"train has the size {some(both)} too, so those held-out examples are only fresh draws."]
+        return []
 
     def trained_range(self) -> tuple[float, float]:
         return self.trained[0], self.trained[-1]

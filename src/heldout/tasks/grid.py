@@ -58,12 +58,12 @@ class GridSettings(Task):
         chosen = self._listed() if self.held_out else self._drawn()
         if missing := self.missing_from_train(chosen):
             raise Mistake(f"this choice leaves {missing} out of train. Hold out fewer.", "held_out")
-        self.check_supply(chosen)
         update = {"held_out": tuple(sorted(chosen)), "choice_seed": None, "choices": None}
-        return super().resolved().model_copy(update=update)
+        (ready := super().resolved().model_copy(update=update)).check_supply()
+        return ready
 
-    def check_supply(self, chosen: Sequence[str]) -> None:
-        plain, marked = (sum(count_programs(set(chosen), self.max_steps, found)) for found in (0, 1))
+    def check_supply(self) -> None:
+        plain, marked = sum(self.available(0)), sum(self.available(1))
         if not marked:
             raise Mistake("no program this short holds a held-out combination. Raise it.", "max_steps")
         if self.programs + self.familiar > plain:
@@ -117,6 +117,17 @@ class GridSettings(Task):
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
         return generate(self)
+
+    def available(self, found: int) -> list[int]:
+        """For each length, the programs that hold `found` held-out combinations."""
+        return count_programs(set(self.held_out or ()), self.max_steps, found)
+
+    def draw(self, lengths: Sequence[int], found: int, random: np.random.RandomState) -> list[tuple[str, str, str]]:
+        """`lengths[i]` distinct programs of i + 1 steps, shortest first."""
+        source = Programs(list(self.held_out or ()), random)
+        return [
+            row for length, count in enumerate(lengths, 1) for row in source.rows(length, count, found, self.answer)
+        ]
 
     def first_wrong_step(self, target: str, answer: str) -> str:
         """The step whose point is the first wrong one; `end` if the answer only fails to stop."""
@@ -190,19 +201,14 @@ class GridRoles(GridSettings):
 
 
 def generate(settings: GridSettings) -> dict[str, Examples]:
-    names = list(settings.held_out or ())
     random = random_stream(settings.data_seed)
-    source = Programs(names, random)
-    supply = [count_programs(set(names), settings.max_steps, found) for found in (0, 1)]
-
-    lengths = share_evenly(settings.programs + settings.familiar, supply[0])
-    pool = [row for length, n in enumerate(lengths, 1) for row in source.rows(length, n, 0, settings.answer)]
+    lengths = share_evenly(settings.programs + settings.familiar, settings.available(0))
+    pool = settings.draw(lengths, 0, random)
     order = random.permutation(len(pool))
     familiar, train = order[: settings.familiar], order[settings.familiar :]
 
-    familiar_lengths = np.searchsorted(np.cumsum(lengths), familiar, side="right")
-    matched = match_lengths(np.bincount(familiar_lengths, minlength=len(lengths)).tolist(), supply[1])
-    marked = [row for length, n in enumerate(matched, 1) for row in source.rows(length, n, 1, settings.answer)]
+    wanted = np.bincount(np.searchsorted(np.cumsum(lengths), familiar, side="right"), minlength=len(lengths))
+    marked = settings.draw(match_lengths(wanted.tolist(), settings.available(1)), 1, random)
     return {
         "train": Examples.of(pool[i] for i in train.tolist()),
         "familiar": Examples.of(pool[i] for i in familiar.tolist()),

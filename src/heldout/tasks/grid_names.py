@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from heldout.settings.base import Count, Mistake, Whole
-from heldout.tasks.base import Size, Supply
-from heldout.tasks.examples import SEEN, Examples, random_stream
+from heldout.tasks.base import Size
+from heldout.tasks.examples import SEEN
 from heldout.tasks.grid import GridSettings, first_absent
-from heldout.tasks.grid_programs import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers, share_evenly
+from heldout.tasks.grid_programs import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers
 from heldout.tasks.grid_world import MAP_OF, MAPS, POINTS, STEPS
 
 WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
@@ -49,8 +49,7 @@ class GridNames(GridSettings):
         so_far = sum(other.partition(" ")[2] == name.partition(" ")[2] for other in chosen)
         return so_far < wanted / len(MAPS) and super().may_draw(name, chosen)
 
-    def check_supply(self, chosen: Sequence[str]) -> None:
-        # With its worked examples, even one word and map make more inputs than may be asked for.
+    def check_supply(self) -> None:
         if self.defined > self.words:
             raise Mistake(f"cannot define {self.defined} of {self.words} words. Raise words.", "defined")
 
@@ -59,24 +58,16 @@ class GridNames(GridSettings):
         tokens = plain.tokens + 19 * self.defined - 1.5
         return Size(tokens, plain.answer_tokens, 19 + self.words, plain.train, plain.scored)
 
-    def sets(self, supply: Supply) -> dict[str, Examples]:
-        return generate(self)
+    def available(self, found: int) -> list[int]:
+        """With its worked examples, even one word and map make more inputs than may be asked for."""
+        return [10**9] * self.max_steps
 
-
-def generate(settings: GridNames) -> dict[str, Examples]:
-    random = random_stream(settings.data_seed)
-    writer = _Writer(settings, random)
-    lengths = share_evenly(settings.programs + settings.familiar, [10**9] * settings.max_steps)
-    pool = writer.distinct(lengths, held_out=False)
-    order = random.permutation(len(pool))
-    familiar = order[: settings.familiar]
-    matched = np.bincount(np.searchsorted(np.cumsum(lengths), familiar, side="right"))
-    marked = writer.distinct(matched.tolist(), held_out=True)
-    return {
-        "train": Examples.of(pool[i] for i in order[settings.familiar :].tolist()),
-        "familiar": Examples.of(pool[i] for i in familiar.tolist()),
-        "held_out": Examples.of(marked[i] for i in random.permutation(len(marked)).tolist()),
-    }
+    def draw(self, lengths: Sequence[int], found: int, random: np.random.RandomState) -> list[Row]:
+        writer, rows = _Writer(self, random), dict[str, Row]()
+        for length, total in enumerate(np.cumsum(lengths).tolist(), 1):
+            while len(rows) < total:
+                rows.update((row[0], row) for row in writer.rows(min(total - len(rows), _CHUNK), length, found > 0))
+        return list(rows.values())
 
 
 class _Writer:
@@ -85,15 +76,7 @@ class _Writer:
         chosen = set(settings.held_out or ())
         self.is_held_out = np.array([[f"{w} {name}" in chosen for name in MAPS] for w in WORDS[: settings.words]])
 
-    def distinct(self, lengths: Sequence[int], held_out: bool) -> list[Row]:
-        """`lengths[i]` examples of i + 1 steps, shortest first."""
-        rows: dict[str, Row] = {}
-        for length, total in enumerate(np.cumsum(lengths).tolist(), 1):
-            while len(rows) < total:
-                rows.update((row[0], row) for row in self._draw(min(total - len(rows), _CHUNK), length, held_out))
-        return list(rows.values())
-
-    def _draw(self, count: int, length: int, held_out: bool) -> Iterator[Row]:
+    def rows(self, count: int, length: int, held_out: bool) -> Iterator[Row]:
         defined, every = self.settings.defined, np.arange(count)[:, None]
         words, meanings = self._bindings(count, held_out)
         shown = self._worked_points(meanings.ravel()).reshape(count, defined, 3)

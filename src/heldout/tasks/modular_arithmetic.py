@@ -27,7 +27,7 @@ class ModularArithmetic(Generated):
         return True
 
     def vocabulary_size(self) -> int:
-        return self.modulus + 5 + 2 * self.brackets
+        return self.modulus + (7 if self.brackets else 5)
 
     def check_sizes(self, sizes: tuple[int, ...], key: str) -> tuple[int, ...]:
         if not (fitting := tuple(size for size in sizes if self.brackets or size % 2)):

@@ -1,6 +1,6 @@
 """The user's own examples, as people save them. Tokens stay as written."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,16 +10,13 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from heldout.errors import HeldoutError, some
 from heldout.settings.base import Mistake, Number
 from heldout.settings.named_files import AnySource, Source, Surroundings
-from heldout.settings.text_file import Row
 from heldout.tasks import remarks
 from heldout.tasks.base import Contents, MayHaveLabels, Prompt, Supply, with_train_files
 from heldout.tasks.columns import Columns
-from heldout.tasks.example_files import MAX_BYTES, ExampleFile
-from heldout.tasks.examples import MAX_TOKENS, SEEN, Examples, flaw, set_familiar_aside
+from heldout.tasks.example_files import ExampleFile
+from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
 from heldout.tasks.file_doubts import Read, doubts_about
 from heldout.tasks.own_data import OwnData
-
-__all__ = ["MAX_BYTES", "MAX_TOKENS", "Files", "Row", "read_file"]
 
 SPACE = "<space>"  # between words, where each character is a token
 
@@ -86,7 +83,7 @@ class Files(OwnData, MayHaveLabels):
     def read(self, paths: Mapping[str, Path | list[Path]]) -> dict[str, Examples]:
         sets = _Sets()
         sets.notes = []
-        sets.update(_read(self, paths, lambda name: "all" if name == "held_out" else SEEN, sets.notes))
+        sets.update(read_files(self, paths, sets.notes))
         if self.tokens is None and (cause := remarks.unspaced(sets)):
             self.doubt(f"{cause} Add `tokens: characters`, or put spaces between the tokens.", sets.notes)
         if cause := remarks.swapped(sets):
@@ -97,7 +94,7 @@ class Files(OwnData, MayHaveLabels):
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
         notes = sets.notes if isinstance(sets, _Sets) else []
-        return [*notes, *remarks.remarks(sets), *remarks.no_familiar(sets) * self.has_familiar]
+        return [*notes, *remarks.remarks(sets), *(remarks.no_familiar(sets) if self.has_familiar else ())]
 
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         typed = " ".join(text.split())
@@ -105,12 +102,10 @@ class Files(OwnData, MayHaveLabels):
 
 
 def read_file(path: Path, settings: Files, category: str) -> Examples:
-    return _read(settings, {"train": path}, lambda _: category, [])["train"]
+    return read_files(settings, {"train": path}, [])["train"]
 
 
-def _read(
-    settings: Files, paths: Mapping[str, Path | list[Path]], category: Callable[[str], str], notes: list[str]
-) -> dict[str, Examples]:
+def read_files(settings: Files, paths: Mapping[str, Path | list[Path]], notes: list[str]) -> dict[str, Examples]:
     doubted = set[Path]()
 
     def doubt(path: Path | None, cause: str) -> None:
@@ -125,7 +120,7 @@ def _read(
         file.has_labels = settings.labels and settings.tokens != "characters"
         if read and (train := read["train"][0]).by_order and not settings.as_is:
             file.order = [title for title in train.titles[: train.width] if title.strip()]
-        read[name] = file, file.read(category(name), *targets)
+        read[name] = file, file.read("all" if name == "held_out" else SEEN, *targets)
         if lines := file.tall_rows:
             notes.append(f"{path.name} has cells of several lines, each read as one, on line {some(map(str, lines))}.")
         if unused := file.unused():

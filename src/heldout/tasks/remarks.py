@@ -21,7 +21,8 @@ def vocabulary_of(examples: Examples) -> set[str]:
 
 
 def shown_tokens(tokens: list[str]) -> str:
-    return " ".join(f"[{token[:40]}]" for token in tokens[:_SHOWN_TOKENS]) + " ..." * (len(tokens) > _SHOWN_TOKENS)
+    shown = " ".join(f"[{token[:40]}]" for token in tokens[:_SHOWN_TOKENS])
+    return f"{shown} ..." if len(tokens) > _SHOWN_TOKENS else shown
 
 
 def account(sets: dict[str, Examples]) -> list[str]:
@@ -29,15 +30,16 @@ def account(sets: dict[str, Examples]) -> list[str]:
     train, held_out, known = sets["train"], sets["held_out"], vocabulary_of(sets["train"])
     sizes = ", ".join(f"{len(sets[name]):,} {name.replace('_', '-')}" for name in SETS)
     categories = sorted(set(held_out.categories))
+    unseen_percent = 100 * len(_with_unseen(held_out, known)) / max(len(held_out), 1)
     lines = [
         f"the first example is read as {shown_tokens(given.split(' '))} -> {shown_tokens(target.split(' '))}"
         for given, target in zip(train.inputs[:1], train.targets[:1], strict=True)
     ]
     return [
         *lines,
-        f"examples: {sizes}." + f" Held-out categories: {some(categories)}." * (categories not in ([], ["all"])),
+        f"examples: {sizes}." + ("" if categories in ([], ["all"]) else f" Held-out categories: {some(categories)}."),
         f"train has a vocabulary of {count(len(known), 'token')}: {some((t[:40] for t in sorted(known)), 12)}. "
-        f"{_share(len(_with_unseen(held_out, known)), len(held_out))} of held-out examples hold an unseen token.",
+        f"{unseen_percent:.3g}% of held-out examples hold an unseen token.",
     ]
 
 
@@ -48,7 +50,7 @@ def remarks(sets: dict[str, Examples]) -> list[str]:
 
 def no_familiar(sets: dict[str, Examples]) -> list[str]:
     cause = "train has too few distinct inputs to set any aside, so there is no familiar score."
-    return [f"{cause} Give a familiar file, or more examples."] * (not sets["familiar"])
+    return [] if sets["familiar"] else [f"{cause} Give a familiar file, or more examples."]
 
 
 def overlap(sets: dict[str, Examples]) -> list[str]:
@@ -97,7 +99,3 @@ def swapped(sets: dict[str, Examples]) -> str | None:
 
 def _with_unseen(examples: Examples, known: set[str]) -> Examples:
     return Examples.of(row for row in examples.rows() if not known.issuperset(f"{row[0]} {row[1]}".split(" ")))
-
-
-def _share(part: int, whole: int) -> str:
-    return f"{100 * part / max(whole, 1):.3g}%"

@@ -7,10 +7,11 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from heldout.errors import HeldoutError, suggest
+from heldout.errors import suggest
 from heldout.settings.base import Mistake, Number, Settings, Whole
 from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import RemoteFile, Size, Supply, Task
+from heldout.tasks.example_files import scan_rows
 from heldout.tasks.examples import SEEN, Examples, set_familiar_aside
 
 _SCAN = "https://raw.githubusercontent.com/brendenlake/SCAN/c4b756cbc010d75c912f16c42c8f15dc6b7e6c8f"
@@ -107,7 +108,13 @@ class Scan(Task):
         return self.augment > 0
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
-        return generate(self, supply.public())
+        if self.remote_files():
+            files = supply.public()
+            train, held_out = _read(files["train"], SEEN), _read(files["held_out"], self.split)
+        else:
+            train, held_out = split_by_rule(self.split, self.cutoff)
+        train, familiar = set_familiar_aside(train, self.familiar_share, self.data_seed)
+        return {"train": augmented(train, self.augment), "familiar": familiar, "held_out": held_out}
 
 
 class ScanCommand(NamedTuple):
@@ -186,23 +193,8 @@ def split_by_rule(split: str, cutoff: int = 22) -> tuple[Examples, Examples]:
     return Examples.of(train + primitive * (len(train) // 9)), Examples.of(test)
 
 
-def read_lines(path: Path, category: str) -> Examples:
-    rows = []
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        command, marker, actions = line.partition(" OUT: ")
-        if not marker or not command.startswith("IN: "):
-            raise HeldoutError(f"{path}:{number}: is not a SCAN line, 'IN: ... OUT: ...'. Name another file.")
-        rows.append((" ".join(command.split()[1:]), " ".join(actions.split()), category))
-    return Examples.of(rows)
-
-
-def generate(settings: Scan, files: dict[str, Path]) -> dict[str, Examples]:
-    if files:
-        train, held_out = read_lines(files["train"], SEEN), read_lines(files["held_out"], settings.split)
-    else:
-        train, held_out = split_by_rule(settings.split, settings.cutoff)
-    train, familiar = set_familiar_aside(train, settings.familiar_share, settings.data_seed)
-    return {"train": augmented(train, settings.augment), "familiar": familiar, "held_out": held_out}
+def _read(path: Path, category: str) -> Examples:
+    return Examples.of([*(" ".join(text.split()) for text in cells), category] for _, cells in scan_rows(path))
 
 
 def augmented(train: Examples, copies: int) -> Examples:

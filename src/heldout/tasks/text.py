@@ -223,7 +223,7 @@ class _Shards:
             self.overlap.add_train(shard)
             self.seen[shard] = True
         self._weigh_split(corpus)
-        for name in (name for name, examples in self.examples.items() if not examples):
+        if name := next((name for name, examples in self.examples.items() if not examples), None):
             raise HeldoutError(
                 f"The text test has too little {name.replace('_', '-')} text for one example of {settings.context} "
                 "tokens. Lower context or held_out_tokens, or give more text."
@@ -293,7 +293,7 @@ class _Shards:
             f"the first {self.overlap.size:,} held-out tokens" if self.overlap.size < self.tokens["held_out"] else text
         )
         repeated = f"{share:.0%} of {text} also occurs in {train}, in passages of {PASSAGE} tokens or more."
-        return list(dict.fromkeys(self.notes)) + [repeated] * (share >= _LEAST_OVERLAP)
+        return list(dict.fromkeys(self.notes)) + ([repeated] if share >= _LEAST_OVERLAP else [])
 
     def account(self, train: str) -> list[str]:
         settings, tokens, examples = self.settings, self.tokens, self.examples

@@ -31,7 +31,7 @@ def tokenised(path: Path, first: int, field: str, tokenizer: Tokenizer, kind: st
 
     def encoded(pieces: list[tuple[str, bool]]) -> Tokens:
         each = zip(tokenizer.encode([text for text, _ in pieces]), pieces, strict=True)
-        return np.concatenate([np.array(tokens + [tokenizer.end] * ends, kind) for tokens, (_, ends) in each])
+        return np.concatenate([np.array([*ids, tokenizer.end] if ends else ids, kind) for ids, (_, ends) in each])
 
     waiting, size = [], 0
     for piece in islice(pieces_of(path, field), first, None):

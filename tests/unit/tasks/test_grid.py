@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from heldout.settings.base import Mistake
-from heldout.tasks import grid, grid_names
+from heldout.tasks import grid
 from heldout.tasks.grid import GridPairs, GridRoles
 from heldout.tasks.grid_names import GridNames
 from heldout.tasks.grid_world import PAIRS, ROLES
@@ -134,7 +134,7 @@ def meanings_in(text):
 def test_a_held_out_word_never_stood_for_its_map_in_train(seed, defined, max_steps):
     sizes = {"programs": 300, "familiar": 40, "max_steps": max_steps, "defined": defined}
     test = GridNames(kind="grid_names", choice_seed=seed, data_seed=seed, **sizes).resolved()
-    sets = grid_names.generate(test)
+    sets = grid.generate(test)
     assert Counter(name.split(" ", 1)[1] for name in test.held_out) == dict.fromkeys(MOVES, 2)
     assert lengths(sets["held_out"]) == lengths(sets["familiar"])
     for name, examples in sets.items():

@@ -53,7 +53,7 @@ def test_every_rule_split_has_upstreams_sizes():
 
 
 def test_scans_familiar_set_leaves_the_primitive_in_train():
-    sets = scan.generate(Scan(kind="scan", split="addprim_jump"), {})
+    sets = Scan(kind="scan", split="addprim_jump").sets(None)
     assert len(sets["familiar"]) == 734
     assert set(sets["familiar"].inputs).isdisjoint(sets["train"].inputs)
     assert Counter(sets["train"].inputs)["jump"] == 1467

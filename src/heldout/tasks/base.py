@@ -308,11 +308,3 @@ class MayHaveLabels(Task):
 
 
 AnyData = AnyKind[Task]
-
-
-def with_train_files(given: Any, key: str) -> Any:
-    """Under a test, `train` holds training settings. If it names files instead, they are moved to `key`."""
-    train = given.get("train") if isinstance(given, dict) and key not in given else None
-    if isinstance(train, str | list) or (isinstance(train, dict) and "path" in train):
-        return {key if name == "train" else name: value for name, value in given.items()}
-    return given

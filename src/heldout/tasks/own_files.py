@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator
 
 from heldout.errors import HeldoutError, some
 from heldout.settings.base import Mistake, Number
 from heldout.settings.named_files import AnySource, Source, Surroundings
 from heldout.tasks import remarks
-from heldout.tasks.base import Contents, MayHaveLabels, Prompt, Supply, with_train_files
+from heldout.tasks.base import Contents, MayHaveLabels, Prompt, Supply
 from heldout.tasks.columns import Columns
 from heldout.tasks.example_files import ExampleFile
 from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
@@ -33,6 +33,8 @@ class _Sets(dict[str, Examples]):
 class Files(OwnData, MayHaveLabels):
     """Tables or JSON files of inputs and targets, parallel files, or files in SCAN's or COGS's format."""
 
+    trains_on = "examples"
+
     kind: Literal["files"]
     examples: OneOrTwo
     """The file to train on, or parallel files as [INPUTS, TARGETS]. The key `train` may name it too."""
@@ -48,11 +50,6 @@ class Files(OwnData, MayHaveLabels):
     """The columns or JSON keys to read; by default those with names such as input and target."""
     tokens: Literal["words", "characters"] | None = None
     """Words, the default, are what spaces separate. Among characters, a space is the token `<space>`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _train_file(cls, given: Any) -> Any:
-        return with_train_files(given, "examples")
 
     @field_validator("separator")
     @classmethod

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_serializer, model_validator
+from pydantic import Field, model_serializer
 
 from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Whole
 from heldout.settings.named_files import AnySource, Source, Sources, Surroundings
-from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task, with_train_files
+from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task
 from heldout.tasks.checking import SetScores
 from heldout.tasks.documents import ids_of, not_text
 from heldout.tasks.examples import SCORED_SETS, Examples
@@ -43,6 +43,7 @@ class Text(OwnData):
     batched_by = "heldout.batches.windows"
     learned_above = 0.05  # most tokens cannot be foretold
     keeps_answers = False
+    trains_on = "corpus"
 
     kind: Literal["text"]
     corpus: Sources
@@ -65,11 +66,6 @@ class Text(OwnData):
     """The tokenizer's size, also with `ids`. It is stated so that a study can be planned before anything is fetched."""
     end_token: str = "<|endoftext|>"
     """The tokenizer's token to put between documents."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _train_files(cls, given: Any) -> Any:
-        return with_train_files(given, "corpus")
 
     @model_serializer(mode="wrap")
     def _as_given(self, dump: Callable[["Text"], Any]) -> Any:

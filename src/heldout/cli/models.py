@@ -30,7 +30,7 @@ def run(
     loaded, store, mirror = opened(study, results, mirror)
     filters: dict[str, Any] = {"arm": arm, "test": test, "round": round_, "seed": seed}
     runs = choose(loaded, **{key: [value] for key, value in filters.items() if value is not None})
-    if not (one := only_one(loaded, runs, at or ())).settings.learner.has_model:
+    if (one := only_one(loaded, runs, at or ())).settings.command:
         raise HeldoutError(f"{one.arm} is a command. Run it yourself, on the files that `heldout data` writes.")
     require_fit(loaded, one, *Machine.local(1, options().device).memory())
     from heldout.worker.foreground import run_here

@@ -62,18 +62,18 @@ class Speed:
     def scoring(self, run: RunSettings, measure: Measure | None = None) -> float:
         if run.learner.seconds():
             return _SECONDS_PER_RUN
-        fixed = _SECONDS_PER_RUN + _SECONDS_PER_PROCESS * needs_own_process(run, measure)
+        fixed = _SECONDS_PER_RUN + (_SECONDS_PER_PROCESS if needs_own_process(run, measure) else 0)
         return fixed + self.scale * estimated_scoring_flops(run, measure, self.size_of(run.data)) / self._rate(run)
 
     def _rest_of_a_step(self, run: RunSettings, size: Size) -> float:
         """In a small model, matrix products are the lesser part."""
-        blocks: float = run.model.layers + (run.passes - 1) * run.body_layers
+        blocks: float = run.depth.blocks_run(run.model.layers)
         each = run.train.micro_batches * _SECONDS_PER_LAYER[self.device]
         if self.device != "cpu":
             return (blocks + 1) * each
         mixers = [run.mixer_at(layer) for layer in range(run.model.layers)]
         blocks *= run.learner.work() * statistics.fmean(1 if one.can_cache else _CPU_OTHER_MIXER for one in mixers)
-        activations = examples_in_a_step(run, size) * size.tokens * run.model.width * blocks
+        activations = examples_in_a_step(run, size.answer_tokens) * size.tokens * run.model.width * blocks
         return (blocks + 1) * each + activations / _CPU_ACTIVATIONS_PER_THREAD / run.train.threads / run.train.gpus
 
     def _rate(self, run: RunSettings) -> float:

@@ -1,52 +1,88 @@
 """Each arm's parameters and training FLOPs, before any training and without torch."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 from heldout.control.module_tests import own_parameters
 from heldout.data.shapes import DataShape, data_shape
-from heldout.report.arm_sizes import ArmSize, size_lines
-from heldout.specs.flops import Load, exact_parameters, stated_parameters, training_flops
+from heldout.specs.cost import Cost, Load
 from heldout.store.layout import Store
 from heldout.study.loading import Study
 from heldout.study.matching import value_of
 from heldout.study.runs import Run, RunSettings
+from heldout.study.sizes import estimated_cost, examples_in_a_step
+
+_NOTES = {
+    "~": "The vocabulary and lengths are estimates until the data is made, and so is a front end of your own.",
+    "*": "Your code's FLOPs are taken as 6 a parameter and token. Training counts them on a sample.",
+    "+": "Your own code is left out. `heldout check` builds and counts it.",
+}
+
+
+@dataclass(frozen=True)
+class _ArmSize:
+    """On one test."""
+
+    test: str
+    parameters: int = 0  # if unknown
+    flops: float = 0
+    marks: frozenset[str] = frozenset()
+    matching: str = ""
 
 
 def arm_sizes(study: Study, store: Store, runs: Iterable[Run], may_make: bool) -> list[str]:
-    distinct = {(one.place, one.arm, one.recipe): one for one in study.possible(runs) if not one.is_trial}.values()
+    """A line for each arm, with ranges over its tests and lines."""
+    distinct = {(one.place, one.arm, one.recipe): one for one in study.possible(runs) if not one.is_trial}
     shape_of = cache(lambda data: data_shape(store, data, may_make))
-    return size_lines([_size(study, run, shape_of(study.tests[run.place])) for run in distinct])
+    arms: dict[str, list[_ArmSize]] = defaultdict(list)
+    for run in distinct.values():
+        arms[run.arm].append(_size(study, run, shape_of(study.tests[run.place])))
+    rows = [("Arm", "Parameters", "Training FLOPs a run", ""), *(_row(arm, sizes) for arm, sizes in arms.items())]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    lines = [f"{a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}  {d}".rstrip() for a, b, c, d in rows]
+    marks = {mark for sizes in arms.values() for size in sizes for mark in size.marks}
+    return [*lines, *(f"{mark} {note}" for mark, note in _NOTES.items() if mark in marks)] if arms else []
 
 
-def _size(study: Study, run: Run, shape: DataShape | None) -> ArmSize:
-    settings, train = run.settings, run.settings.train
-    if not (settings.learner.has_model and settings.learner.has_blocks):
-        return ArmSize(run.arm, run.place, None, None)
-    is_estimate, shape = shape is None, shape or _estimated(settings)
-    parameters, own = _parameters(settings, shape)
-    load = Load(shape.vocabulary, shape.tokens, shape.answers, shape.tokens * (shape.tokens + 1) / 2)
-    examples = train.batch_tokens / shape.answers if train.batch_tokens else train.batch_size
-    model = settings.model
-    runs_of_a_layer = 1 + settings.body_layers * max(0, settings.passes - 1) / model.layers
-    flops = train.steps * examples * (training_flops(settings, load) + 6 * (own or 0) * shape.tokens * runs_of_a_layer)
-    code = "" if exact_parameters(settings, 1, 1) else "left out" if own is None else "counted"
-    is_estimate |= code == "counted" and settings.front_end.is_own_code()
+def _size(study: Study, run: Run, shape: DataShape | None) -> _ArmSize:
+    settings, load = run.settings, estimated_cost(run.settings).load
+    if shape:
+        load = Load(shape.vocabulary, shape.tokens, shape.answers, longest=shape.longest)
+    cost = _with_measured(settings, load := replace(load, pairs=load.tokens * (load.tokens + 1) / 2))
+    if not cost.known_parameters:
+        return _ArmSize(run.place)
+    applying = {
+        "~": shape is None or (cost.measured is not None and settings.front_end.is_own_code()),
+        "*": cost.measured is not None,
+        "+": cost.parameters is None,
+    }
     matching = ""
     if (match := study.settings.arms[run.arm].match) and (other := study.matched.get((run.arm, run.recipe))):
-        target, others = _parameters(other, shape)
-        gap = "matches" if None in (own, others) else f"is {parameters / target - 1:+.2%} from"
+        target = _with_measured(other, load).parameters
+        gap = f"is {cost.parameters / target - 1:+.2%} from" if cost.parameters and target else "matches"
         matching = f"{match.by} = {value_of(settings, match.by)} {gap} {match.arm}"
-    return ArmSize(run.arm, run.place, parameters, flops, is_estimate, code, matching)
+    flops = settings.train.steps * examples_in_a_step(settings, load.answers) * cost.training_flops
+    marks = frozenset(mark for mark, applies in applying.items() if applies)
+    return _ArmSize(run.place, cost.known_parameters, flops, marks, matching)
 
 
-def _parameters(settings: RunSettings, shape: DataShape) -> tuple[int, int | None]:
-    """All that are known, and of them those that no formula gives."""
-    stated = stated_parameters(settings, shape.vocabulary, shape.longest)
-    own = 0 if exact_parameters(settings, 1, 1) else own_parameters(settings)
-    return stated + (own or 0), own
+def _with_measured(settings: RunSettings, load: Load) -> Cost:
+    cost = settings.cost(load)
+    return cost if cost.parameters or not cost.known_parameters else settings.cost(load, own_parameters(settings))
 
 
-def _estimated(settings: RunSettings) -> DataShape:
-    size = settings.data.size()
-    return DataShape(size.vocabulary, int(size.tokens), 0, 0, size.tokens, size.answer_tokens)
+def _row(arm: str, sizes: list[_ArmSize]) -> tuple[str, str, str, str]:
+    if not (parameters := [size.parameters for size in sizes if size.parameters]):
+        return arm, "unknown", "unknown", ""
+    marks = {mark for size in sizes for mark in size.marks}
+    about, counted, left_out = (mark if mark in marks else "" for mark in _NOTES)
+    flops = _span([size.flops for size in sizes], "{:.2e}".format)
+    tests = {size.matching: size.test for size in sizes if size.matching}
+    matching = "; ".join(f"{text} on {test}" if len(tests) > 1 else text for text, test in tests.items())
+    return arm, about + _span(parameters, "{:,}".format) + left_out, about + flops + counted + left_out, matching
+
+
+def _span(values: Sequence[float], shown: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys([shown(min(values)), shown(max(values))]))

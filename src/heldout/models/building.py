@@ -5,9 +5,9 @@ import safetensors.torch
 from heldout.data.datasets import DataSet, ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
-from heldout.models.transformer import Transformer
 from heldout.models.user_module import forget_imports, seeded_everywhere
 from heldout.specs.design import Design
+from heldout.specs.parts import Network
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, Result, read_file
 from heldout.study.runs import RunSettings
@@ -17,10 +17,8 @@ def build_model(design: Design, dataset: DataSet) -> Model:
     """The same in any process, whatever was built there before."""
     forget_imports()
     with seeded_everywhere(design.seed, "building"):
-        if design.architecture:
-            model: Model = design.architecture.module().build(design, dataset)
-            return model
-        return Transformer(design, dataset.vocabulary_size, dataset.longest)
+        model: Model = design.learner.module().build(design, dataset)
+    return model
 
 
 def load_model(store: Store, result: Result, dataset: DataSet) -> Model:
@@ -31,8 +29,8 @@ def load_model(store: Store, result: Result, dataset: DataSet) -> Model:
 
 def load_run(store: Store, result: Result, mirror: str | None) -> tuple[Model, RunSettings, DataSet]:
     run = result.run
-    if not run.learner.has_model or result.outcome == "diverged":
-        why = "diverged" if run.learner.has_model else f"is a {run.learner.kind}"
+    if not isinstance(run.learner, Network) or result.outcome == "diverged":
+        why = "diverged" if result.outcome == "diverged" else f"is a {run.learner.kind}"
         raise HeldoutError(f"{result.work} {why}, so heldout has no model of it.")
     dataset = DataSet.read(store.dataset(result.data_id)) or ensure_dataset(store, run.data, mirror)
     return load_model(store, result, dataset), run, dataset

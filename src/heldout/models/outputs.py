@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from heldout import recording
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
+from heldout.specs.at import At
 
 
 class FirstVectors(NamedTuple):
@@ -66,6 +67,8 @@ class Recorded:
 
 
 class Model(nn.Module):
+    hidden_weights: tuple[str, ...] = ()  # as its settings state them
+
     def __call__(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, Extras]:
         """`forward`, with what its layers recorded."""
         outer, recorded = recording.current.recorder, Recorded(tokens.device)
@@ -79,6 +82,22 @@ class Model(nn.Module):
     def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, Extras]:
         """Logits [len(answers), vocabulary] at those flat indices of `tokens` [rows, length]."""
         raise NotImplementedError
+
+    def run_at(self, at: At) -> None:
+        """From here on, take these values in place of those that it was built with."""
+        assert not at
+
+    def hidden_matrices(self) -> dict[str, nn.Parameter]:
+        """Those that learn between its two ends, apart from tables."""
+        tables = {id(module.weight) for module in self.modules() if isinstance(module, nn.Embedding)}
+        return {
+            name: value
+            for name, value in self.named_parameters()
+            if name.startswith(self.hidden_weights)
+            and value.ndim == 2
+            and value.requires_grad
+            and id(value) not in tables
+        }
 
     def repeated_blocks(self) -> list[nn.Module]:
         """What is compiled where the whole cannot be: see `Part.compiles_blocks`."""

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from heldout.data.datasets import DataSet
 from heldout.models.attention import Layout
 from heldout.models.layers import fill_slots
 from heldout.models.outputs import Extras, FirstVectors, Model
 from heldout.models.positions import build_positions
 from heldout.models.stack import Stack
 from heldout.models.weights import linear, seeded
+from heldout.specs.at import At
 from heldout.specs.design import Design
 
 
@@ -16,7 +18,8 @@ class Transformer(Model):
     def __init__(self, design: Design, vocabulary: int, longest: int) -> None:
         super().__init__()
         settings, self.longest = design.model, longest
-        self.can_cache, self.dropout = design.can_cache, settings.dropout
+        self.hidden_weights, self.dropout = design.learner.hidden_weights, settings.dropout
+        self.can_cache, self.slots_of = design.can_cache, design.slots_of_at()
         # Each part has a stream of its own, so one seed gives every arm the same body.
         with seeded(design.seed, "front end"):
             self.front_end: nn.Module = design.front_end.module().build(design.front_end, vocabulary, settings.width)
@@ -34,6 +37,10 @@ class Transformer(Model):
     def forward(self, tokens: Tensor, layout: Layout, answers: Tensor) -> tuple[Tensor, Extras]:
         x, extras = self.embed(tokens, layout)
         return self.logits(self.depth(self.stack, x, layout, answers)), extras
+
+    def run_at(self, at: At) -> None:
+        for key, value in at.items():
+            setattr(self.get_submodule(self.slots_of[key]), key, value)
 
     def repeated_blocks(self) -> list[nn.Module]:
         return list(self.stack.blocks)
@@ -53,6 +60,10 @@ class Transformer(Model):
             return nn.functional.linear(hidden, weight)
         with torch.autocast(hidden.device.type, enabled=False):  # an answer may hang on two close logits
             return nn.functional.linear(hidden.to(weight.dtype), weight)
+
+
+def build(design: Design, dataset: DataSet) -> Transformer:
+    return Transformer(design, dataset.vocabulary_size, dataset.longest)
 
 
 def parameter_count(model: nn.Module) -> int:

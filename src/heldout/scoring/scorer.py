@@ -11,7 +11,7 @@ from heldout.batches.packed import Encoded
 from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import copy_of
-from heldout.models.depths.looped import loop_of
+from heldout.models.outputs import Model
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import predict
 from heldout.specs.measures import Measure
@@ -48,11 +48,8 @@ class Scorer:
             chosen[choice] = self.whole_sets(model) | {"step": step}
         return content | ({"chosen": chosen} if chosen else {})
 
-    def measure(self, model: Any, measure: Measure) -> dict[str, Any]:
-        if measure.refine is not None:
-            model.front_end.refine = measure.refine
-        if measure.passes:
-            loop_of(model).passes = measure.passes
+    def measure(self, model: Model, measure: Measure) -> dict[str, Any]:
+        model.run_at(measure.at)
         with seeded_everywhere(self.run.seed, "measuring"):
             content: dict[str, Any] = measure.module().measure(measure, model, self)
         return content

@@ -32,23 +32,24 @@ class DepthSettings(Part):
         """Beside the blocks'. None if only building it can tell."""
         return None
 
-    def trained_passes(self) -> int:
+    def body(self, layers: int) -> range:
+        """The layers that run in every pass."""
+        return range(0)
+
+    def body_runs(self) -> int:
         """0 if it does not loop."""
         return 0
 
-    def passes_at(self, seed: int, step: int) -> int:
-        return self.trained_passes()
-
-    def detached(self, passes: int) -> int:
-        """The passes that gradients do not go through."""
+    def detached_runs(self) -> int:
+        """Those of the Body's runs that gradients do not go through."""
         return 0
 
-    def body_layers(self, layers: int) -> int:
-        return 0
+    def blocks_run(self, layers: int) -> int:
+        return layers + (self.body_runs() - 1) * len(self.body(layers))
 
-    def body(self, layers: int) -> range:
-        """The layers that run in every pass."""
-        return range(self.body_layers(layers))
+    def drawn(self, seed: int, step: int) -> dict[str, int]:
+        """What one step of training takes in place of `as_trained`."""
+        return {}
 
     def ends_in_a_block(self) -> bool:
         """One that runs once, and so is computed for the answers alone."""
@@ -82,11 +83,11 @@ class Looped(PlainPart, DepthSettings):
     passes: Passes = 2
     """Times that the Body runs in training: r."""
 
-    def trained_passes(self) -> int:
-        return self.passes
+    def as_trained(self) -> dict[str, int]:
+        return {"passes": self.passes}
 
-    def body_layers(self, layers: int) -> int:
-        return layers - self.head - self.tail
+    def body_runs(self) -> int:
+        return self.passes
 
     def body(self, layers: int) -> range:
         return range(self.head, layers - self.tail)
@@ -95,12 +96,14 @@ class Looped(PlainPart, DepthSettings):
         return self.tail > 0
 
     def check(self, design: "Design") -> None:
-        if design.body_layers < 1:
+        if not self.body(design.model.layers):
             raise Mistake(f"head and tail leave none of the {design.model.layers} layers for the Body.")
 
 
 class AbbieC(Looped):
     """AbbIE-C: the next state is B(h), where B is the Body."""
+
+    cites = ("aleksandrov2025abbie",)
 
     kind: Literal["abbie_c"]
 
@@ -110,6 +113,8 @@ class AbbieC(Looped):
 
 class AbbieD(Looped):
     """AbbIE-D: the next state is B(h) + h."""
+
+    cites = ("aleksandrov2025abbie",)
 
     kind: Literal["abbie_d"]
     reading: Literal["literal", "skip_between_passes", "norm_before_tail", "ends_in_norm", "averaged", "anchored"] = (
@@ -128,6 +133,7 @@ class Recurrent(Looped):
     compiles_blocks = True
     sandwich_norms = True
     always_has_gradient = False
+    cites = ("geiping2025recurrent",)
 
     kind: Literal["recurrent"]
     sampled: bool = False
@@ -143,11 +149,11 @@ class Recurrent(Looped):
             raise Mistake("a sampled r is at least 1, so its mean must be 2 or more.", "passes")
         return self
 
-    def passes_at(self, seed: int, step: int) -> int:
-        return draw_passes(self.passes, np.random.RandomState([seed, step, 1])) if self.sampled else self.passes
+    def drawn(self, seed: int, step: int) -> dict[str, int]:
+        return {"passes": draw_passes(self.passes, np.random.RandomState([seed, step, 1]))} if self.sampled else {}
 
-    def detached(self, passes: int) -> int:
-        return max(0, passes - self.backprop_passes)
+    def detached_runs(self) -> int:
+        return max(0, self.passes - self.backprop_passes)
 
     def parameters(self, model: ModelSettings) -> int:
         return 2 * model.width**2

@@ -1,5 +1,6 @@
 """Everything that decides a model's shape and first weights."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
@@ -7,21 +8,23 @@ from pydantic import BeforeValidator
 from heldout.settings.base import Mistake, Natural, Settings, located
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import Surroundings
+from heldout.specs.at import AT_KEYS, At
 from heldout.specs.blocks import BlockSettings
 from heldout.specs.command import Command
+from heldout.specs.cost import Cost, Load
 from heldout.specs.depths import AnyDepth, Standard
 from heldout.specs.feed_forwards import DenseFeedForward, FeedForwardSettings
 from heldout.specs.front_ends import AnyFrontEnd, TokenTable
 from heldout.specs.layers import LayerPart, per_layer
 from heldout.specs.mixers import MixerSettings, SoftmaxAttention
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import Architecture, Learner, Part
+from heldout.specs.parts import Architecture, Learner, OneTransformer, Part
 from heldout.specs.positions import NoPositions, PositionSettings
 
 P = TypeVar("P", bound=Part)
 
 ATTENTION, DENSE = SoftmaxAttention(kind="attention"), DenseFeedForward(kind="dense")
-_ONE_TRANSFORMER = Learner(kind="transformer")
+_ONE_TRANSFORMER = OneTransformer(kind="transformer")
 
 
 def _command(given: Any) -> Any:
@@ -85,11 +88,16 @@ class Slots(Settings):
     @property
     def passes(self) -> int:
         """As trained; 0 if it does not loop."""
-        return self.depth.trained_passes()
+        return self.depth.body_runs()
 
     def as_trained(self) -> dict[str, int | None]:
-        """What a measure may vary."""
-        return {"refine": self.front_end.adjustments(), "passes": self.passes}
+        """The value of each key that a scoring may vary; None where no part has it."""
+        return dict.fromkeys(AT_KEYS) | self.front_end.as_trained() | self.depth.as_trained()
+
+    def varied(self, at: Mapping[str, int | None]) -> dict[str, int]:
+        """Those of these values that are not as trained."""
+        trained = self.as_trained() if at else {}
+        return {key: value for key, value in at.items() if value is not None and value != trained[key]}
 
     def modules(self) -> list[Part]:
         """The parts that are the user's own code."""
@@ -100,6 +108,9 @@ class Slots(Settings):
 
     def feed_forward_at(self, layer: int) -> FeedForwardSettings:
         return at_layer(self.feed_forward or DENSE, layer)
+
+    def parts_at(self, layer: int) -> tuple[LayerPart, ...]:
+        return (at_layer(self.block, layer),) if self.block else (self.mixer_at(layer), self.feed_forward_at(layer))
 
     def idle_keys(self, model: ModelSettings) -> list[str]:
         """The keys given in `model` that reach none of these layers."""
@@ -126,9 +137,31 @@ class Design(Slots):
         """The one in effect: a scheme that needs attention is none at all in a model without any."""
         return NoPositions(kind="none") if "positions" in self.idle_keys(self.model) else self.model.position_scheme
 
-    @property
-    def body_layers(self) -> int:
-        return self.depth.body_layers(self.model.layers)
+    def cost(self, load: Load, measured: int | None = None) -> Cost:
+        """`measured` is the number of parameters that no formula gives, if a built model has told it."""
+        return self.learner.cost(self, load, measured)
+
+    def slots_of_at(self) -> dict[str, str]:
+        """For each key that a scoring may vary, the slot whose part has it."""
+        return {key: slot for slot in ("front_end", "depth") for key in getattr(self, slot).as_trained()}
+
+    def run_at(self, at: At) -> "Design":
+        """As if these values had been its parts' settings."""
+        design = self
+        for key, value in at.items():
+            slot = self.slots_of_at()[key]
+            design = design.model_copy(update={slot: getattr(design, slot).model_copy(update={key: value})})
+        return design
+
+    def shown(self, statistics: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A run's named statistics, as columns of scores.csv."""
+        for part in self.parts().values() if statistics else ():
+            statistics = part.shown(statistics)
+        return statistics
+
+    def flags(self, statistics: Mapping[str, float]) -> list[str]:
+        """What a run's named statistics show to have gone wrong."""
+        return [flag for part in self.parts().values() for flag in part.flags(statistics)] if statistics else []
 
     @property
     def can_cache(self) -> bool:
@@ -142,7 +175,7 @@ class Design(Slots):
 
     def leaves_positions_untrained(self, trained: int, scored: int) -> bool:
         """Whether an example of `scored` tokens reaches weights for positions that none of `trained` tokens does."""
-        if not (self.learner.has_model and self.learner.has_blocks):
+        if not self.learner.reads("model.positions"):
             return False
         has_filter = any(self.mixer_at(layer).learns_each_distance(layer) for layer in range(self.model.layers))
         return self.position_scheme.leaves_untrained(trained, scored) or (has_filter and scored > trained)

@@ -2,20 +2,19 @@
 
 from typing import ClassVar, Literal
 
+from heldout.specs.cost import Load
 from heldout.specs.design import Design
-from heldout.specs.flops import Load
 from heldout.specs.measures import Measure
+from heldout.specs.parts import Network
 
 
 class FamiliarLoss(Measure):
     """The mean cross-entropy of the familiar set's answer tokens."""
 
     scores: ClassVar[dict[str, bool]] = {"familiar_loss": True}
+    takes = Network
 
     kind: Literal["familiar_loss"]
-
-    def applies(self, design: Design) -> bool:
-        return design.learner.has_model
 
     def flops(self, design: Design, example: Load, examples: int) -> float:
         return super().flops(design, example, examples) / 2

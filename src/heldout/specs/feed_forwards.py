@@ -56,6 +56,7 @@ class Experts(PlainPart, FeedForwardSettings):
 
     model_keys = ("hidden", "activation")
     pads_products = True
+    cites = ("fedus2022switch",)
 
     kind: Literal["experts"]
     experts: Parts = 8

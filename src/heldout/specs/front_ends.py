@@ -1,6 +1,7 @@
 """Settings of the front ends. Each kind is built by the module of its name in `models.front_ends`."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -33,8 +34,7 @@ class FrontEndSettings(Part):
         return None
 
     def adjustments(self) -> int | None:
-        """As trained; None if it cannot adjust its scores."""
-        return None
+        return self.as_trained().get("refine")
 
     def check(self, design: "Design") -> None:
         if design.model.tied and not self.has_table:
@@ -73,13 +73,24 @@ class KitSettings(PlainPart, FrontEndSettings):
         return self
 
     def summary(self, totals: dict[str, Any]) -> dict[str, float]:
-        """By each part's share of the weight. The released `kit_health` gives counts of picks instead."""
-        use = totals["kit_weights"] if "kit_weights" in totals else totals["kit_picks"]
-        shares = [float(share) for share in use / use.sum() if share]
-        least = _LEAST_USE / self.parts if "kit_weights" in totals else 0
+        """By each part's share of the weight."""
+        shares = [float(share) for share in totals["kit_weights"] / totals["kit_weights"].sum() if share]
         perplexity = math.exp(-sum(share * math.log(share) for share in shares))
-        used = sum(share >= least for share in shares)
+        used = sum(share >= _LEAST_USE / self.parts for share in shares)
         return {"kit_parts": self.parts, "parts_used": used, "kit_perplexity": perplexity}
+
+    def flags(self, statistics: Mapping[str, float]) -> list[str]:
+        has_collapsed = statistics["parts_used"] < self.parts / 4 or statistics["kit_perplexity"] < 8
+        return ["collapsed kit"] if has_collapsed else []
+
+    def shown(self, statistics: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The first release counted picks, which overstates the use of parts with little weight."""
+        return {name: value for name, value in statistics.items() if name not in ("kit_parts", "kit_by_picks")} | {
+            "parts_used": int(statistics["parts_used"]),
+            "kit_perplexity": round(statistics["kit_perplexity"], 3),
+            "collapsed": bool(self.flags(statistics)),
+            "kit_use_by": "picks" if statistics.get("kit_by_picks") else "weights",
+        }
 
 
 class ReaderSettings(PlainPart, FrontEndSettings):
@@ -93,8 +104,8 @@ class ReaderSettings(PlainPart, FrontEndSettings):
         # Any narrower than `parts`, and dense vectors could not reach the rank of sparse ones.
         return max(128, self.parts)
 
-    def adjustments(self) -> int:
-        return self.refine
+    def as_trained(self) -> dict[str, int]:
+        return {"refine": self.refine}
 
     def parameters(self, vocabulary: int, width: int) -> int:
         reader = READER_WIDTH * (vocabulary + 4 * READER_WIDTH) + self.state_width * (READER_WIDTH + 1 + self.parts)

@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Literal, Self
 
 from heldout.settings.base import Positive, digest
 from heldout.settings.kinds import Kind
+from heldout.specs.at import At, at_of
+from heldout.specs.cost import Load
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
-from heldout.specs.flops import Load, forward_flops
 from heldout.specs.front_ends import Adjustments
+from heldout.specs.parts import Learner, OneTransformer
 
 STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
 CONVERGENCE_TOKENS = 4096
@@ -20,6 +22,7 @@ class Measure(Kind):
 
     home = "heldout.scoring.measures"
     scores: ClassVar[dict[str, bool]] = {}  # that a hypothesis may name, each with whether lower is better
+    takes: ClassVar[type[Learner]] = OneTransformer  # the models that its code can be given
 
     kind: str = "scores"
     refine: Adjustments | None = None
@@ -33,6 +36,11 @@ class Measure(Kind):
         return super().of(given)
 
     @property
+    def at(self) -> dict[str, int]:
+        """What it varies. All else is as trained."""
+        return at_of(self)
+
+    @property
     def data(self) -> Any:
         """The settings of a data set of its own, if it has one."""
 
@@ -41,8 +49,7 @@ class Measure(Kind):
 
     @cached_property
     def label(self) -> str:
-        at = (f"{key} {value}" for key in ("refine", "passes") if (value := getattr(self, key)) is not None)
-        return ", ".join([*at, *self.words()])
+        return ", ".join([*(f"{key} {value}" for key, value in self.at.items()), *self.words()])
 
     @cached_property
     def id(self) -> str:
@@ -50,8 +57,8 @@ class Measure(Kind):
         return f"{name}-{digest([self.revision, self.identity(), self.data and self.data.id])[:8]}"
 
     def applies(self, design: Design) -> bool:
-        fits = (self.refine is None or design.front_end.adjustments()) and (not self.passes or design.passes)
-        return bool(fits and design.learner.has_blocks and design.learner.has_model)
+        trained = design.as_trained()
+        return isinstance(design.learner, self.takes) and all(trained[key] for key in self.at)
 
     def cells(self) -> dict[str, Any] | None:
         """What tells its row of measures.csv from others; None if it has no row there."""
@@ -62,8 +69,16 @@ class Measure(Kind):
         makes = score not in scores_of(Measure) if self.kind == "scores" else score in self.scores
         return score if makes and (refine, passes) == (self.refine, self.passes) else None
 
+    def name_of(self, score: str) -> str | None:
+        """Its name for that score, if it makes it."""
+        return self.metric(score, self.refine, self.passes, 0)
+
+    def metric_at(self, score: str, at: At, design: Design) -> str | None:
+        """The metric that holds that score, where `at` has only what is not as trained."""
+        return self.name_of(score) if at == self.at else None
+
     def flops(self, design: Design, example: Load, examples: int) -> float:
-        return examples * forward_flops(design, example, self.passes)
+        return examples * design.run_at(self.at).cost(example).forward_flops
 
 
 class Rescoring(Measure):
@@ -82,7 +97,7 @@ class ExitBelow(Measure):
         return [f"exit_below {self.exit_below:g}"]
 
     def applies(self, design: Design) -> bool:
-        return design.passes > 0
+        return design.depth.body_runs() > 0
 
     def cells(self) -> dict[str, Any]:
         return {"exit_below": self.exit_below}
@@ -100,17 +115,22 @@ class Convergence(Measure):
         return [f"convergence {self.convergence}"]
 
     def applies(self, design: Design) -> bool:
-        return 0 < design.passes <= self.convergence
+        return 0 < design.depth.body_runs() <= self.convergence
 
     def cells(self) -> None:
         return None
 
-    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
-        passes = passes or trained_passes
-        return f"{score}@{passes}" if score in self.scores and refine is None and passes <= self.convergence else None
+    def metric_at(self, score: str, at: At, design: Design) -> str | None:
+        passes = at.get("passes") or design.depth.body_runs()
+        return (
+            f"{score}@{passes}"
+            if score in self.scores and set(at) <= {"passes"} and passes <= self.convergence
+            else None
+        )
 
     def flops(self, design: Design, example: Load, examples: int) -> float:
-        return 4 * CONVERGENCE_TOKENS / example.answers * forward_flops(design, example, self.convergence)
+        forward = design.run_at({"passes": self.convergence}).cost(example).forward_flops
+        return 4 * CONVERGENCE_TOKENS / example.answers * forward
 
 
 AS_TRAINED = Measure.model_construct()

@@ -100,6 +100,7 @@ class LinearAttention(StatefulMixer):
     """Attention with elu + 1 features in place of the softmax (Katharopoulos et al. 2020)."""
 
     model_keys = ("heads",)
+    cites = ("katharopoulos2020linear",)
 
     kind: Literal["linear_attention"]
 
@@ -117,6 +118,7 @@ class GatedLinear(StatefulMixer):
     """Gated linear attention (Yang et al. 2024): each channel of the keys forgets at a rate that the token sets."""
 
     model_keys = ("heads",)
+    cites = ("yang2024gated",)
 
     kind: Literal["gated_linear"]
 
@@ -144,6 +146,7 @@ class DeltaNet(StatefulMixer):
     """The delta rule (Yang et al. 2024): writing to a key first removes what the key held."""
 
     model_keys = ("heads",)
+    cites = ("yang2024delta",)
 
     kind: Literal["delta_net"]
     signed: bool = False
@@ -155,7 +158,7 @@ class DeltaNet(StatefulMixer):
 
     def _weights(self, model: ModelSettings) -> int:
         width = model.width
-        return width * (4 * width + 3 * self.convolution + model.heads + self.gated * (width + model.heads))
+        return width * (4 * width + 3 * self.convolution + model.heads + (width + model.heads if self.gated else 0))
 
     def token_products(self, model: ModelSettings) -> int:
         # Keys by keys, their inverse by keys and by values, and what the state held.
@@ -163,7 +166,7 @@ class DeltaNet(StatefulMixer):
         return self._weights(model) + _chunked_products(model.heads, model.head_width, model.head_width) + erasing
 
     def parameters(self, model: ModelSettings, layer: int, longest: int) -> int:
-        return self._weights(model) + model.head_width + self.gated * 2 * model.heads
+        return self._weights(model) + model.head_width + (2 * model.heads if self.gated else 0)
 
     def state_size(self, model: ModelSettings, layer: int, length: int) -> int:
         return model.width * (model.head_width + 3 * (self.convolution - 1))
@@ -171,6 +174,8 @@ class DeltaNet(StatefulMixer):
 
 class Mamba2(StatefulMixer):
     """Mamba-2 (Dao and Gu 2024). Its heads share their queries and keys."""
+
+    cites = ("dao2024mamba2",)
 
     kind: Literal["mamba2"]
     state: Size = 128
@@ -210,6 +215,8 @@ class Mamba2(StatefulMixer):
 class BaseConv(StatefulMixer):
     """BaseConv (Arora et al. 2023): a projection of each token times a causal convolution."""
 
+    cites = ("arora2023zoology",)
+
     kind: Literal["base_conv"]
     convolution: Kernel = 3
     """The length of a short filter."""
@@ -244,6 +251,7 @@ class Gru(StatefulMixer):
     """A gated recurrent unit, as wide as the model."""
 
     can_compile = False  # the graph would hold one step for each token
+    cites = ("cho2014gru",)
 
     kind: Literal["gru"]
 

@@ -1,10 +1,12 @@
 """What every part of a model answers for itself, without torch."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from heldout.settings.kinds import Kind
 from heldout.settings.named_files import Surroundings
-from heldout.specs.model import ModelSettings, TrainSettings
+from heldout.specs.cost import Cost, Load, RoughCost
+from heldout.specs.model import Checkpoint, ModelSettings, TrainSettings
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 class Part(Kind):
     """The defaults are safe for any code, and cost only speed."""
 
+    cites: ClassVar[tuple[str, ...]] = ()
     can_compile: ClassVar[bool | None] = None  # None: only when the user asks
     compiles_blocks: ClassVar[bool] = False  # though it cannot be one graph, the model's repeated blocks compile
     can_cache: ClassVar[bool] = False  # it mixes tokens only by the layout's mask and cache
@@ -33,9 +36,21 @@ class Part(Kind):
         """A folder, and the checksum of each file there that is frozen with a run."""
         return "", {}
 
+    def as_trained(self) -> dict[str, int]:
+        """Those of its settings that a scoring may vary: see `specs.at`."""
+        return {}
+
     def summary(self, totals: dict[str, Any]) -> dict[str, float]:
         """A run's named statistics, from the sums over a set of what its module puts in `layout.statistics`."""
         return {}
+
+    def shown(self, statistics: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A run's statistics as columns of scores.csv, with its own in the form that they take there."""
+        return statistics
+
+    def flags(self, statistics: Mapping[str, float]) -> list[str]:
+        """What a run's statistics show to have gone wrong in it, for a verdict to name."""
+        return []
 
 
 class PlainPart(Part):
@@ -45,16 +60,29 @@ class PlainPart(Part):
 
 
 class Learner(PlainPart):
-    """What learns from the examples. By itself, the one transformer."""
+    """What learns from the examples. By itself, code that trains in its own way and chooses its own checkpoint."""
 
     called: ClassVar[str] = "this architecture"  # in messages
     model_keys: ClassVar[tuple[str, ...]] = tuple(ModelSettings.model_fields)  # the settings that reach it
     train_keys: ClassVar[tuple[str, ...]] = tuple(TrainSettings.model_fields)
-    has_model: ClassVar[bool] = True  # if not, it trains itself and chooses its own checkpoint
+    hidden_weights: ClassVar[tuple[str, ...]] = ()  # how the names of the weights between its two ends start
+    has_model: ClassVar[bool] = True
     reads_streams: ClassVar[bool] = True  # if not, it needs inputs and targets
     takes_labels: ClassVar[bool] = True  # it can answer at the positions of its input
     takes_pieces: ClassVar[bool] = True  # a batch may be cut among GPUs and micro-batches
-    has_blocks: ClassVar[bool] = True  # the one transformer's
+    has_blocks: ClassVar[bool] = True
+
+    def description(self) -> str:
+        """As a paper's methods name it."""
+        return self.kind
+
+    def reads(self, key: str) -> bool:
+        """Whether a setting such as `train.steps` reaches it."""
+        section, _, name = key.partition(".")
+        return name in (self.model_keys if section == "model" else self.train_keys)
+
+    def cost(self, design: "Design", load: Load, measured: int | None) -> Cost:
+        return RoughCost(design, load, measured)
 
     def work(self) -> float:
         """Its training FLOPs, roughly, as a multiple of the one transformer's."""
@@ -64,9 +92,56 @@ class Learner(PlainPart):
         """A run's expected length, where FLOPs cannot tell it."""
         return None
 
+    def taken(self, model: ModelSettings, train: TrainSettings) -> tuple[ModelSettings, TrainSettings]:
+        """What it takes of a study's settings, and so what enters its runs' ids."""
+        return ModelSettings(), TrainSettings(threads=train.threads)
 
-class Architecture(Learner):
-    """A model in place of the one transformer. Its module has `build(design, dataset)`."""
+    def default_checkpoint(self, of_the_study: Checkpoint) -> Checkpoint:
+        return "last"
+
+    def checkpoints(self, train: TrainSettings, has_familiar: bool, stated: Checkpoint) -> tuple[Checkpoint, ...]:
+        """Those that a run yields. `stated` is the one that the study file gives the arm."""
+        return (stated,)
+
+    def stored_as(self, checkpoint: str) -> str:
+        """The checkpoint under which a run's predictions for that one are stored."""
+        return "last"
+
+
+class Network(Learner):
+    """A model that heldout builds, trains and can ask for logits. Its module has `build(design, dataset)`."""
+
+    def taken(self, model: ModelSettings, train: TrainSettings) -> tuple[ModelSettings, TrainSettings]:
+        return model, train
+
+    def default_checkpoint(self, of_the_study: Checkpoint) -> Checkpoint:
+        return of_the_study
+
+    def checkpoints(self, train: TrainSettings, has_familiar: bool, stated: Checkpoint) -> tuple[Checkpoint, ...]:
+        if not train.validate_every:
+            return ("last",)
+        return ("last", "best_familiar", "best_held_out") if has_familiar else ("last", "best_held_out")
+
+    def stored_as(self, checkpoint: str) -> str:
+        return checkpoint
+
+
+class OneTransformer(Network):
+    """The transformer into which all other parts plug."""
+
+    built_by = "heldout.models.transformer"
+    cites = ("vaswani2017attention",)
+    hidden_weights = ("stack.", "depth.")
+
+    def description(self) -> str:
+        return "a decoder-only transformer"
+
+    def cost(self, design: "Design", load: Load, measured: int | None) -> Cost:
+        return Cost(design, load, measured)
+
+
+class Architecture(Network):
+    """A model in place of the one transformer."""
 
     can_compile = False
     can_cache = False

@@ -43,6 +43,7 @@ class Rotary(PlainPart, PositionSettings):
     """Queries and keys are turned by an angle that grows with their position."""
 
     needs_attention = True
+    cites = ("su2021rotary",)
 
     kind: Literal["rotary"]
 
@@ -60,6 +61,8 @@ class NoPositions(PlainPart, PositionSettings):
 class Sinusoidal(PlainPart, PositionSettings):
     """Fixed sines and cosines, added to the token's vector."""
 
+    cites = ("vaswani2017attention",)
+
     kind: Literal["sinusoidal"]
 
 
@@ -67,6 +70,7 @@ class Alibi(PlainPart, PositionSettings):
     """Each head's scores fall in proportion to distance (Press et al. 2022)."""
 
     needs_attention = True
+    cites = ("press2022alibi",)
 
     kind: Literal["alibi"]
 
@@ -75,6 +79,7 @@ class T5(PlainPart, PositionSettings):
     """A learned score for each head and bucket of distances, shared by all layers (Raffel et al. 2020)."""
 
     needs_attention = True
+    cites = ("raffel2020t5",)
 
     kind: Literal["t5"]
 
@@ -89,6 +94,7 @@ class Randomised(PlainPart, PositionSettings):
     """Sinusoids of a sorted random draw of positions (Ruoss et al. 2023)."""
 
     can_compile = False  # compiled code would draw other random numbers
+    cites = ("ruoss2023randomized",)
 
     kind: Literal["randomised"]
 

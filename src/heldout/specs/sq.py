@@ -34,6 +34,7 @@ class SqTransformer(Architecture):
     model_keys: ClassVar[tuple[str, ...]] = ("layers", "width", "heads", "hidden")
     takes_pieces = False
     compiles_blocks = True
+    cites = ("jiang2024sq",)
 
     kind: Literal["sq_transformer"]
     layer: Literal["sal", "srl", "plain"] = "sal"

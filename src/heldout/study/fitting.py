@@ -1,9 +1,9 @@
 """Refuse a model whose weights and optimizer alone need more memory than there is."""
 
-from heldout.specs.flops import stated_parameters
 from heldout.specs.optimizers import AdamWSettings
 from heldout.study.loading import Study
 from heldout.study.runs import Run
+from heldout.study.sizes import estimated_cost
 
 LARGEST_GPU_GB = 288
 
@@ -11,10 +11,7 @@ LARGEST_GPU_GB = 288
 def require_fit(study: Study, run: Run, gigabytes: float, where: str, advice: str = "") -> None:
     """It counts float32 weights, their gradients and AdamW's two moments, and so refuses only what cannot fit."""
     for settings in (one.settings for one in study.possible([run])):
-        if not (settings.learner.has_model and settings.learner.has_blocks):
-            continue
-        size = settings.data.size()
-        parameters = stated_parameters(settings, size.vocabulary, int(size.tokens))
+        parameters = estimated_cost(settings).known_parameters
         needed = parameters * (16 if isinstance(settings.train.optimizer, AdamWSettings) else 8) / 1e9
         if needed > gigabytes:
             raise study.document.error(

@@ -6,6 +6,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from heldout.settings.base import Count, Label, Mistake, NonNegative, Positive, Settings, Several, Share
 from heldout.settings.kinds import AnyKind
+from heldout.specs import at as scoring
+from heldout.specs.at import at_of
 from heldout.specs.depths import Passes
 from heldout.specs.front_ends import Adjustments
 from heldout.specs.model import Checkpoint
@@ -37,9 +39,13 @@ class Scored(Settings):
     """Hold this side at these values of `vary`, whatever the other side's are."""
 
     @property
+    def scored_at(self) -> dict[str, int]:
+        return at_of(self)
+
+    @property
     def label(self) -> str:
-        notes = (f" ({note})" for note in (self.checkpoint, "untrained" * self.untrained) if note)
-        return place_of(self.arm, self.at) + at_words(self.refine, self.passes) + "".join(notes)
+        notes = (f" ({note})" for note in (self.checkpoint, "untrained" if self.untrained else "") if note)
+        return place_of(self.arm, self.at) + scoring.at_words(self.scored_at) + "".join(notes)
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]

@@ -61,14 +61,15 @@ class Measures(Settings):
         }
 
     def of(self, design: Design, benchmarks: dict[str, Benchmark]) -> tuple[Measure, ...]:
-        refine, most = design.front_end.adjustments(), self.most_passes
-        passes: list[int | None] = [*sorted(set(self.passes) - {design.passes})] if design.passes else []
-        made: list[Measure] = [Rescoring(refine=other) for other in sorted(set(self.refine) - {refine}) if refine]
-        made += [Rescoring(passes=other) for other in passes]
-        made += [ZeroShot(zero_shot=one, passes=other) for one in benchmarks.values() for other in (None, *passes)]
+        trained, most = design.as_trained(), self.most_passes
+        refine = sorted({*self.refine} - {trained["refine"]}) if trained["refine"] else []
+        passes = sorted({*self.passes} - {trained["passes"]}) if trained["passes"] else []
+        made: list[Measure] = [*(Rescoring(refine=n) for n in refine), *(Rescoring(passes=r) for r in passes)]
+        made += [ZeroShot(zero_shot=benchmark, passes=r) for benchmark in benchmarks.values() for r in (None, *passes)]
         asked: list[Measure] = [ExitBelow(passes=most, exit_below=kl) for kl in sorted(set(self.adaptive_exit))]
-        asked += [Convergence(convergence=max(most, design.passes))] * self.convergence
-        made += [one for one in (*asked, *self.others) if one.applies(design)]
+        if self.convergence:
+            asked.append(Convergence(convergence=max(most, design.depth.body_runs())))
+        made += [measure for measure in (*asked, *self.others) if measure.applies(design)]
         return tuple({one.id: one for one in made}.values())
 
 
@@ -80,10 +81,10 @@ class Reading:
     metric: str
 
 
-def reading(design: Design, measures: tuple[Measure, ...], score: str, **at: Any) -> Reading | None:
-    """`at` may give `refine` and `passes`. None if that score is not made."""
-    refine, passes = (None if at.get(key) == value else at.get(key) for key, value in design.as_trained().items())
-    for one in (AS_TRAINED, *measures):
-        if metric := one.metric(score, refine, passes, design.passes):
-            return Reading(None if one is AS_TRAINED else one, metric)
+def reading(design: Design, measures: tuple[Measure, ...], score: str, at: Any = None, **keys: Any) -> Reading | None:
+    """None if that score is not made."""
+    varied = design.varied({**(at or {}), **keys})
+    for measure in (AS_TRAINED, *measures):
+        if metric := measure.metric_at(score, varied, design):
+            return Reading(None if measure is AS_TRAINED else measure, metric)
     return None

@@ -1,25 +1,29 @@
 """Estimates of a run's size and work, before any data is made."""
 
-from heldout.specs.flops import Load, body_parameters, plain_parameters, training_flops
+from heldout.specs.cost import Cost, Load
+from heldout.specs.design import Design
 from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.study.runs import RunSettings
 from heldout.tasks.base import Size
 
 
+def estimated_cost(run: RunSettings) -> Cost:
+    """For one typical example."""
+    return run.cost(_example(run.data.size()))
+
+
 def estimated_parameters(run: RunSettings) -> int:
-    size = run.data.size()
-    sizes = size.vocabulary, int(size.tokens)
-    body = body_parameters(run, *sizes) or plain_parameters(run.model, *sizes)
-    return body + run.front_end.products(run.model.width)
+    cost = estimated_cost(run)
+    return cost.parameters or Design(model=run.model).cost(cost.load).known_parameters
 
 
-def examples_in_a_step(run: RunSettings, size: Size) -> float:
-    return run.train.batch_tokens / size.answer_tokens if run.train.batch_tokens else run.train.batch_size
+def examples_in_a_step(run: RunSettings, answer_tokens: float) -> float:
+    return run.train.batch_tokens / answer_tokens if run.train.batch_tokens else run.train.batch_size
 
 
 def estimated_training_flops(run: RunSettings, size: Size | None = None) -> float:
     size = size or run.data.size()
-    return run.learner.work() * run.train.steps * examples_in_a_step(run, size) * training_flops(run, _example(size))
+    return run.train.steps * examples_in_a_step(run, size.answer_tokens) * run.cost(_example(size)).training_flops
 
 
 def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None, size: Size | None = None) -> float:
@@ -27,14 +31,7 @@ def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None, si
 
 
 def state_size(run: RunSettings) -> int | None:
-    """The numbers that the mixers keep of a typical training example to read one more token; None if unknown."""
-    if run.block or not (run.learner.has_model and run.learner.has_blocks):
-        return None
-    length, body = round(run.data.size().tokens), run.depth.body(run.model.layers)
-    sizes = [run.mixer_at(layer).state_size(run.model, layer, length) for layer in range(run.model.layers)]
-    if None in sizes:
-        return None
-    return sum((size or 0) * (max(1, run.passes) if layer in body else 1) for layer, size in enumerate(sizes))
+    return estimated_cost(run).state_size
 
 
 def scored_examples(run: RunSettings) -> int:
@@ -43,4 +40,4 @@ def scored_examples(run: RunSettings) -> int:
 
 
 def _example(size: Size) -> Load:
-    return Load(size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2)
+    return Load(size.vocabulary, size.tokens, size.answer_tokens, size.tokens**2 / 2, int(size.tokens))

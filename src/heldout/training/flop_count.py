@@ -15,7 +15,8 @@ from heldout.models.depths.module import OwnDepth
 from heldout.models.transformer import Transformer, device_of
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import precision
-from heldout.specs.flops import Load, attention_flops, training_flops
+from heldout.specs.at import At
+from heldout.specs.cost import Load
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import random_stream
 from heldout.training.objective import losses
@@ -33,7 +34,7 @@ class _Calls:
     """The blocks that a depth module calls in training. They may differ from step to step."""
 
     def __init__(self, model: Transformer) -> None:
-        self.passes: list[list[_Call]] = []  # one for each time that the model is run
+        self.forwards: list[list[_Call]] = []  # one for each time that the model is run
         self.size = 0  # of the state, while the depth module runs
         model.depth.register_forward_pre_hook(self._begin())
         model.depth.register_forward_hook(lambda *_: setattr(self, "size", 0))
@@ -44,19 +45,19 @@ class _Calls:
         def hook(depth: nn.Module, given: tuple[Any, ...]) -> None:
             if depth.training:
                 self.size = given[1].numel()
-                self.passes.append([])
+                self.forwards.append([])
 
         return hook
 
     def _record(self, layer: int) -> Callable[..., None]:
         def hook(block: nn.Module, given: Any, state: Tensor) -> None:
             if self.size:
-                self.passes[-1].append(_Call(layer, state.numel() / self.size, 3 if state.requires_grad else 1))
+                self.forwards[-1].append(_Call(layer, state.numel() / self.size, 3 if state.requires_grad else 1))
 
         return hook
 
     def take(self) -> list[list[_Call]]:
-        taken, self.passes = self.passes, []
+        taken, self.forwards = self.forwards, []
         return taken
 
 
@@ -80,11 +81,12 @@ class FlopCount:
         if self.blocks and isinstance(model, Transformer):
             self.calls = _Calls(model)
 
-    def of(self, load: Load, passes: int) -> float:
+    def of(self, load: Load, at: At) -> float:
+        cost = self.run.run_at(at).cost(load)
         if self.has_formula:
-            return training_flops(self.run, load, passes)
+            return cost.training_flops
         # torch counts fused attention on some devices only, so that part always comes from the formula.
-        attention = attention_flops(self.run, load, passes) * self.run.learner.has_blocks
+        attention = cost.attention_flops
         own = self.per_batch * self.run.train.pieces + self.per_token * load.tokens + self.per_answer * load.answers
         if not self.blocks:
             return 3 * own + attention

@@ -11,11 +11,10 @@ from torch import Tensor
 from heldout.batches.packed import Encoded, Indices, Shape
 from heldout.batches.shuffling import order_of
 from heldout.batches.windows import Windows
-from heldout.models.depths.looped import loop_of
 from heldout.models.user_module import seed_everything, seeded_everywhere
 from heldout.scoring.divergence import BLOWN_UP, blame
 from heldout.scoring.prediction import precision
-from heldout.specs.flops import Load
+from heldout.specs.cost import Load
 from heldout.store.results import CURVE_FIELDS
 from heldout.study.runs import RunSettings
 from heldout.training.compiling import CompiledLosses, compiles_blocks, should_compile
@@ -68,22 +67,21 @@ class Stepper:
     def take(self, step: int) -> None:
         """Off the curve it reads no tensor's value, so the host never waits for the device."""
         state, run, chosen = self.state, self.run, self.order.at(step)
-        if (passes := run.depth.passes_at(run.seed, step)) != run.passes:
-            loop_of(state.model).passes = passes
+        state.model.run_at(drawn := run.depth.drawn(run.seed, step))
         by_piece: list[dict[str, float]] | None = [] if step + 1 in self.curve_steps else None
         state.loss_sum += self.ranks.add_up(self._accumulate(chosen, step, by_piece))
         if by_piece is not None:
             self.values = self._curve_values(step, by_piece)
         state.optimizer.step(learning_rate(run.train, step))
         state.model.after_step()
-        if passes != run.passes:
-            loop_of(state.model).passes = run.passes
+        if drawn:
+            state.model.run_at(run.depth.as_trained())
 
         lengths, answers = self.examples.lengths[chosen], int(self.examples.answer_lengths[chosen].sum())
         load = Load(state.vocabulary, int(lengths.sum()), answers, int((lengths * (lengths + 1)).sum()) // 2)
         state.history.step = step + 1
         state.history.tokens += int(load.tokens)
-        state.history.flops += self.flops.of(load, passes)
+        state.history.flops += self.flops.of(load, drawn)
 
     def check(self) -> None:
         """Raises Diverged or KernelFault if a step was not finite. The host waits for the device."""
@@ -94,8 +92,7 @@ class Stepper:
     def _is_sound(self, step: int) -> bool:
         """In chunks, since unfused attention keeps all of its scores."""
         model = self.state.model.train()
-        if self.run.passes:
-            loop_of(model).passes = self.run.depth.passes_at(self.run.seed, step)
+        model.run_at(self.run.depth.drawn(self.run.seed, step))
         learning = [value for value in model.parameters() if value.requires_grad]
         for index, piece in enumerate(np.array_split(self.order.at(step), self.run.train.pieces)):
             self._seed(step, index)

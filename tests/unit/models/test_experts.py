@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from heldout.models.weights import seeded
-from heldout.specs.flops import Load, forward_flops
+from heldout.specs.cost import Load
 
 CASE = {"feed_forward": {"kind": "experts", "experts": 4}}
 
@@ -55,4 +55,4 @@ def test_declared_flops_are_torchs_count_without_the_empty_places():
         model_of(CASE, layers=1)(tokens_for(layout), layout, torch.arange(5))
     counted = sum(n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op))
     empty = 19 * 8 - 128  # 128 picks could need 19 groups of 8
-    assert forward_flops(design_of(CASE, layers=1), Load(VOCABULARY, 64, 5, 0)) == counted - empty * 2 * (2 * 16 * 32)
+    assert design_of(CASE, layers=1).cost(Load(VOCABULARY, 64, 5)).forward_flops == counted - empty * 2 * (2 * 16 * 32)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from benchmarks.mixers import layer_turn, matrix_state_mixers
 from heldout.models.mixers.chunked import FASTEST_CHANNEL_DECAY, recur
 from heldout.models.weights import seeded
-from heldout.specs.flops import Load, attention_flops
+from heldout.specs.cost import Load
 from heldout.specs.positions import t5_bucket
 
 LENGTHS, WIDTH, HEADS, SIZE = [5, 70], 16, 2, 8
@@ -224,7 +224,7 @@ def test_the_benchmarks_loop_does_the_same_work(mixer):
 def test_attentions_flops_count_the_pairs_that_it_sees(window):
     design = design_of({"mixer": [{"kind": "attention", "window": window}, {"kind": "gru"}]})
     seen = 2 * sum(min(t + 1, window or 30) for t in range(30))
-    assert attention_flops(design, Load(9, 60, 5, 30 * 31)) == pytest.approx(3 * 4 * WIDTH * seen)
+    assert design.cost(Load(9, 60, 5, 30 * 31)).attention_flops == pytest.approx(3 * 4 * WIDTH * seen)
 
 
 @pytest.mark.parametrize(

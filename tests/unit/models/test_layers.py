@@ -26,7 +26,7 @@ from heldout.models.attention import Layout
 from heldout.models.transformer import parameter_count
 from heldout.scoring.audit import audit
 from heldout.scoring.likelihood import likelihoods
-from heldout.specs.flops import Load, body_parameters, forward_flops
+from heldout.specs.cost import Load
 from heldout.tasks.tokenizer import Tokenizer
 from heldout.tasks.zero_shot import Question
 from heldout.training.objective import losses
@@ -120,12 +120,12 @@ def test_declared_flops_are_within_5_percent_of_torchs_count(case):
     with FlopCounterMode(display=False) as counter:
         model_of(case, width=64).eval()(tokens_for(layout), layout, answers)
     counted = sum(n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op))
-    assert forward_flops(design, Load(VOCABULARY, 128, 32, 0)) == pytest.approx(counted, rel=0.05)
+    assert design.cost(Load(VOCABULARY, 128, 32)).forward_flops == pytest.approx(counted, rel=0.05)
 
 
 @each(CASES)
 def test_declared_parameters_are_exact(case):
-    assert body_parameters(design_of(case), VOCABULARY, LONGEST) == parameter_count(model_of(case))
+    assert design_of(case).cost(Load(VOCABULARY, longest=LONGEST)).parameters == parameter_count(model_of(case))
 
 
 @each(MIXERS)

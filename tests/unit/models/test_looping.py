@@ -10,8 +10,8 @@ from heldout.models.transformer import parameter_count
 from heldout.scoring.measures.convergence import convergence
 from heldout.scoring.measures.exit_below import AdaptiveExit
 from heldout.scoring.prediction import decode, precision
+from heldout.specs.cost import Load
 from heldout.specs.depths import draw_passes
-from heldout.specs.flops import plain_parameters
 from heldout.specs.model import TrainSettings
 from heldout.study.loading import load_study
 from heldout.study.sizes import estimated_training_flops
@@ -127,7 +127,7 @@ def test_the_abbie_study_has_its_stand_in_shapes_and_equal_budgets(project):
     assert len(study.runs) == 2 * 6 * 5
     for test, parameters in (("200M", 201_367_296), ("350M", 343_462_912)):
         standard = runs[test, "standard"]
-        assert plain_parameters(standard.model, 49_152, 0) == parameters
+        assert standard.cost(Load(49_152)).parameters == parameters
         assert {run.train.steps for (own, _), run in runs.items() if own == test} == {standard.train.steps}
         assert standard.train.steps * standard.train.batch_size * 2048 == pytest.approx(20 * parameters, rel=1e-3)
         assert estimated_training_flops(runs[test, "standard-matched"]) == estimated_training_flops(

@@ -17,9 +17,9 @@ from heldout.batches.packed import Batch, Encoded, fill_rows
 from heldout.batches.shuffling import BatchOrder
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
+from heldout.specs.cost import Load
 from heldout.specs.depths import AbbieD, DepthSettings
 from heldout.specs.feed_forwards import FeedForwardSettings
-from heldout.specs.flops import Load, forward_flops, plain_parameters
 from heldout.study.loading import load_study
 from heldout.study.runs import RunSettings
 from heldout.tasks import grid
@@ -153,7 +153,7 @@ def test_recorded_flops_match_torchs_own_count(variant):
         Transformer(run, len(VOCABULARY), 32)(batch.tokens, batch.layout(), batch.answers)
     products = counter.get_flop_counts()["Global"]
     counted = sum(products.get(op, 0) for op in (torch.ops.aten.mm, torch.ops.aten.addmm))
-    assert forward_flops(run, Load(len(VOCABULARY), batch.tokens.numel(), len(batch.answers), 0)) == counted
+    assert run.cost(Load(len(VOCABULARY), batch.tokens.numel(), len(batch.answers))).forward_flops == counted
 
 
 @pytest.mark.parametrize("refine", [0, 2])
@@ -178,9 +178,8 @@ def test_only_a_reader_sees_order(kind):
 
 @pytest.mark.parametrize("model", [{}, LLAMA | {"positions": "rotary"}])
 def test_the_parameter_formula_is_exact(model):
-    assert parameter_count(build({"model": model})) == plain_parameters(
-        run_of({"model": model}).model, len(VOCABULARY), 32
-    )
+    cost = run_of({"model": model}).cost(Load(len(VOCABULARY), longest=32))
+    assert parameter_count(build({"model": model})) == cost.parameters
 
 
 def test_the_balance_loss_is_its_weight_when_use_is_even():

@@ -13,8 +13,8 @@ from heldout.control.launch import Launch
 from heldout.control.options import Options
 from heldout.errors import HeldoutError
 from heldout.models.transformer import Transformer, parameter_count
+from heldout.specs.cost import Load
 from heldout.specs.depths import AbbieD, DepthSettings
-from heldout.specs.flops import exact_parameters
 from heldout.store.results import read_result
 
 CASES = [{"front_end": one} for one in [*FRONT_ENDS, {"kind": "dense", "parts": 200}]]
@@ -34,7 +34,7 @@ def build(settings, width):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_formula_counts_what_is_built(case):
     built = parameter_count(model_of(case, layers=3))
-    assert exact_parameters(design_of(case, layers=3), VOCABULARY, LONGEST) == built
+    assert design_of(case, layers=3).cost(Load(VOCABULARY, longest=LONGEST)).parameters == built
 
 
 def test_check_and_the_dry_run_show_what_training_finds(project, heldout, capsys, monkeypatch):

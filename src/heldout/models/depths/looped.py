@@ -21,8 +21,8 @@ class LoopedDepth(nn.Module):
     def __init__(self, design: Design, longest: int) -> None:
         super().__init__()
         assert isinstance(design.depth, Looped)
-        self.passes = design.depth.passes  # a measure, or a draw for one step, may set another number
-        layers, end = range(design.model.layers), design.depth.head + design.body_layers
+        self.passes = design.depth.passes  # `Model.run_at` may set another number
+        layers, end = range(design.model.layers), design.model.layers - design.depth.tail
         self.head, self.body, self.tail = layers[: design.depth.head], layers[design.depth.head : end], layers[end:]
 
     def states(self, stack: Stack, x: Tensor, layout: Layout) -> Iterator[State]:

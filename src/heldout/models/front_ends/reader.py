@@ -14,7 +14,7 @@ class ReaderFrontEnd(nn.Module):
     def __init__(self, settings: ReaderSettings, vocabulary: int, width: int, kit: nn.Module) -> None:
         super().__init__()
         self.mixer = kit  # stored weights have this name
-        self.refine = settings.refine  # a measure may set another number
+        self.refine = settings.refine  # `Model.run_at` may set another number
         self.embedding = nn.Embedding(vocabulary, READER_WIDTH)
         # Rotary positions let it see order at any length.
         self.attention = Attention(READER_WIDTH, READER_HEADS, READER_HEADS, rotary_base=10_000)

@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from heldout.batches.packed import Batch
 from heldout.models.attention import select
 from heldout.models.building import build_model
-from heldout.models.depths.looped import loop_of
 from heldout.models.transformer import Transformer, device_of
 from heldout.scoring.passes import each_pass, kl_between
 from heldout.scoring.scorer import Scorer
@@ -68,6 +67,6 @@ def measure(settings: Convergence, trained: Transformer, scorer: Scorer) -> dict
     untrained = build_model(run, scorer.dataset).to(device)
     assert isinstance(untrained, Transformer)
     for prefix, model in (("", trained), ("untrained_", untrained)):
-        loop_of(model).passes = settings.convergence
-        found |= {prefix + k: v for k, v in convergence(model, batches, run.passes, scorer.between).items()}
+        model.run_at({"passes": settings.convergence})
+        found |= {prefix + k: v for k, v in convergence(model, batches, run.depth.body_runs(), scorer.between).items()}
     return {"metrics": found}

@@ -86,7 +86,8 @@ def zero_shot(
 
     folder = typed_path(model)
     if not (folder / "config.json").exists() and (folder.exists() or "/" not in model):
-        loaded = benchmarking.from_run(*find_run(model, given.results), passes, given.mirror)
+        at = {"passes": passes} if passes else {}
+        loaded = benchmarking.from_run(*find_run(model, given.results), at, given.mirror)
     elif passes:
         raise HeldoutError("A Llama-format checkpoint does not loop. Leave out --passes.")
     else:

@@ -1,13 +1,11 @@
-"""Causal attention over rows of packed examples."""
+"""Where the tokens of a batch stand, and what each may attend to."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from heldout.models.ragged import Indices, Ragged, Turns
-from heldout.models.weights import linear
 
 # Keys and values so far, for each use of each layer: passes share weights, but not keys.
 Cache = dict[tuple[nn.Module, int], tuple[Tensor, Tensor]]
@@ -94,50 +92,6 @@ class Layout:
                 keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
             self.cache[slot] = keys, values
         return keys, values
-
-
-class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, kv_heads: int, rotary_base: float | None, gain: float = 1.0) -> None:
-        super().__init__()
-        self.heads, self.rotary_base = (heads, kv_heads, kv_heads), rotary_base
-        self.qkv = linear(width, width // heads * sum(self.heads))
-        self.out = linear(width, width, gain)
-
-    def forward(self, x: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
-        """[rows, length, width] to the same, or to [len(only), width] at those flat indices."""
-        mixed = self._ragged(x, layout, layout.ragged) if layout.ragged else self._in_rows(x, layout)
-        result: Tensor = self.out(select(mixed, only))
-        return result
-
-    def is_plain(self) -> bool:
-        """Whether its weights and `rotary_base` say all about it."""
-        return self.heads[0] == self.heads[1]
-
-    def _ragged(self, x: Tensor, layout: Layout, ragged: Ragged) -> Tensor:
-        qkv = self.qkv(x).view(x.shape[1], 3, self.heads[0], -1)
-        turns = layout.turns(qkv.shape[-1] // 2, self.rotary_base) if self.rotary_base else None
-        return ragged.attend(qkv, turns).view(x.shape)
-
-    def _in_rows(self, x: Tensor, layout: Layout) -> Tensor:
-        by_head = self.projected(x, layout).unflatten(-1, (sum(self.heads), -1))
-        q, k, v = (part.transpose(1, 2) for part in by_head.split(self.heads, 2))
-        q, k = self.turned(q, k, layout)
-        k, v = layout.with_past(self, k, v)
-        if (group := self.heads[0] // self.heads[1]) > 1:
-            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        mask = self.mask(layout, q.dtype)
-        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None).transpose(1, 2).flatten(2)
-
-    def projected(self, x: Tensor, layout: Layout) -> Tensor:
-        result: Tensor = self.qkv(x)
-        return result
-
-    def turned(self, q: Tensor, k: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
-        return (layout.rotate(q, self.rotary_base), layout.rotate(k, self.rotary_base)) if self.rotary_base else (q, k)
-
-    def mask(self, layout: Layout, dtype: torch.dtype) -> Tensor | None:
-        """None for a plain causal one."""
-        return None if layout.whole_rows else layout.visible
 
 
 def select(x: Tensor, only: Tensor | None) -> Tensor:

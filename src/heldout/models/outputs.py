@@ -1,6 +1,6 @@
 """What every model is, and what it returns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,11 +27,6 @@ class Extras(NamedTuple):
     @property
     def loss(self) -> Tensor | None:
         return torch.stack(list(self.losses.values())).sum() if self.losses else None
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # torch.compile asks an empty instance
-            raise AttributeError(name)
-        return getattr(self.first, name)
 
 
 class Recorded:
@@ -90,14 +85,8 @@ class Model(nn.Module):
     def hidden_matrices(self) -> dict[str, nn.Parameter]:
         """Those that learn between its two ends, apart from tables."""
         tables = {id(module.weight) for module in self.modules() if isinstance(module, nn.Embedding)}
-        return {
-            name: value
-            for name, value in self.named_parameters()
-            if name.startswith(self.hidden_weights)
-            and value.ndim == 2
-            and value.requires_grad
-            and id(value) not in tables
-        }
+        hidden = {name: value for name, value in self.named_parameters() if name.startswith(self.hidden_weights)}
+        return {name: w for name, w in hidden.items() if w.ndim == 2 and w.requires_grad and id(w) not in tables}
 
     def repeated_blocks(self) -> list[nn.Module]:
         """What is compiled where the whole cannot be: see `Part.compiles_blocks`."""

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from heldout import recording
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout, select
-from heldout.models.mixers.attention import AttentionMixer
+from heldout.models.mixers.attention import Attention
 from heldout.models.own_layer import takes_layout
-from heldout.models.positions import Positions, build_positions
+from heldout.models.positions import Positions
 from heldout.models.weights import branch_gain, linear
 from heldout.specs.design import ATTENTION, Design
 from heldout.specs.model import ModelSettings
@@ -36,7 +36,7 @@ class FeedForward(nn.Module):
     def __init__(self, settings: ModelSettings, gain: float) -> None:
         super().__init__()
         self.gated = settings.activation == "swiglu"
-        self.up = linear(settings.width, settings.hidden_width * (1 + self.gated))
+        self.up = linear(settings.width, settings.hidden_width * (2 if self.gated else 1))
         self.down = linear(settings.hidden_width, settings.width, gain)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,10 +54,10 @@ def activated(hidden: Tensor, gated: bool) -> Tensor:
 class Block(nn.Module):
     """Stored weights call the mixer `attention`, whatever it is."""
 
-    def __init__(self, design: Design, positions: Positions | None = None) -> None:
+    def __init__(self, design: Design, positions: Positions) -> None:
         super().__init__()
         settings = design.model
-        self.attention: nn.Module = AttentionMixer(ATTENTION, settings, positions or build_positions(design, 0))
+        self.attention: nn.Module = Attention(ATTENTION, settings.width, settings, positions)
         self.feed_forward: nn.Module = FeedForward(settings, branch_gain(settings))
         self.attention_norm, self.feed_forward_norm = Norm(settings), Norm(settings)
         self.sum_norms = nn.ModuleList(_sum_norm(design) for _ in range(2))
@@ -77,7 +77,7 @@ class Block(nn.Module):
         return select(self.sum_norms[1](x.add(self._dropped(fed), alpha=scale)), late)
 
     def _mixed(self, x: Tensor, layout: Layout, only: Tensor | None) -> Tensor:
-        if isinstance(self.attention, AttentionMixer):
+        if isinstance(self.attention, Attention):
             result: Tensor = self.attention(x, layout, only)
             return result
         return select(self.attention(x, layout), only)
@@ -114,7 +114,7 @@ def _sum_norm(design: Design) -> nn.Module:
 
 
 class Stack(nn.Module):
-    def __init__(self, design: Design, positions: Positions | None = None) -> None:
+    def __init__(self, design: Design, positions: Positions) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(Block(design, positions) for _ in range(design.model.layers))
         self.norm = Norm(design.model)

@@ -7,7 +7,7 @@ from heldout.data.datasets import DataSet
 from heldout.models.attention import Layout
 from heldout.models.layers import fill_slots
 from heldout.models.outputs import Extras, FirstVectors, Model
-from heldout.models.positions import build_positions
+from heldout.models.positions import Positions
 from heldout.models.stack import Stack
 from heldout.models.weights import linear, seeded
 from heldout.specs.at import At
@@ -24,7 +24,7 @@ class Transformer(Model):
         with seeded(design.seed, "front end"):
             self.front_end: nn.Module = design.front_end.module().build(design.front_end, vocabulary, settings.width)
         with seeded(design.seed, "positions"):
-            self.position_scheme = build_positions(design, longest)
+            self.position_scheme: Positions = design.position_scheme.module().build(settings, longest)
         with seeded(design.seed, "blocks"):
             self.stack = Stack(design, self.position_scheme)
         fill_slots(self.stack, design, longest, self.position_scheme)

@@ -7,12 +7,12 @@ import torch
 
 from heldout.errors import HeldoutError
 from heldout.models.building import load_run
-from heldout.models.depths.looped import loop_of
 from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.likelihood import likelihoods
 from heldout.scoring.prediction import Diverged
+from heldout.specs.at import At
 from heldout.store.layout import Store
 from heldout.store.results import Result
 from heldout.tasks import zero_shot
@@ -24,16 +24,15 @@ def from_checkpoint(folder: Path) -> tuple[Transformer, Tokenizer]:
     return load_llama(folder), Tokenizer(folder / TOKENIZER, with_specials=True)
 
 
-def from_run(store: Store, result: Result, passes: int | None, mirror: str | None) -> tuple[Transformer, Tokenizer]:
+def from_run(store: Store, result: Result, at: At, mirror: str | None) -> tuple[Transformer, Tokenizer]:
     if result.outcome == "leaked":
         raise HeldoutError(f"{result.work} leaked: {result.cause}.")
     model, run, _ = load_run(store, result, mirror)
     if not (isinstance(run.data, Text) and isinstance(model, Transformer)):
         raise HeldoutError(f"{result.work} was trained on {run.data.kind}. Zero-shot tasks need a run on text.")
-    if passes and not run.passes:
+    if not at.keys() <= run.depth.as_trained().keys():
         raise HeldoutError(f"{result.work} does not loop. Leave out --passes.")
-    if passes:
-        loop_of(model).passes = passes
+    model.run_at(at)
     return model, run.data.tokenizer_in(store.data(run.data.id))
 
 

@@ -78,7 +78,7 @@ class LeakTest:
         turn = -1 if trial % 2 else 1  # a model that changes with every call then moves each way in turn
         one, other = [side() for side in probe.sides(logits)[::turn]][::turn]
         move = (other - one).nan_to_num(0, 0, 0)
-        tolerance = max(self.effort.tolerance, _RESHAPED_TOLERANCE * probe.reshapes)
+        tolerance = max(self.effort.tolerance, _RESHAPED_TOLERANCE if probe.reshapes else 0)
         is_moved = (move.abs().amax(-1) > tolerance * one.amax(-1).abs().clamp(min=1)).any()
         return move / move.norm() if is_moved else None
 

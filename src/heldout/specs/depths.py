@@ -103,6 +103,7 @@ class Looped(PlainPart, DepthSettings):
 class AbbieC(Looped):
     """AbbIE-C: the next state is B(h), where B is the Body."""
 
+    built_by = "heldout.models.depths.looped"
     cites = ("aleksandrov2025abbie",)
 
     kind: Literal["abbie_c"]

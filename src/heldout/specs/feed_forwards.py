@@ -1,7 +1,7 @@
 """Settings of feed-forward layers. Each kind is built by the module of its name in `models.feed_forwards`."""
 
 import re
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -19,7 +19,6 @@ class FeedForwardSettings(LayerPart):
     """What its module builds maps [..., width] to the same. Its `forward` may also take `layout`."""
 
     home = "heldout.models.feed_forwards"
-    pads_products: ClassVar[bool] = False  # it computes more than its useful FLOPs, to keep its shapes fixed
 
     kind: str = "module"
 
@@ -55,7 +54,6 @@ class Experts(PlainPart, FeedForwardSettings):
     """A mixture of experts: each token goes to its best few, and none is dropped."""
 
     model_keys = ("hidden", "activation")
-    pads_products = True
     cites = ("fedus2022switch",)
 
     kind: Literal["experts"]

@@ -59,6 +59,8 @@ class TokenTable(PlainPart, FrontEndSettings):
 
 
 class KitSettings(PlainPart, FrontEndSettings):
+    learns: ClassVar[bool] = True
+
     parts: Parts = 128
     """Rows in the kit."""
     active: Parts = 4
@@ -94,6 +96,8 @@ class KitSettings(PlainPart, FrontEndSettings):
 
 
 class ReaderSettings(PlainPart, FrontEndSettings):
+    built_by = "heldout.models.front_ends.reader"
+
     parts: Parts = 128
     """Scores that the reader gives, and rows in the matrix that they weigh."""
     refine: Adjustments = 0
@@ -126,6 +130,8 @@ class Sparse(ReaderSettings, KitSettings):
 
 class Frozen(ReaderSettings, KitSettings):
     """Sparse, with a random kit that never learns."""
+
+    learns = False
 
     kind: Literal["frozen"]
 

@@ -122,11 +122,8 @@ class Convergence(Measure):
 
     def metric_at(self, score: str, at: At, design: Design) -> str | None:
         passes = at.get("passes") or design.depth.body_runs()
-        return (
-            f"{score}@{passes}"
-            if score in self.scores and set(at) <= {"passes"} and passes <= self.convergence
-            else None
-        )
+        is_made = score in self.scores and set(at) <= {"passes"} and passes <= self.convergence
+        return f"{score}@{passes}" if is_made else None
 
     def flops(self, design: Design, example: Load, examples: int) -> float:
         forward = design.run_at({"passes": self.convergence}).cost(example).forward_flops

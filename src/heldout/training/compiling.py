@@ -18,7 +18,7 @@ from heldout.scoring.prediction import precision
 from heldout.settings.base import digest
 from heldout.study.runs import RunSettings
 from heldout.training import compile_cache
-from heldout.training.objective import Compute, Objective, losses, losses_and_values
+from heldout.training.objective import Compute, Losses, Objective, losses
 
 _FEWEST_STEPS = 2000  # a shorter run would hardly earn back the time spent compiling
 _TRIALS = 3  # CUDA graphs are warmed up, then recorded, then replayed
@@ -60,7 +60,7 @@ def _compiled(key: str, by_block: bool, with_graphs: bool) -> Callable[..., Any]
         # With torch's own random kernels, dropout draws what it would draw eagerly.
         return torch.compile(_forward_of, fullgraph=True, dynamic=True, options={"fallback_random": True})
     mode = "reduce-overhead" if with_graphs else None
-    return torch.compile(losses_and_values, fullgraph=True, dynamic=False, mode=mode)
+    return torch.compile(losses, fullgraph=True, dynamic=False, mode=mode)
 
 
 def _forward_of(block: nn.Module, *given: Any) -> Any:
@@ -79,10 +79,10 @@ def _run_by(code: Callable[..., Any], blocks: list[nn.Module]) -> Iterator[None]
             del vars(block)["forward"]
 
 
-def _by_block(code: Callable[..., Any], model: nn.Module, batch: Batch) -> tuple[Any, ...]:
+def _by_block(code: Callable[..., Any], model: nn.Module, batch: Batch) -> Losses:
     assert isinstance(model, Model)
     with _run_by(code, model.repeated_blocks()):
-        return losses_and_values(model, batch)
+        return losses(model, batch)
 
 
 class CompiledLosses:
@@ -122,14 +122,14 @@ class CompiledLosses:
         model.zero_grad()
         model.load_state_dict(before)  # a user's module may keep running averages
 
-    def __call__(self, model: nn.Module, batch: Batch) -> tuple[Any, ...]:
+    def __call__(self, model: nn.Module, batch: Batch) -> Losses:
         if self.code and self.takes(batch):
             try:
                 torch.compiler.cudagraph_mark_step_begin()
                 return self.code(model, batch)
             except Exception as error:
                 self._give_up(_brief(error))
-        return losses_and_values(model, batch)
+        return losses(model, batch)
 
     def _gradient(self, objective: Objective, batch: Batch) -> Tensor:
         seed_everything(0)

@@ -9,7 +9,8 @@ from heldout.batches import ragged
 from heldout.batches.labelled import Labelled
 from heldout.batches.packed import Batch, Encoded, Indices, Shape
 from heldout.batches.windows import Windows
-from heldout.models.attention import Attention, Sizes
+from heldout.models.attention import Sizes
+from heldout.models.mixers.attention import Attention
 from heldout.models.stack import Block
 from heldout.models.transformer import Transformer, device_of
 from heldout.study.runs import RunSettings
@@ -43,7 +44,7 @@ class Feed:
 
 def needs_no_mask(run: RunSettings, model: nn.Module) -> bool:
     """Whether its tokens meet only in plain causal attention."""
-    if not isinstance(model, Transformer) or run.modules() or not all(p.is_built_in() for p in run.parts().values()):
+    if not isinstance(model, Transformer) or run.modules():
         return False
     mixers = [block.attention if isinstance(block, Block) else None for block in model.stack.blocks]
     return all(isinstance(mixer, Attention) and mixer.is_plain() for mixer in mixers)

@@ -98,7 +98,7 @@ class Stepper:
             self._seed(step, index)
             chunks = list(self.examples.in_chunks(piece))
             for chunk in chunks if len(chunks) > 1 else [piece]:
-                on_answers, own = losses(model, self.examples.batch(chunk, self.device))
+                on_answers, own, _ = losses(model, self.examples.batch(chunk, self.device))
                 loss = on_answers if own is None else on_answers + own
                 gradients = [one for one in torch.autograd.grad(loss, learning, allow_unused=True) if one is not None]
                 norm = torch.nn.utils.get_total_norm([one.to_dense() for one in gradients])
@@ -125,7 +125,8 @@ class Stepper:
             total += loss.detach()
             if by_piece is not None:
                 by_piece.append({name: float(value) for name, value in self.unwrapped.values.items()})
-        self.state.history.compiled_steps += bool(self.compiled and self.compiled.takes(batch))
+        if self.compiled and self.compiled.takes(batch):
+            self.state.history.compiled_steps += 1
         return total
 
     def _curve_values(self, step: int, by_piece: list[dict[str, float]]) -> dict[str, float]:

@@ -112,7 +112,7 @@ def test_a_resumed_run_equals_an_undisturbed_one_and_passes_the_audit(tmp_path, 
     assert audit(whole.model, trainer.run, trainer.sets, pytest.fail) == []
 
 
-@each([case for case in CASES if not design_of(case).feed_forward_at(0).pads_products])
+@each([case for case in CASES if design_of(case).feed_forward_at(0).kind != "experts"])
 @torch.no_grad()
 def test_declared_flops_are_within_5_percent_of_torchs_count(case):
     """torch counts fused attention on some devices only, so it is asked for plain products here."""

@@ -145,7 +145,7 @@ def test_one_seed_gives_every_arm_the_same_body(front_end):
 
 # A layer that pads its products has its exact count in test_experts.py.
 @pytest.mark.parametrize(
-    "variant", [one for one in VARIANTS if not run_of(one).feed_forward_at(0).pads_products], ids=named
+    "variant", [one for one in VARIANTS if run_of(one).feed_forward_at(0).kind != "experts"], ids=named
 )
 def test_recorded_flops_match_torchs_own_count(variant):
     run, batch = run_of(variant, width=128), ENCODED.batch(np.arange(40), CPU)

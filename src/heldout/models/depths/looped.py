@@ -26,8 +26,10 @@ class LoopedDepth(nn.Module):
         self.head, self.body, self.tail = layers[: design.depth.head], layers[design.depth.head : end], layers[end:]
 
     def states(self, stack: Stack, x: Tensor, layout: Layout) -> Iterator[State]:
-        """The state before the first pass, then after each."""
-        raise NotImplementedError
+        """The state before the first pass, then after each. Here the next is B(h), which is AbbIE-C."""
+        yield State(x := stack.run(x, layout, self.head))
+        for _ in range(self.passes):
+            yield State(x := stack.run(x, layout, self.body))
 
     def finish(self, stack: Stack, state: State, layout: Layout, only: Tensor) -> Tensor:
         hidden: Tensor = stack.norm(stack.run(state.held, layout, self.tail, only, state.scale), state.scale)
@@ -37,6 +39,4 @@ class LoopedDepth(nn.Module):
         return self.finish(stack, deque(self.states(stack, x, layout), maxlen=1)[0], layout, only)
 
 
-def loop_of(model: nn.Module) -> LoopedDepth:
-    assert isinstance(model.depth, LoopedDepth)
-    return model.depth
+build = LoopedDepth

@@ -25,7 +25,7 @@ class ExpertsLayer(nn.Module):
         self.experts, self.active, self.balance = settings.experts, settings.active, settings.balance
         self.gated, hidden = model.activation == "swiglu", settings.hidden_width(model)
         self.router = linear(width, self.experts)
-        self.ups = nn.ModuleList(linear(width, hidden * (1 + self.gated)) for _ in range(self.experts))
+        self.ups = nn.ModuleList(linear(width, 2 * hidden if self.gated else hidden) for _ in range(self.experts))
         self.downs = nn.ModuleList(linear(hidden, width, branch_gain(model)) for _ in range(self.experts))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:

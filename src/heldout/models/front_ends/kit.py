@@ -12,10 +12,10 @@ from heldout.specs.front_ends import KitSettings
 
 
 class Kit(nn.Module):
-    def __init__(self, settings: KitSettings, width: int, learns: bool = True) -> None:
+    def __init__(self, settings: KitSettings, width: int) -> None:
         super().__init__()
         self.active, self.balance = settings.active, settings.balance
-        self.rows = rows(settings.parts, width, learns)
+        self.rows = rows(settings.parts, width, settings.learns)
 
     def forward(self, scores: Tensor, layout: Layout, is_final: bool = True) -> FirstVectors:
         """`scores` is [rows, length, parts], in float32. Only the final choice is balanced."""

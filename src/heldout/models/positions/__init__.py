@@ -3,7 +3,6 @@
 from torch import Tensor, nn
 
 from heldout.models.attention import Layout
-from heldout.specs.design import Design
 from heldout.specs.model import ModelSettings
 
 
@@ -29,8 +28,3 @@ class Positions(nn.Module):
     def bias(self, layout: Layout) -> Tensor | None:
         """[rows or 1, heads, query, key], added to attention's scores."""
         return None
-
-
-def build_positions(design: Design, longest: int) -> Positions:
-    built: Positions = design.position_scheme.module().build(design.model, longest)
-    return built

@@ -11,8 +11,9 @@ class Codebook(nn.Module):
     def __init__(self, classes: int, width: int, settings: SqTransformer, has_mask: bool = False) -> None:
         super().__init__()
         self.classes, self.settings = classes, settings
-        self.rows = nn.Parameter(F.normalize(torch.rand(classes + has_mask, width) - 0.5, dim=-1))  # the mask is last
-        self.bias = nn.Parameter((torch.rand(classes + has_mask) * 2 - 1) * width**-0.5)  # of its predictor
+        rows = classes + 1 if has_mask else classes  # the mask is last
+        self.rows = nn.Parameter(F.normalize(torch.rand(rows, width) - 0.5, dim=-1))
+        self.bias = nn.Parameter((torch.rand(rows) * 2 - 1) * width**-0.5)  # of its predictor
         self._seen: tuple[Tensor, Tensor] | None = None
 
     def log_chances(self, vectors: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Freeze, load and question a user's code."""

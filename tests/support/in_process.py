@@ -1,27 +1,30 @@
 """What heldout does in other processes, done in the test's own, which has torch loaded already."""
 
-import json
 import os
-from dataclasses import asdict
+import pickle
+import threading
 
 import torch
 
-from heldout.control import module_tests
-from heldout.models import counting
-from heldout.models.user_module import _inspect
-from heldout.scoring.conformance import findings
-from heldout.specs import user_module
 from heldout.store.claims import Holder, take
-from heldout.study import matching
-from heldout.study.runs import RunSettings
+from heldout.usercode import isolation
 from heldout.worker.attempt import Attempt
 
 
 def stay_in_process(monkeypatch, but_matching=False):
-    monkeypatch.setattr(user_module, "_typed_settings", lambda r: _inspect(user_module.UserModule(**r))["settings"])
-    monkeypatch.setattr(module_tests, "ask", lambda _, run, seconds: asdict(findings(RunSettings(**run))))
-    if not but_matching:
-        monkeypatch.setattr(matching, "_by_building", lambda r: counting.answer(json.loads(json.dumps(r)))["value"])
+    """Returns a list, which grows by the name of each function that is asked for."""
+    lock, ask, asked = threading.RLock(), isolation._ask, []
+
+    def answer(request, seconds):
+        function = pickle.loads(request)[0]
+        asked.append(name := getattr(function, "__name__", None) or function.rpartition(":")[2])
+        if but_matching and name not in ("typed_settings", "findings"):
+            return ask(request, seconds)
+        with lock:
+            return isolation._answer(request)
+
+    monkeypatch.setattr(isolation, "_ask", answer)
+    return asked
 
 
 def attempted(project, folder):

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
-from heldout.control.asking_torch import ask
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
 from heldout.settings.named_files import cached
@@ -15,48 +14,38 @@ from heldout.specs.design import Design
 from heldout.store.code_hash import outside_hash, source_hash
 from heldout.study.loading import Study
 from heldout.study.runs import Run, RunSettings
+from heldout.usercode.findings import Findings
+from heldout.usercode.isolation import isolated
 
 _SECONDS = 900
 _MOST_AT_ONCE = 4
-
-
-@dataclass(frozen=True)
-class Tested:
-    arm: str
-    leaks: list[str]
-    faults: list[str]  # that do not make a score wrong
-    notes: list[str]
-    parameters: int | None
-    own_parameters: int | None = None
-
-    def located(self, study: Study, words: str, problems: list[str]) -> str:
-        return str(study.document.error(("arms", self.arm), f"{words}: {'; '.join(problems)}."))
 
 
 class _NoPass(Exception):
     """Carries findings past the cache: a failure may be the machine's, and gone the next time."""
 
 
-def tested(runs: Iterable[Run]) -> list[Tested]:
+def tested(runs: Iterable[Run]) -> list[tuple[str, Findings]]:
     """Each distinct design of each arm that has a user's code."""
     recipes = {(run.arm, run.recipe): run.settings for run in runs if run.settings.modules()}
     keys = {(arm, _key(settings)): settings for (arm, _), settings in recipes.items()}
     designs = {key: settings for (_, key), settings in keys.items()}
     with ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as threads:
         found = dict(zip(designs, threads.map(lambda key: _findings(key, designs[key]), designs), strict=True))
-    return [Tested(arm, **found[key]) for arm, key in keys]
+    return [(arm, found[key]) for arm, key in keys]
 
 
 def check_modules(study: Study) -> list[str]:
     """For `heldout check`: a line for each arm, or an error that names all that fail."""
     lines, failed = [], False
-    for one in tested(study.runs):
-        if problems := one.faults + one.leaks:
-            lines.append(one.located(study, "fails the shared tests", problems))
+    for arm, found in tested(study.runs):
+        if problems := found.faults + found.leaks:
+            lines.append(_located(study, arm, "fails the shared tests", problems))
             failed = True
         else:
-            lines.append(f"{one.arm} passes the shared tests, with {one.parameters:,} parameters in its blocks.")
-        lines += [one.located(study, "note", one.notes)] if one.notes else []
+            lines.append(f"{arm} passes the shared tests, with {found.parameters:,} parameters in its blocks.")
+        if found.notes:
+            lines.append(_located(study, arm, "note", found.notes))
     if failed:
         raise HeldoutError("\n".join(dict.fromkeys(lines)))
     return list(dict.fromkeys(lines))
@@ -66,11 +55,11 @@ def require_no_leak(to_train: Iterable[tuple[Study, list[Run]]]) -> list[str]:
     """Returns warnings. Any other fault may come from the made-up examples, and cannot make a score wrong."""
     leaks, warnings = [], []
     for study, runs in to_train:
-        for one in tested(runs):
-            if one.leaks:
-                leaks.append(one.located(study, "fails the shared tests", one.leaks))
-            elif problems := one.faults + one.notes:
-                warnings.append(one.located(study, "warning", problems))
+        for arm, found in tested(runs):
+            if found.leaks:
+                leaks.append(_located(study, arm, "fails the shared tests", found.leaks))
+            elif problems := found.faults + found.notes:
+                warnings.append(_located(study, arm, "warning", problems))
     if leaks:
         closing = (
             "Nothing was started, since a model that reads later tokens or other examples gets a false score. "
@@ -91,6 +80,10 @@ def own_parameters(settings: RunSettings) -> int | None:
     return None
 
 
+def _located(study: Study, arm: str, words: str, problems: list[str]) -> str:
+    return str(study.document.error(("arms", arm), f"{words}: {'; '.join(problems)}."))
+
+
 def _key(settings: RunSettings) -> str:
     """All that the findings depend on."""
     design = settings.model_dump(mode="json", include=set(Design.model_fields) - {"seed"})
@@ -100,16 +93,18 @@ def _key(settings: RunSettings) -> str:
     )
 
 
-def _findings(key: str, settings: RunSettings) -> dict[str, Any]:
-    def passed() -> Any:
-        found = ask("heldout.scoring.conformance", settings.model_dump(mode="json") | {"seed": 0}, _SECONDS)
-        if found["leaks"] or found["faults"]:
+def _findings(key: str, settings: RunSettings) -> Findings:
+    def passed() -> dict[str, Any]:
+        found = isolated(
+            "heldout.scoring.conformance:findings", settings.model_copy(update={"seed": 0}), seconds=_SECONDS
+        )
+        if found.leaks or found.faults:
             raise _NoPass(found)
-        return found
+        return asdict(found)
 
     try:
-        return dict(cached(key, passed))
+        return Findings(**cached(key, passed))
     except _NoPass as failure:
-        return dict(failure.args[0])
+        return cast(Findings, failure.args[0])
     except HeldoutError as error:
-        return {"leaks": [], "faults": [f"it could not be tested: {error}"], "notes": [], "parameters": None}
+        return Findings(faults=[f"it could not be tested: {error}"])

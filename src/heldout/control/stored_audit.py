@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from heldout.control.asking_torch import ask
 from heldout.errors import HeldoutError, count, some
 from heldout.store.layout import Store
 from heldout.store.packs import needs_own_process
 from heldout.store.results import WEIGHTS, leak_cause, read_result
 from heldout.study.loading import Study
 from heldout.study.runs import Run
+from heldout.usercode.isolation import isolated
 
 
 @dataclass
@@ -19,10 +19,10 @@ class Audited:
     without_weights: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
-        left = self.without_weights
-        skipped = [f"{count(len(left), 'run')} cannot be audited, having no stored weights: {some(left, 3)}."]
-        closing = f"Audited {count(self.count, 'model')}: {count(len(self.leaks), 'leak')}."
-        return [*self.leaks, *self.failures, *skipped * bool(left), closing]
+        lines = [*self.leaks, *self.failures]
+        if left := self.without_weights:
+            lines.append(f"{count(len(left), 'run')} cannot be audited, having no stored weights: {some(left, 3)}.")
+        return [*lines, f"Audited {count(self.count, 'model')}: {count(len(self.leaks), 'leak')}."]
 
 
 def audit_stored(store: Store, study: Study, mirror: str | None) -> Audited:
@@ -36,9 +36,8 @@ def audit_stored(store: Store, study: Study, mirror: str | None) -> Audited:
                 audited.without_weights.insert(0, run.label)
     shared = [run for run in stored if not needs_own_process(run.settings)]
     for group in filter(None, [shared, *([run] for run in stored if needs_own_process(run.settings))]):
-        request = {"results": str(store.root), "runs": [run.id for run in group], "mirror": mirror}
         try:
-            found = ask("heldout.scoring.audit", request)
+            found = isolated("heldout.scoring.audit:stored_leaks", str(store.root), [run.id for run in group], mirror)
         except HeldoutError as error:
             found = {run.id: str(error) for run in group}
         for run in group:
@@ -46,5 +45,6 @@ def audit_stored(store: Store, study: Study, mirror: str | None) -> Audited:
                 audited.failures.append(f"{run.label} ({run.id}) could not be audited: {leaks}")
                 continue
             audited.count += 1
-            audited.leaks += [f"{run.label} ({run.id}): {leak_cause(leaks)}."] if leaks else []
+            if leaks:
+                audited.leaks.append(f"{run.label} ({run.id}): {leak_cause(leaks)}.")
     return audited

@@ -1,8 +1,4 @@
-"""Match arms whose parameters only building can tell. Run as a program, it reads the request and prints the value."""
-
-import json
-import sys
-from typing import Any
+"""Match arms whose parameters only building can tell."""
 
 import torch
 
@@ -10,9 +6,9 @@ from heldout.models.transformer import Transformer, parameter_count
 from heldout.models.user_module import forget_imports, seeded_everywhere
 from heldout.settings.base import Mistake
 from heldout.specs.design import Design
-from heldout.specs.own_code import describe
 from heldout.study.matching import closest
 from heldout.study.runs import RunSettings
+from heldout.usercode.loading import describe
 
 
 def built_parameters(design: Design, vocabulary: int, longest: int) -> int:
@@ -36,19 +32,11 @@ def _if_it_builds(design: Design, vocabulary: int, longest: int) -> int | None:
         return None
 
 
-def answer(request: dict[str, Any]) -> dict[str, Any]:
-    run, other, sizes = RunSettings(**request["run"]), RunSettings(**request["other"]), request["sizes"]
+def closest_by_building(run: RunSettings, other: RunSettings, by: str, sizes: tuple[int, int]) -> int:
+    torch.set_num_threads(1)  # this may be a login node
     try:
         built_parameters(other, *sizes)
     except Exception as error:
         files = [file for part in other.modules() for file in getattr(part, "texts", ())] or ["its model"]
-        return {"mistake": f"that arm cannot be built: {describe(error, *files)}", "at": ["arm"]}
-    try:
-        return {"value": closest(run, other, request["by"], sizes, _if_it_builds)}
-    except Mistake as mistake:
-        return {"mistake": str(mistake), "at": mistake.at}
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)  # this may be a login node
-    print("\n" + json.dumps(answer(json.load(sys.stdin))))
+        raise Mistake(f"that arm cannot be built: {describe(error, *files)}", "arm") from None
+    return closest(run, other, by, sizes, _if_it_builds)

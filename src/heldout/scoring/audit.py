@@ -1,10 +1,5 @@
-"""Test a trained model for leaks, on a sample of the examples that it is scored on.
+"""Test a trained model for leaks, on a sample of the examples that it is scored on."""
 
-`python -m heldout.scoring.audit` audits stored weights: it reads a request, and prints what it finds.
-"""
-
-import json
-import sys
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 
@@ -52,7 +47,7 @@ def _samples(sets: Sets, device: torch.device) -> list[Batch]:
     return batches
 
 
-def _audit_stored(results: str, runs: list[str], mirror: str | None) -> dict[str, list[Leak] | str]:
+def stored_leaks(results: str, runs: list[str], mirror: str | None) -> dict[str, list[Leak] | str]:
     """Each run's leaks, or why it cannot be audited. Missing data is made in a scratch folder."""
     found: dict[str, list[Leak] | str] = {}
     with TemporaryDirectory() as scratch:
@@ -68,7 +63,3 @@ def _audit_stored(results: str, runs: list[str], mirror: str | None) -> dict[str
             except Exception as error:
                 found[run_id] = str(error) if isinstance(error, HeldoutError) else f"{type(error).__name__}: {error}"
     return found
-
-
-if __name__ == "__main__":
-    print("\nreply: " + json.dumps(_audit_stored(**json.load(sys.stdin))))

@@ -1,12 +1,6 @@
-"""The tests that any variant must pass, on made-up examples and before it is trained.
+"""The tests that any variant must pass, on made-up examples and before it is trained."""
 
-`python -m heldout.scoring.conformance` reads a run's settings, and prints what it finds.
-"""
-
-import json
-import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
@@ -21,10 +15,11 @@ from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
 from heldout.specs.design import Design
 from heldout.specs.flops import stated_parameters
-from heldout.specs.own_code import describe
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream
+from heldout.usercode.findings import Findings
+from heldout.usercode.loading import describe
 
 _EFFORT = Effort(tolerance=1e-4, rounds=8, examples=3)
 _WORDS = [SEPARATOR, END, *"abcdefghijklmnopqrstuv"]
@@ -41,23 +36,9 @@ _UNREPEATABLE = (
 )
 
 
-@dataclass
-class Findings:
-    leaks: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    parameters: int | None = None  # apart from those that depend on the data
-    own_parameters: int | None = None  # that no formula gives
-
-
-def examine(design: Design) -> tuple[list[str], int | None]:
-    """What is wrong with the design, and its parameters apart from those that depend on the data."""
-    found = findings(design)
-    return [*found.faults, *found.leaks], found.parameters
-
-
 def findings(design: Design) -> Findings:
     """A test that raises does not keep the others from finding a leak."""
+    torch.set_num_threads(1)  # this may be a login node
     found, run = Findings(), design if isinstance(design, RunSettings) else None
     batch = _windows() if run and run.data.window else _packed()
     try:
@@ -82,7 +63,8 @@ def findings(design: Design) -> Findings:
             with leak_test(model.train(is_training), run, batch, _EFFORT) as test:
                 into += [text for text in examination(test, batch) if text not in into]
         except Exception as error:
-            found.faults += [] if (text := _failure(design, error)) in found.faults else [text]
+            if (text := _failure(design, error)) not in found.faults:
+                found.faults.append(text)
     return found
 
 
@@ -154,8 +136,3 @@ def _repeats(test: LeakTest, batch: Batch) -> Iterator[str]:
         model.load_state_dict(saved)
     if not all(torch.allclose(one, outputs[0], atol=1e-4, equal_nan=True) for one in outputs):
         yield _UNREPEATABLE
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)  # this may be a login node
-    print("\nreply: " + json.dumps(asdict(findings(RunSettings(**json.load(sys.stdin))))))

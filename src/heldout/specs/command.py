@@ -55,8 +55,9 @@ class Command(Learner):
     @model_validator(mode="after")
     def _known_placeholders(self) -> Self:
         for key, texts in (("run", self.run), ("env", self.env.values())):
-            for name in (name for text in texts for name in PLACEHOLDER.findall(text) if name not in PLACEHOLDERS):
-                raise Mistake(f"{{{name}}} is not known. {suggest(name, PLACEHOLDERS)}", key)
+            for name in PLACEHOLDER.findall(" ".join(texts)):
+                if name not in PLACEHOLDERS:
+                    raise Mistake(f"{{{name}}} is not known. {suggest(name, PLACEHOLDERS)}", key)
         return self
 
     def identity(self) -> dict[str, Any]:

@@ -1,8 +1,5 @@
 """Adjust one size setting of an arm, so that it has as many parameters as another."""
 
-import json
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, get_args
@@ -14,6 +11,7 @@ from heldout.specs.design import Design, Slots, listed
 from heldout.specs.flops import exact_parameters
 from heldout.specs.user_module import UserModule
 from heldout.study.runs import RunSettings
+from heldout.usercode.isolation import NoAnswer, isolated
 
 _LARGEST = 2**20
 _MOST_SKIPPED = 256  # values in a row that do not fit, as widths that the heads do not divide
@@ -33,8 +31,11 @@ def matched(run: RunSettings, other: RunSettings, by: str, around: Surroundings)
     if exact_parameters(run, *sizes) and exact_parameters(other, *sizes):
         return with_value(run, by, closest(run, other, by, sizes, exact_parameters))
     key = f"match {digest([run.recipe(), other.recipe(), by, sizes])}"
-    designs = {name: one.model_dump(mode="json") for name, one in (("run", run), ("other", other))}
-    value = around.recall(key, lambda: cached(key, lambda: _by_building(designs | {"by": by, "sizes": sizes})))
+    question = "heldout.models.counting:closest_by_building", run, other, by, sizes
+    try:
+        value = around.recall(key, lambda: cached(key, lambda: isolated(*question, seconds=_SECONDS)))
+    except NoAnswer as error:
+        raise Mistake(f"the models could not be built to count them: {error}. Set the size yourself.") from None
     return with_value(run, by, value)
 
 
@@ -125,15 +126,3 @@ def _size_keys(part: Settings) -> list[str]:
 
 def _is_whole(annotation: Any) -> bool:
     return annotation is int or any(map(_is_whole, get_args(annotation)))
-
-
-def _by_building(request: dict[str, Any]) -> Any:
-    command = [sys.executable, "-P", "-m", "heldout.models.counting"]
-    try:
-        done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, timeout=_SECONDS)
-        reply = json.loads(done.stdout.splitlines()[-1])
-    except (subprocess.TimeoutExpired, IndexError, ValueError):
-        raise Mistake("the models could not be built to count their parameters. Set the size yourself.") from None
-    if "mistake" in reply:
-        raise Mistake(reply["mistake"], *reply["at"])
-    return reply["value"]

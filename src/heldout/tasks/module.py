@@ -1,26 +1,25 @@
 """A user's task in one Python file."""
 
-import json
-import os
-import subprocess
+import random
 import sys
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from heldout.errors import HeldoutError
-from heldout.settings.base import Number, Settings
+from heldout.settings.base import Number, Settings, digest
 from heldout.settings.named_files import Surroundings
-from heldout.specs.user_module import UserCode, typed_by
 from heldout.tasks import remarks
 from heldout.tasks.base import MayHaveLabels, Supply
-from heldout.tasks.examples import Examples, set_familiar_aside
+from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
+from heldout.usercode.isolation import NoAnswer, isolated
+from heldout.usercode.loading import call, describe, load
+from heldout.usercode.settings import UserCode
 
-_PROGRAM = "heldout.tasks.own_examples"
 _MOST_SECONDS = 3600
+_MOST_EXAMPLES, _MOST_CHARACTERS = 2_000_000, 500_000_000  # in one split
 
 
 class ModuleTask(MayHaveLabels, UserCode):
@@ -42,7 +41,7 @@ class ModuleTask(MayHaveLabels, UserCode):
 
     def resolved(self, around: Surroundings | None = None) -> Self:
         assert around
-        return super().resolved().frozen(around, "examples", partial(typed_by, _PROGRAM))
+        return super().resolved().frozen(around, "examples")
 
     def identity(self) -> dict[str, Any]:
         """Its code counts, and not where that lies."""
@@ -50,26 +49,52 @@ class ModuleTask(MayHaveLabels, UserCode):
         return super().identity() | {"settings": own | UserCode.identity(self)}
 
     def sets(self, supply: Supply) -> dict[str, Examples]:
-        made = self._yielded()
-        made["train"], made["familiar"] = set_familiar_aside(made["train"], self.familiar_share, self.data_seed)
-        return made
+        try:
+            train, held_out = map(Examples.decode, isolated(_encoded_splits, self, seconds=_MOST_SECONDS))
+        except NoAnswer as error:
+            raise HeldoutError(f"{self.file}: {error}.") from None
+        train, familiar = set_familiar_aside(train, self.familiar_share, self.data_seed)
+        return {"train": train, "held_out": held_out, "familiar": familiar}
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
-        return [*remarks.remarks(sets), *remarks.no_familiar(sets) * self.has_familiar]
+        return remarks.remarks(sets) + (remarks.no_familiar(sets) if self.has_familiar else [])
 
-    def _yielded(self) -> dict[str, Examples]:
-        """In another process, where the order of a set of strings is the same every time."""
-        with TemporaryDirectory() as folder:
-            command, request = [sys.executable, "-P", "-m", _PROGRAM, folder], self.model_dump_json().encode()
-            environment = os.environ | {"PYTHONHASHSEED": "0"}
-            try:
-                done = subprocess.run(
-                    command, input=request, capture_output=True, env=environment, timeout=_MOST_SECONDS
-                )
-            except subprocess.TimeoutExpired:
-                raise HeldoutError(f"{self.file}: `examples` did not end within an hour.") from None
-            if (problem := Path(folder, "problem")).exists():
-                raise HeldoutError(json.loads(problem.read_bytes()))
-            if done.returncode or not Path(folder, "held_out").exists():
-                raise HeldoutError(f"{self.file}: its process ended early, with code {done.returncode}.")
-            return {name: Examples.decode(Path(folder, name).read_bytes()) for name in ("train", "held_out")}
+
+def _encoded_splits(task: ModuleTask) -> list[bytes]:
+    try:
+        random.seed(0)  # for what the file draws as it is imported
+        np.random.seed(0)
+        load(task)
+        return [Examples.of(_rows(task, split)).encode() for split in ("train", "held_out")]
+    except HeldoutError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise HeldoutError(describe(error, *task.texts)) from None
+
+
+def _rows(task: ModuleTask, split: str) -> Iterator[tuple[str, str, str]]:
+    """A generator that ignores `rng` for the global ones repeats all the same."""
+    seed = int(digest([task.data_seed, split])[:8], 16)
+    random.seed(seed + 1)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    number = size = 0
+    for number, row in enumerate(call(task, "examples", split, random.Random(seed)) or (), 1):
+        if problem := _problem(row, task.labels):
+            raise HeldoutError(f"{task.file}: example {number:,} of {split}, {row!r:.100}: {problem}.")
+        given, target, category = (" ".join(text.split()) for text in (*row, "")[:3])
+        if number > _MOST_EXAMPLES or (size := size + len(given) + len(target)) > _MOST_CHARACTERS:
+            raise HeldoutError(
+                f"{task.file}: {split} is past the limit of {_MOST_EXAMPLES:,} examples or "
+                f"{_MOST_CHARACTERS:,} characters. `examples` must come to an end."
+            )
+        yield given, target, category or (SEEN if split == "train" else "all")
+    if not number:
+        raise HeldoutError(f"{task.file}: `examples` yields nothing for the split '{split}'.")
+
+
+def _problem(row: Any, has_labels: bool) -> str | None:
+    if not (isinstance(row, tuple | list) and len(row) in (2, 3) and all(isinstance(text, str) for text in row)):
+        return 'it must be (input, target) or (input, target, category), all strings. Join tokens with " ".join(...)'
+    return flaw(row[0].split(), row[1].split(), has_labels)

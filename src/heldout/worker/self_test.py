@@ -70,7 +70,7 @@ def self_test(device: torch.device) -> str:
                 loss = _loss(Path(folder), device, precision)
             except Exception as error:
                 is_unbuilt = "no kernel image" in str(error)
-                advice = " This build of torch has no code for that card. Install one that has." * is_unbuilt
+                advice = " This build of torch has no code for that card. Install one that has." if is_unbuilt else ""
                 raise HeldoutError(f"Training in {precision} failed on {where}: {_brief(error)}.{advice}") from error
             if not abs(loss - expected) <= _TOLERANCE * expected:
                 raise HeldoutError(

@@ -1,23 +1,19 @@
 """No model that reads its answers gets a score, and no honest one is accused."""
 
-import threading
-from dataclasses import asdict
-
 import pytest
 import torch
 from support import line
+from support.in_process import stay_in_process
 from support.modules import RANDOM_LOOPS, arm, trainer_of
 from support.trainer import Trainer
 
 from heldout.analysis.evaluation import Evaluator
-from heldout.control import module_tests
 from heldout.errors import HeldoutError
 from heldout.scoring.audit import audit
 from heldout.scoring.conformance import findings
 from heldout.store.pulse import Pulse
 from heldout.store.results import WEIGHTS, read_result
 from heldout.store.states import Survey
-from heldout.study.runs import RunSettings
 from heldout.worker.attempt import Attempt
 
 LATER, OTHERS = "later tokens", "other examples"
@@ -134,11 +130,11 @@ def test_a_leak_stops_the_command_and_check_names_every_arm(project, heldout, mo
     assert "arms.peeks: fails the shared tests" in output and "reads later tokens" in output
     assert not project.results.exists()
 
-    monkeypatch.setattr(module_tests, "ask", in_this_process(asked := []))
+    asked = stay_in_process(monkeypatch)
     message = heldout("check", "study.yaml", code=2)
     assert "arms.peeks: fails" in message and "arms.idle: fails the shared tests: front_end.own.mix.weight" in message
     asked.clear()
-    assert len(project.packs(rounds=["idle"])) == 1 and len(asked) == 1
+    assert len(project.packs(rounds=["idle"])) == 1 and asked.count("findings") == 1
     assert "arms.idle: warning: front_end.own.mix.weight gets no gradient" in capsys.readouterr().out
 
 
@@ -150,28 +146,16 @@ def test_a_leak_stops_heldout_submit_too(cluster, heldout):
     assert not cluster.results.exists()
 
 
-def in_this_process(asked):
-    """Saves starting a process for each design."""
-    lock = threading.Lock()
-
-    def ask(module, request, seconds):
-        with lock:
-            asked.append(request)
-            return asdict(findings(RunSettings(**request)))
-
-    return ask
-
-
 def test_each_design_of_an_arm_is_tested_once_and_a_pass_is_kept(project, monkeypatch):
     wide = arm(project.folder, "wide", "front_end", f"return self.mix(x) + (x.shape[-1] == 24) * {NEXT}")
     lines = [line(["wide"], seeds=[0, 1]), line(["wide"], seeds=[2], model={"width": 24}), line(["wide"], seeds=[3])]
     project.write(arms={"wide": wide}, rounds__first__runs=lines, hypotheses=None)
-    monkeypatch.setattr(module_tests, "ask", in_this_process(asked := []))
+    asked = stay_in_process(monkeypatch)
     for designs in (2, 1):
         asked.clear()
         with pytest.raises(HeldoutError, match="reads later tokens"):
             project.packs()
-        assert len(asked) == designs
+        assert asked.count("findings") == designs
 
 
 def test_a_leaked_run_is_done_has_no_score_and_is_found_again_by_verify(project, heldout):

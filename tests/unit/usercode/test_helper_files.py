@@ -11,9 +11,13 @@ from support.in_process import attempted, stay_in_process
 from support.layer_cases import design_of, model_of, own
 
 from heldout.errors import HeldoutError
-from heldout.models.user_module import call_build, forget_imports
 from heldout.specs.user_module import UserModule
 from heldout.store.results import read_result
+from heldout.usercode.loading import call, forget_imports
+
+
+def call_build(code):
+    return call(code, "build")
 
 
 def module(body, helpers=None, **more):

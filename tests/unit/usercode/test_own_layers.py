@@ -16,7 +16,7 @@ from benchmarks.waits import host_waits
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.aux_losses import unread_aux_losses
-from heldout.scoring.conformance import examine
+from heldout.scoring.conformance import findings
 from heldout.specs.model import TrainSettings
 from heldout.study.loading import load_study
 
@@ -71,7 +71,8 @@ def test_a_block_sees_the_true_state_of_a_scheme_that_holds_it_scaled():
     ],
 )
 def test_check_judges_a_mixer(mixer, words):
-    faults = examine(design_of({"mixer": [mixer, {"kind": "attention"}]}))[0]
+    found = findings(design_of({"mixer": [mixer, {"kind": "attention"}]}))
+    faults = found.faults + found.leaks
     assert words in " ".join(faults) if words else not faults
 
 

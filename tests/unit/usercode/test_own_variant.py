@@ -15,7 +15,7 @@ import heldout as api
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer
-from heldout.scoring.conformance import examine
+from heldout.scoring.conformance import findings
 from heldout.scoring.likelihood import likelihoods
 from heldout.store.claims import last_claim
 from heldout.study.loading import load_study
@@ -122,7 +122,8 @@ def test_a_modules_settings_are_typed_and_its_source_is_frozen_with_the_pack(pro
 def test_a_module_that_passes_is_also_sound_on_text_and_benchmarks(project, mixed):
     with_module(project, "front_end", f"{FRONT}(x := self.rows(tokens)) + {mixed}", "vocabulary, width")
     design, tokens = project.study.runs[-1].settings, torch.tensor([[1, 2, 3], [1, 2, 4]])
-    assert examine(design)[0] == []
+    found = findings(design)
+    assert found.faults == found.leaks == []
     model, places = Transformer(design, 257, 32), torch.arange(3).expand(2, 3)
     logits = model(tokens, Layout(places, places >= 0, whole_rows=True), torch.tensor([0, 3]))[0]
     torch.testing.assert_close(*logits)
@@ -142,7 +143,8 @@ def test_a_script_outside_the_copies_is_still_in_the_id(project):
 
 def test_the_worked_example_matches_its_baseline_in_parameters():
     runs = load_study(ROOT / "examples/kit-feed-forward.yaml").runs
-    assert examine(runs[0].settings) == examine(runs[-1].settings) == ([], 98_944)
+    for found in (findings(runs[0].settings), findings(runs[-1].settings)):
+        assert (found.faults, found.leaks, found.parameters) == ([], [], 98_944)
 
 
 ROWS = [("NA null", "007 1e3"), ('say , " hi "', "a ; b"), ("café", "x")]

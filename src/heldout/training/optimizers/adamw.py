@@ -34,7 +34,7 @@ class AdamW(Optimizer):
         settings = self.settings
         for decays in (True, False):
             names = [name for name, one in gradients.items() if (one.ndim > 1 or settings.decay_on == "all") == decays]
-            decay = settings.weight_decay * decays
+            decay = settings.weight_decay if decays else 0.0
             if settings.decay_as == "l2":
                 for name in names:
                     gradients[name].add_(self.learning[name], alpha=decay)

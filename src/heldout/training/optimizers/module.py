@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from heldout.errors import HeldoutError
 from heldout.models.transformer import device_of
-from heldout.models.user_module import call_build
 from heldout.models.weights import seeded
 from heldout.specs.model import TrainSettings
 from heldout.specs.own_optimizer import ModuleOptimizer
 from heldout.training.optimizers import Optimizer
 from heldout.training.optimizers.snapshot import Snapshot
+from heldout.usercode.loading import call
 
 
 class OwnOptimizer(Optimizer):
@@ -49,7 +49,7 @@ def _built(model: nn.Module, train: TrainSettings) -> torch.optim.Optimizer:
     given = train.optimizer
     assert isinstance(given, ModuleOptimizer)
     with seeded(0, "optimizer"):
-        built = call_build(given, model, train=train)
+        built = call(given, "build", model, train=train)
     if not isinstance(built, torch.optim.Optimizer):
         raise HeldoutError(f"{given.file}: build must return a torch.optim.Optimizer.")
     if not built.param_groups[0].get("lr") or any(group.get("lr") is None for group in built.param_groups):

@@ -1,4 +1,4 @@
-"""Run a user's file and its helper files from their frozen text.
+"""Run a user's file and its helper files from their frozen text. This belongs in a worker or an isolated process.
 
 Their code gets an `__import__` of its own, so helpers of one name in two modules never meet in `sys.modules`.
 """
@@ -6,22 +6,76 @@ Their code gets an `__import__` of its own, so helpers of one name in two module
 import builtins
 import importlib
 import importlib.util
+import inspect
 import linecache
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from heldout.errors import HeldoutError
-from heldout.settings.base import digest
-from heldout.specs.helper_files import homes, import_name, neighbour, unlisted
-from heldout.specs.user_module import UserCode
+from pydantic import TypeAdapter, ValidationError
+
+from heldout.errors import HeldoutError, suggest
+from heldout.settings.base import Mistake, digest
+from heldout.settings.validation import explain
+from heldout.usercode.files import homes, import_name, neighbour, unlisted
+from heldout.usercode.settings import UserCode
 
 _PATH_AT_START = {Path(entry).resolve() for entry in sys.path}
+_modules: dict[str, ModuleType] = {}
 
 
-class FrozenImports:
+def load(code: UserCode) -> ModuleType:
+    if (key := digest(list(code.texts.items()))) not in _modules:
+        _modules[key] = _FrozenImports(code).main()
+    return _modules[key]
+
+
+def forget_imports() -> None:
+    """The next model runs its files anew, so what they draw or count at their top is its own."""
+    _modules.clear()
+
+
+def call(code: UserCode, function: str, *arguments: Any, **offered: Any) -> Any:
+    """A function of its file gets its settings, then `arguments`, and each of `offered` that it names."""
+    module = load(code)
+    settings = TypeAdapter(module.Settings).validate_python(code.settings) if hasattr(module, "Settings") else None
+    names = list(inspect.signature(callee := getattr(module, function)).parameters)[1 + len(arguments) :]
+    return callee(settings, *arguments, **{name: value for name, value in offered.items() if name in names})
+
+
+def typed_settings(code: UserCode, function: str) -> Any:
+    """With their types and defaults, as JSON. The file must define `function`."""
+    try:
+        module = _FrozenImports(code).main()
+        adapter: TypeAdapter[Any] = TypeAdapter(getattr(module, "Settings", dict))
+        keys = adapter.json_schema().get("properties", {})
+    except (Exception, SystemExit) as error:
+        raise Mistake(describe(error, *code.texts), "file") from None
+    if not callable(getattr(module, function, None)):
+        raise Mistake(f"{code.file} defines no function `{function}`. Add one.", "file")
+    for key in code.settings:
+        if key not in keys:
+            raise Mistake(f"is not a setting of {code.file}. {suggest(key, keys)}", "settings", key)
+    try:
+        return adapter.dump_python(adapter.validate_python(code.settings), mode="json")
+    except ValidationError as failure:
+        at, message = explain(failure.errors()[0])
+        raise Mistake(message, "settings", *at) from None
+
+
+def describe(error: BaseException, file: str, *helpers: str) -> str:
+    """With the line of the user's files where it arose."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or file, error.lineno))
+    lines = [f"{name}:{line}" for name, line in places if name in (file, *helpers) and line]
+    return f"{lines[-1] if lines else file}: {type(error).__name__}: {error}"
+
+
+class _FrozenImports:
     def __init__(self, given: UserCode) -> None:
         self.given, self.folder = given, Path(given.folder)
         self.name = f"heldout_user_{digest([given.source, given.helpers])[:12]}"
@@ -94,7 +148,7 @@ class FrozenImports:
         spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
         if spec is None:
             return self._refuse_neighbour(name)
-        for found in spec.submodule_search_locations or [spec.origin] * spec.has_location:
+        for found in spec.submodule_search_locations or ([spec.origin] if spec.has_location else []):
             entry = Path(str(found)).parent.resolve()
             if entry in self.places or (entry.is_relative_to(self.places[-1]) and entry not in _PATH_AT_START):
                 raise HeldoutError(f"{self.given.file} {unlisted(entry / Path(str(found)).name, self.folder)}.")

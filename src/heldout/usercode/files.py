@@ -11,7 +11,7 @@ from heldout.errors import HeldoutError
 from heldout.settings.base import Mistake
 from heldout.settings.text_file import read_text
 
-MODULE_BYTES = 200_000
+_MOST_BYTES = 200_000
 _NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
@@ -21,6 +21,13 @@ def import_name(path: str, module_file: str) -> str:
     inside = helper.relative_to(home) if helper.is_relative_to(home) else helper
     parts = (inside.stem,) if inside.is_absolute() or ".." in inside.parts else inside.with_suffix("").parts
     return ".".join(parts).removesuffix(".__init__")
+
+
+def read_code(path: Path, *at: str | int) -> str:
+    try:
+        return read_text(path, _MOST_BYTES)
+    except HeldoutError as error:
+        raise Mistake(str(error), *at) from None
 
 
 def read_helpers(folder: Path, module_file: str, files: Sequence[str]) -> dict[str, str]:
@@ -33,10 +40,7 @@ def read_helpers(folder: Path, module_file: str, files: Sequence[str]) -> dict[s
                 raise Mistake(f"{path} cannot be imported. List Python files, named like helpers.py.", "files", index)
             if paths.setdefault(name := import_name(path, module_file), path) != path:
                 raise Mistake(f"{paths[name]} and {path} would both be `import {name}`. Keep one.", "files", index)
-            try:
-                texts[path] = read_text(folder / path, MODULE_BYTES)
-            except HeldoutError as error:
-                raise Mistake(str(error), "files", index) from None
+            texts[path] = read_code(folder / path, "files", index)
     return texts
 
 

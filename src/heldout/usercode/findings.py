@@ -1,0 +1,12 @@
+"""What the shared tests find in a design with a user's code."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Findings:
+    leaks: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # that do not make a score wrong
+    notes: list[str] = field(default_factory=list)
+    parameters: int | None = None  # apart from those that depend on the data
+    own_parameters: int | None = None  # that no formula gives

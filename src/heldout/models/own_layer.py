@@ -11,11 +11,6 @@ from heldout.models.user_module import build_user_module
 from heldout.specs.user_module import UserModule
 
 
-def build_own(settings: UserModule, width: int, layer: int) -> nn.Module:
-    """Every mixer, block and feed-forward layer of the user's is built here."""
-    return build_user_module(settings, width, layer=layer)
-
-
 def takes_layout(layer: nn.Module) -> bool:
     """By name, since a layer from another code base may have other optional arguments, such as a mask."""
     try:
@@ -29,7 +24,7 @@ class OwnLayer(nn.Module):
 
     def __init__(self, settings: UserModule, width: int, layer: int) -> None:
         super().__init__()
-        self.file, self.own = settings.file, build_own(settings, width, layer)
+        self.file, self.own = settings.file, build_user_module(settings, width, layer=layer)
         self.passes_layout = takes_layout(self.own)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:

@@ -7,6 +7,7 @@ from pydantic import Field
 from heldout.settings.base import Mistake, Number, Positive
 from heldout.settings.kinds import Kind
 from heldout.settings.named_files import Surroundings
+from heldout.usercode.settings import UserCode
 
 if TYPE_CHECKING:
     from heldout.specs.model import TrainSettings
@@ -52,3 +53,12 @@ class MuonSettings(OptimizerSettings):
             )
         if train.decay_as != "decoupled":
             raise Mistake("muon's weight decay is always decoupled. Remove train.decay_as.")
+
+
+class ModuleOptimizer(UserCode, OptimizerSettings):
+    """An optimizer in your own Python file, whose `build(settings, model)` returns a `torch.optim.Optimizer`."""
+
+    kind: Literal["module"]
+
+    def resolved(self, around: Surroundings) -> Self:
+        return self.frozen(around, "build")

@@ -1,4 +1,7 @@
-"""The safetensors format, a piece at a time. The library would hold three copies of all the tensors on the host."""
+"""The safetensors format, a piece at a time.
+
+The library would copy all of a GPU's tensors to the host at once, and refuses tied weights.
+"""
 
 import json
 import struct

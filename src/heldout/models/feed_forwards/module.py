@@ -1,5 +1,5 @@
 """The user's own feed-forward layer."""
 
-from heldout.models.own_layer import build_own
+from heldout.models.user_module import build_user_module
 
-build = build_own
+build = build_user_module

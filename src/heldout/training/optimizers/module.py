@@ -9,7 +9,7 @@ from heldout.errors import HeldoutError
 from heldout.models.transformer import device_of
 from heldout.models.weights import seeded
 from heldout.specs.model import TrainSettings
-from heldout.specs.own_optimizer import ModuleOptimizer
+from heldout.specs.optimizers import ModuleOptimizer
 from heldout.training.optimizers import Optimizer
 from heldout.training.optimizers.snapshot import Snapshot
 from heldout.usercode.loading import call

@@ -22,16 +22,13 @@ class Muon(AdamW):
             self.muon.state[value]["momentum_buffer"] = self.state[f"mean/{name}"]  # torch would make it at first use
             del self.state[f"square/{name}"], self.state[f"steps/{name}"]
 
-    def update(self, gradients: dict[str, Tensor], rate: float | Tensor) -> None:
-        super().update({name: one for name, one in gradients.items() if name not in self.hidden}, rate)
-        self._orthogonal(rate)
-
-    def update_unless(self, failed: Tensor, gradients: dict[str, Tensor], rate: float | Tensor) -> None:
-        """On a GPU it takes the step and puts the matrices back, so that the host need not wait."""
-        if failed.is_cpu or type(self).update is not Muon.update:
-            super().update_unless(failed, gradients, rate)
+    def _fused(self, gradients: dict[str, Tensor], rate: float | Tensor, failed: Tensor | None) -> None:
+        """On a GPU it takes a failed step and puts the matrices back, so that the host need not wait."""
+        super()._fused({name: one for name, one in gradients.items() if name not in self.hidden}, rate, failed)
+        if failed is None or failed.is_cpu:
+            if not failed:
+                self._orthogonal(rate)
             return
-        self._fused({name: one for name, one in gradients.items() if name not in self.hidden}, rate, failed)
         before, has_failed = [value.clone() for value in self.hidden.values()], failed.bool()
         self._orthogonal(rate)
         for value, earlier in zip(self.hidden.values(), before, strict=True):

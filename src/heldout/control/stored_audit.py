@@ -37,7 +37,7 @@ def audit_stored(store: Store, study: Study, mirror: str | None) -> Audited:
     shared = [run for run in stored if not needs_own_process(run.settings)]
     for group in filter(None, [shared, *([run] for run in stored if needs_own_process(run.settings))]):
         try:
-            found = isolated("heldout.scoring.audit:stored_leaks", str(store.root), [run.id for run in group], mirror)
+            found = isolated("heldout.worker.foreground:stored_leaks", store.root, [run.id for run in group], mirror)
         except HeldoutError as error:
             found = {run.id: str(error) for run in group}
         for run in group:

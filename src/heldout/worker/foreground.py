@@ -1,7 +1,4 @@
-"""One run in this process, to watch or to debug. It stores nothing, and shows no held-out score.
-
-It leaves no record, so a held-out score seen here could shape a hypothesis that then counted as registered.
-"""
+"""Work that stores nothing: one run to watch or to debug, and the audit of stored weights."""
 
 import tempfile
 from pathlib import Path
@@ -11,12 +8,14 @@ import torch
 
 from heldout.batches.sets import Sets, load_data
 from heldout.data.datasets import DataSet, ensure_dataset, stored_dataset
+from heldout.errors import HeldoutError
+from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
 from heldout.scoring.audit import audit
 from heldout.scoring.cautions import warnings_on
 from heldout.scoring.prediction import Diverged, predict
 from heldout.store.layout import Store
-from heldout.store.results import leak_cause
+from heldout.store.results import Leak, find_run, leak_cause
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import Recording
 from heldout.training.loop import train
@@ -25,14 +24,19 @@ from heldout.worker.runtime import keep_freed_memory, prepare_process, prepare_r
 
 
 def run_here(store: Store, run: Run, record: Recording, mirror: str | None, device: str | None) -> bool:
-    """Whether it ends with a score that can be trusted."""
+    """Whether it ends with a score that can be trusted.
+
+    It shows no held-out score: with no record left, one could shape a hypothesis that then counted as registered.
+    """
     prepare_process()
     prepare_run(run.settings.train)
     place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if place.type == "cpu":
         keep_freed_memory()
-    with tempfile.TemporaryDirectory(prefix="heldout-run-") as folder:
-        dataset, sets = _data(store, run, mirror, Path(folder))
+    if (files := run.settings.data.remote_files()) and all((store.downloads / f.name).exists() for f in files.values()):
+        mirror = str(store.downloads)
+    with tempfile.TemporaryDirectory(prefix="heldout-run-") as scratch:
+        dataset, sets = _data(store, run.data_id, run.settings, mirror, scratch)
         state = TrainState(run.settings, dataset, place)
         print(f"{run.label}: {parameter_count(state.model):,} parameters, on {place}", flush=True)
         try:
@@ -42,13 +46,26 @@ def run_here(store: Store, run: Run, record: Recording, mirror: str | None, devi
             return False
 
 
-def _data(store: Store, run: Run, mirror: str | None, spare: Path) -> tuple[DataSet, Sets]:
-    if stored_dataset(store, run.data_id):
-        return load_data(store.root, run.data_id)
-    if (files := run.settings.data.remote_files()) and all((store.downloads / f.name).exists() for f in files.values()):
-        mirror = str(store.downloads)
-    ensure_dataset(Store(spare), run.settings.data, mirror)
-    return load_data(spare, run.data_id)
+def stored_leaks(results: Path, runs: list[str], mirror: str | None) -> dict[str, list[Leak] | str]:
+    """Each run's leaks, or why it cannot be audited."""
+    found: dict[str, list[Leak] | str] = {}
+    with tempfile.TemporaryDirectory(prefix="heldout-audit-") as scratch:
+        for run_id in runs:
+            try:
+                store, result = find_run(run_id, results)
+                dataset, sets = _data(store, result.data_id, result.run, mirror or str(store.downloads), scratch)
+                model = load_model(store, result, dataset).to("cuda" if torch.cuda.is_available() else "cpu")
+                found[run_id] = audit(model, result.run, sets)
+            except Exception as error:
+                found[run_id] = str(error) if isinstance(error, HeldoutError) else f"{type(error).__name__}: {error}"
+    return found
+
+
+def _data(store: Store, data_id: str, run: RunSettings, mirror: str | None, scratch: str) -> tuple[DataSet, Sets]:
+    """What the store lacks is made in the scratch folder."""
+    if not stored_dataset(store, data_id):
+        ensure_dataset(store := Store(scratch), run.data, mirror)
+    return load_data(store.root, data_id)
 
 
 def _trained(state: TrainState, run: RunSettings, sets: Sets, record: Recording) -> bool:

@@ -1,8 +1,7 @@
-"""Whether this node can train: `python -m heldout.worker.self_test [cuda|cpu]`. Each worker of `doctor` runs it."""
+"""Whether this node can train. Each worker of `doctor` runs it."""
 
 import ctypes
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import torch
 
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
-from heldout.errors import HeldoutError, explained
+from heldout.errors import HeldoutError
 from heldout.scoring.prediction import predict
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
@@ -19,7 +18,7 @@ from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.worker.provenance import hardware
-from heldout.worker.runtime import prepare_process, prepare_run
+from heldout.worker.runtime import prepare_run
 
 _STEPS, _SCORED = 10, 32
 _TOLERANCE = 0.05  # of the loss: above bfloat16's rounding, and below what the steps gain
@@ -111,11 +110,3 @@ def _try_compiler(device: torch.device) -> None:
 
 def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200].rstrip('.')}"
-
-
-if __name__ == "__main__":
-    prepare_process()
-    with explained():
-        if (place := torch.device(sys.argv[1] if sys.argv[1:] else "cuda")).type == "cuda":
-            require_gpu()
-        print(f"torch {torch.__version__} on {hardware(place)}: {self_test(place)}.")

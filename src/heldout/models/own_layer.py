@@ -39,3 +39,6 @@ class OwnLayer(nn.Module):
             found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise HeldoutError(f"{self.file}: forward must return a tensor of x's shape {list(x.shape)}, not {found}.")
         return output
+
+
+build = OwnLayer

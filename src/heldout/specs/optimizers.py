@@ -7,7 +7,7 @@ from pydantic import Field
 from heldout.settings.base import Mistake, Number, Positive
 from heldout.settings.kinds import Kind
 from heldout.settings.named_files import Surroundings
-from heldout.usercode.settings import UserCode
+from heldout.usercode.freezing import UserCode
 
 if TYPE_CHECKING:
     from heldout.specs.model import TrainSettings

@@ -4,8 +4,7 @@ from typing import Self
 
 from heldout.settings.named_files import Surroundings
 from heldout.specs.parts import Part
-from heldout.usercode.files import imports_in_a_function
-from heldout.usercode.settings import UserCode
+from heldout.usercode.freezing import UserCode, imports_in_a_function
 
 
 class UserModule(UserCode, Part):

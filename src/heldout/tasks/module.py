@@ -14,9 +14,9 @@ from heldout.settings.named_files import Surroundings
 from heldout.tasks import remarks
 from heldout.tasks.base import MayHaveLabels, Supply
 from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
+from heldout.usercode.freezing import UserCode
 from heldout.usercode.isolation import NoAnswer, isolated
 from heldout.usercode.loading import call, describe, load
-from heldout.usercode.settings import UserCode
 
 _MOST_SECONDS = 3600
 _MOST_EXAMPLES, _MOST_CHARACTERS = 2_000_000, 500_000_000  # in one split

@@ -20,8 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Mistake, digest
 from heldout.settings.validation import explain
-from heldout.usercode.files import homes, import_name, neighbour, unlisted
-from heldout.usercode.settings import UserCode
+from heldout.usercode.freezing import UserCode, homes, import_name, neighbour, unlisted
 
 _PATH_AT_START = {Path(entry).resolve() for entry in sys.path}
 _modules: dict[str, ModuleType] = {}

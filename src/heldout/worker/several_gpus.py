@@ -1,10 +1,12 @@
-"""Start and dismiss the other ranks of a run on several GPUs or nodes.
+"""The ranks of a run on several GPUs or nodes.
 
 The pool's worker is rank 0. It alone reads and writes the run's folder; it starts the other ranks, sends
 them its state, and tells them before each step whether to take it.
+Another rank is `python -m heldout.worker.several_gpus PACK_FOLDER MEMBER HOST PORT COMPILE RANK`.
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,10 +14,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
 from torch import Tensor, distributed
 
-from heldout.store.packs import Pack, flags
-from heldout.training.ranks import JOINING, OneRank, Ranks
+from heldout.batches.sets import load_data
+from heldout.store.packs import Pack, PackFolder, flags
+from heldout.study.runs import RunSettings
+from heldout.training.ranks import JOINING, OneRank, Ranks, join
+from heldout.training.state import TrainState
+from heldout.training.step import Stepper
+from heldout.worker.peers import peers_of
+from heldout.worker.runtime import prepare_process, prepare_run
 
 _EXIT_SECONDS = 20
 
@@ -40,7 +49,7 @@ def lead(
     meeting = distributed.TCPStore(
         host, port, size, is_master=True, timeout=JOINING, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    command = [sys.executable, "-u", "-m", "heldout.worker.other_rank"]
+    command = [sys.executable, "-u", "-m", __name__]
     command += map(str, (folder, member, host, port, int(compile)))
     others = _start(command, size // pack.nodes, pack)
     try:
@@ -84,3 +93,29 @@ def _dismiss(ranks: OneRank, others: list[subprocess.Popen[bytes]]) -> None:
             distributed.destroy_process_group()
         for other in others:
             other.wait(_EXIT_SECONDS)
+
+
+def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, rank: int) -> None:
+    pack = folder.unread().narrowed(index)
+    (member,) = pack.members
+    run = RunSettings(**member.settings)
+    prepare_process()
+    prepare_run(run.train)
+    if pack.device == "cuda":
+        torch.cuda.set_device(rank % (run.train.gpus // pack.nodes))
+    dataset, sets = load_data(folder.store().root, member.data_id)
+    state = TrainState(run, dataset, torch.device(pack.device))
+    ranks = join(host, port, rank, run.train.gpus, state.tensors())
+    curve_steps = pack.record.curve_steps(run.train.steps)
+    stepper = Stepper(state, run, sets["train"], ranks, compile, curve_steps, peers_of(folder, member))
+    while (step := ranks.next_step(None)) is not None:
+        stepper.take(step)
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGTERM, signal.SIGINT):  # rank 0 decides when to stop
+        signal.signal(number, signal.SIG_IGN)
+    path, member_index, host_name, port_number, compiles, first_rank = sys.argv[1:]
+    own_rank = int(first_rank) + int(os.environ.get("SLURM_PROCID", 0))
+    follow(PackFolder(Path(path)), int(member_index), host_name, int(port_number), compiles == "1", own_rank)

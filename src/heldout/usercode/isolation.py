@@ -33,7 +33,8 @@ def _ask(request: bytes, seconds: float | None) -> bytes:
     """Through files, since a process that the user's code leaves behind would hold a pipe open."""
     with TemporaryDirectory(prefix="heldout-", ignore_cleanup_errors=True) as folder:
         reply, log = Path(folder, "reply"), Path(folder, "log")
-        command = [sys.executable, "-P", "-m", __name__, reply]  # -P: a user's file cannot import unfrozen neighbours
+        # With -P, a user's file cannot import its unfrozen neighbours.
+        command = [sys.executable, "-P", "-m", __name__, str(reply)]
         environment = os.environ | {"PYTHONHASHSEED": "0"}  # a set of strings has the same order every time
         with log.open("wb") as errors:
             try:

@@ -69,6 +69,6 @@ class Background:
         for number in range(1, times + 1):
             work = cell.work.replace(cell.run_id, f"{cell.run_id}/set-aside/{number}", 1)
             result = Result.read(store.result(work))
-            one = result and evaluator.of(work, result.model_copy(update={"work": work}))
-            scores.append(one.at(cell.checkpoint).score.value(cell.metric) if one else None)
+            score = result and evaluator.of(work, result.model_copy(update={"work": work}), cell.checkpoint)
+            scores.append(score.value(cell.metric) if score else None)
         return scores

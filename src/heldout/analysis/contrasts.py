@@ -9,6 +9,7 @@ from pydantic import Field
 from heldout.analysis import seed_groups
 from heldout.analysis.background import Background
 from heldout.analysis.evidence import Evidence, Interval, Lookup, weigh
+from heldout.analysis.scores import Stored
 from heldout.settings.base import Fields
 from heldout.statistics.base import TOLERANCE, Statistic, Values
 from heldout.statistics.improvement import Improvement
@@ -102,13 +103,13 @@ def contrast(
 def _missing(comparison: Comparison, rule: Rule, lookup: Lookup) -> list[Cell]:
     """A table may have no familiar scores at all; but if the rule uses them, a gap among them is missing."""
     scores = {cell: lookup(cell) for cell in comparison.cells()}
-    needs_familiar = rule.uses_familiar and any(score and score.familiar is not None for score in scores.values())
+    needs_familiar = rule.uses_familiar and any(score and "familiar" in score.values for score in scores.values())
     return [
         cell
         for cell, score in scores.items()
         if score is None
         or (score.value(cell.metric) is None and not (score.diverged or score.leaked))
-        or (needs_familiar and score.familiar is None and not score.leaked)
+        or (needs_familiar and "familiar" not in score.values and not score.leaked)
     ]
 
 
@@ -148,7 +149,8 @@ def _seeds(sample: Sample, lookup: Lookup, background: Background) -> Seeds:
         start = _start(sample.starts[index], lookup) if sample.starts else 0.0
         if end is not None and start is not None:
             values[cell.seed] = end - start
-    efforts = [score.effort for score in map(lookup, sample.cells) if score and score.effort]
+    results = [score.result for score in map(lookup, sample.cells) if isinstance(score, Stored)]
+    efforts = [(result.parameters, result.tokens, result.flops) for result in results if result.parameters]
     means = [round(fmean(column)) for column in zip(*efforts, strict=True)]
     parameters, tokens, flops = means or (None, None, None)
     tuned, at_edge = background.tuned(sample.cells[0])
@@ -169,12 +171,13 @@ def _seeds(sample: Sample, lookup: Lookup, background: Background) -> Seeds:
 
 
 def _familiar_mean(cells: tuple[Cell, ...], lookup: Lookup) -> float | None:
-    known = [score.familiar for score in map(lookup, cells) if score and score.familiar is not None]
+    known = [score.values["familiar"] for score in map(lookup, cells) if score and "familiar" in score.values]
     return fmean(known) if len(known) == len(cells) else None
 
 
 def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup, background: Background) -> list[str]:
     scores = list(filter(None, map(lookup, comparison.cells())))
+    attempts = [attempt for score in scores if isinstance(score, Stored) for attempt in score.result.provenance]
     floor, baseline = rule.familiar_floor, made.baseline_familiar
     raised = {
         "unreadable": floor is not None and baseline is not None and baseline < floor - TOLERANCE,
@@ -189,8 +192,8 @@ def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup, b
         "collapsed kit": any(score.collapsed for score in scores),
         "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
         **{mark: True for score in scores for mark in score.marks},
-        "mixed hardware": len({name for score in scores for name in score.hardware}) > 1,
-        "mixed source": len({name for score in scores for name in score.sources}) > 1,
+        "mixed hardware": len({attempt.hardware for attempt in attempts}) > 1,
+        "mixed source": len({attempt.source for attempt in attempts}) > 1,
     }
     return [flag for flag, is_raised in raised.items() if is_raised]
 

@@ -1,135 +1,129 @@
 """From stored predictions to scores. No torch, no GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from heldout.analysis import scores
+from heldout.analysis.scores import Stored, marks_for
+from heldout.analysis.scores import marks_of as marks_of
 from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
 from heldout.specs.measures import Measure
+from heldout.specs.metrics import Metric
 from heldout.store.layout import Store
 from heldout.store.results import Chosen, Evaluation, Result, read_predictions, read_result
+from heldout.study.metrics import metrics_of
 from heldout.tasks import checking
-from heldout.tasks.base import LABEL_SCORES, Task
-from heldout.tasks.checking import SetScores
-from heldout.tasks.examples import SCORED_SETS, validation_split
+from heldout.tasks.base import Task
+from heldout.tasks.examples import END, SCORED_SETS, validation_split
+
+Evaluated = Stored
 
 
 @dataclass(frozen=True)
-class Score:
-    """What a verdict needs to know of one run."""
-
-    held_out: float | None
+class Score(scores.Score):
+    values: Any = field(init=False, compare=False)
+    state: Any = field(init=False)
+    marks: Any = field(init=False, compare=False)
+    collapsed: bool = field(default=False, kw_only=True)
+    held_out: float | None = None
     familiar: float | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     diverged: bool = False
-    collapsed: bool = False
     capped: bool = False
     checkpoint: str = "last"
     approximate: bool = False
-    hardware: frozenset[str] = frozenset()
-    sources: frozenset[str] = frozenset()
-    effort: tuple[int, int, float] | None = None  # parameters, and the tokens and FLOPs of training
+    effort: tuple[int, int, float] | None = None
     leaked: bool = False
 
-    @property
-    def marks(self) -> list[str]:
-        """What must be said wherever this score appears."""
-        applying = {
-            "capped": self.capped,
-            "chosen on held-out": self.checkpoint == "best_held_out",
-            "chosen on familiar": self.checkpoint == "best_familiar",
-            "approximate data": self.approximate,
-        }
-        return [mark for mark, applies in applying.items() if applies]
-
-    def value(self, metric: str) -> float | None:
-        return {"held_out": self.held_out, "familiar": self.familiar}.get(metric, self.metrics.get(metric))
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    result: Result
-    evaluation: Evaluation | None  # None if the run diverged or leaked
-    checkpoint: str = "last"
-
-    def at(self, checkpoint: str) -> "Evaluated":
-        if checkpoint == self.checkpoint:
-            return self
-        if not self.result.run.learner.has_model:
-            return Evaluated(self.result, self.evaluation, checkpoint)
-        chosen = self.evaluation.chosen.get(checkpoint) if self.evaluation else None
-        sets = {"familiar": chosen.familiar, "held_out": chosen.held_out} if chosen else dict.fromkeys(SCORED_SETS)
-        return Evaluated(self.result, self.evaluation and self.evaluation.model_copy(update=sets), checkpoint)
-
-    @property
-    def held_out(self) -> SetScores | None:
-        return self.evaluation.held_out if self.evaluation else None
-
-    @cached_property
-    def score(self) -> Score:
-        """A diverged model answers nothing right, so its shares are 0. It is flagged, and never dropped."""
-        result, found = self.result, self.evaluation
-        sets = (found.familiar, found.held_out) if found else ()
-        leaked = result.outcome == "leaked"
-        unscored = (None, None) if leaked else (0.0, 0.0)
-        familiar, held_out = (one.score if one else None for one in sets) if found else unscored
-        task = Task.of(result.settings["data"])
-        metrics = found.metrics if found else {} if leaked else {"acc": 0.0, "acc_norm": 0.0}
-        for name, set_ in LABEL_SCORES.items() if task.has_labels and not leaked else ():
-            if not found:
-                metrics = metrics | {name: 0.0}
-            elif (scored := getattr(found, set_)) and scored.labels:
-                metrics = metrics | {name: scored.labels.right / scored.labels.total}
-        return Score(
-            held_out=held_out,
-            familiar=familiar,
-            metrics=metrics,
-            diverged=found is None and not leaked,
-            leaked=leaked,
-            collapsed=bool(result.kit and result.kit.collapsed),
-            capped=any(one and one.total < one.full_size for one in sets),
-            hardware=frozenset(attempt.hardware for attempt in result.provenance),
-            sources=frozenset(attempt.source for attempt in result.provenance),
-            checkpoint=self.checkpoint,
-            approximate=task.is_approximate,
-            effort=(result.parameters, result.tokens, result.flops) if result.parameters else None,
+    def __post_init__(self) -> None:
+        given = {"held_out": self.held_out, "familiar": self.familiar, **self.metrics}
+        vars(self).update(
+            values={name: value for name, value in given.items() if value is not None},
+            state="leaked" if self.leaked else "diverged" if self.diverged else "finished",
+            marks=list(marks_for(capped=self.capped, checkpoint=self.checkpoint, approximate=self.approximate)),
         )
 
 
-def marks_of(scores: Iterable[Score]) -> str:
-    """To follow a number or a title."""
-    return "".join(f" [{mark}]" for mark in dict.fromkeys(mark for score in scores for mark in score.marks))
-
-
 class Evaluator:
+    """It hides nothing. All that is shown goes through `Analysis`."""
+
     def __init__(self, store: Store, mirror: str | None = None, *, afresh: bool = False) -> None:
         """With `afresh`, stored evaluations are not used, and nothing is written."""
         self.store, self.mirror, self.afresh = store, mirror, afresh
         self.problems: dict[str, str] = {}  # finished work that cannot be scored, and why
-        self._known: dict[str, Evaluated | None] = {}
+        self.evaluations: dict[str, Evaluation] = {}
+        self._results: dict[str, Result] = {}
+        self._tasks: dict[str, tuple[Task, list[Metric]]] = {}
         self._unavailable: dict[str, HeldoutError] = {}  # so that a download is not tried for every run
         self._answers = lru_cache(maxsize=16)(self._load_answers)
 
-    def of(self, work: str, result: Result | None = None) -> Evaluated | None:
-        """None if the work has not finished. Pass its result, if at hand, to save reading it again."""
-        if work not in self._known:
+    def check(self, work: str, result: Result | None = None) -> Result | None:
+        """None if the work has not ended or cannot be scored. Pass its result, if at hand, to save reading it again."""
+        if work not in self._results and work not in self.problems:
             if not (result := result or read_result(self.store, work)):
                 return None
             try:
-                self._known[work] = Evaluated(result, self._evaluation(result))
+                if result.outcome == "finished":
+                    self.evaluations[work] = self._evaluation(result)
+                self._results[work] = result
             except HeldoutError as error:
-                self._known[work], self.problems[work] = None, str(error)
-        return self._known[work]
+                self.problems[work] = str(error)
+        return self._results.get(work)
 
-    def _evaluation(self, result: Result) -> Evaluation | None:
-        if result.outcome != "finished":
+    def of(
+        self, work: str, result: Result | None = None, checkpoint: str = "last", sets: Collection[str] = SCORED_SETS
+    ) -> Stored | None:
+        """As `check`. Nothing that was found on a set outside `sets` is in it."""
+        if not (result := self.check(work, result)):
             return None
-        basis, path = (digest([checking.REVISION, result.files, result.data]), self.store.evaluation(result.work))
+        (task, metrics), evaluation = self._task(result), self.evaluations.get(work)
+        scored, values = {}, {}
+        if evaluation:
+            # A command chooses for itself, so its only scores are those of the checkpoint that the study states.
+            is_chosen = checkpoint != "last" and result.run.learner.has_model
+            source = evaluation.chosen.get(checkpoint) if is_chosen else evaluation
+            scored = {name: found for name in sets if source and (found := getattr(source, name))}
+            given = _metrics_at(evaluation, checkpoint if is_chosen else "")
+            set_of = {metric.name: metric.set for metric in metrics}
+            values = {name: value for name, value in given.items() if set_of.get(name, "held_out") in sets}
+            for name, found in scored.items():
+                tallies = {name: found, f"{name}_labels": found.labels}
+                values |= {key: tally.right / tally.total for key, tally in tallies.items() if tally and tally.total}
+        elif result.outcome == "diverged":  # it answers nothing right. It is flagged, and never dropped
+            shares = (metric.name for metric in metrics if metric.is_share and not metric.lower_is_better)
+            values = dict.fromkeys((*shares, "acc", "acc_norm"), 0.0)
+        if "held_out" not in sets:
+            curve = [point.model_copy(update={"held_out": None}) for point in result.curve]
+            result = result.model_copy(update={"curve": curve})
+        is_capped = any(found.total < found.full_size for found in scored.values())
+        return Stored(
+            values,
+            result.outcome,
+            marks_for(capped=is_capped, checkpoint=checkpoint, approximate=task.is_approximate),
+            bool(result.kit and result.kit.collapsed),
+            result=result,
+            sets=scored,
+            record=evaluation,
+            chosen_steps={choice: found.step for choice, found in evaluation.chosen.items()} if evaluation else {},
+        )
+
+    def _task(self, result: Result) -> tuple[Task, list[Metric]]:
+        """Many runs share one, and reading its settings is slow."""
+        if (key := repr(result.settings["data"])) not in self._tasks:
+            task = Task.of(result.settings["data"])
+            self._tasks[key] = task, metrics_of(task)
+        return self._tasks[key]
+
+    def _evaluation(self, result: Result) -> Evaluation:
+        computed = [metric for metric in self._task(result)[1] if metric.compute]
+        basis = digest([checking.REVISION, result.files, result.data, *(metric.name for metric in computed)])
+        path = self.store.evaluation(result.work)
         stored = None if self.afresh else Evaluation.read(path)
         if stored and stored.basis == basis:
             return stored
@@ -147,8 +141,7 @@ class Evaluator:
                 "or train the run again with `heldout rerun`."
             )
         given = read_predictions(self.store, result)
-        checked = _checked(dataset, answers, given)
-        evaluation = Evaluation(basis=basis, **checked, chosen=_chosen(result, dataset, answers, given))
+        evaluation = Evaluation(basis=basis, **_checked(result, dataset, answers, given, computed))
         if not self.afresh:
             with suppress(OSError):  # only a cache: a read-only copy of the results can still be judged
                 evaluation.write(path)
@@ -169,24 +162,44 @@ class Evaluator:
             return dataset, read_answers(store, dataset)
 
 
-def _chosen(result: Result, dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Chosen]:
+def scored_rows(result: Result, checkpoint: str, examples: int) -> list[int]:
     """The held-out examples that chose a checkpoint are left out of its score."""
-    chosen = {}
-    for choice, made in given.get("chosen", {}).items():
-        examples, rows = answers["held_out"], list(range(len(answers["held_out"])))
-        if choice == "best_held_out":
-            share = result.settings["train"]["validation_share"]
-            _, rows = validation_split(len(rows), share, dataset.settings.data_seed)
-        held_out = checking.check(dataset, "held_out", examples.pick(rows), [made["held_out"][row] for row in rows])
-        chosen[choice] = Chosen(
-            step=made["step"],
-            familiar=checking.check(dataset, "familiar", answers["familiar"], made["familiar"]),
-            held_out=held_out.model_copy(update={"full_size": held_out.full_size - len(examples) + len(rows)}),
-        )
-    return chosen
+    if checkpoint != "best_held_out":
+        return list(range(examples))
+    return validation_split(examples, result.settings["train"]["validation_share"], result.run.data.data_seed)[1]
 
 
-def _checked(dataset: DataSet, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _checked(
+    result: Result, dataset: DataSet, answers: Any, given: dict[str, Any], computed: Sequence[Metric]
+) -> dict[str, Any]:
     """The fields of an Evaluation. A measure may have worked out its metrics itself."""
     found = dataset.settings.checked(dataset, answers, given) if set(given) - {"metrics"} else {}
-    return found | {"metrics": given.get("metrics", {}) | found.get("metrics", {})}
+    metrics = given.get("metrics", {}) | found.get("metrics", {}) | _computed(computed, answers, given)
+    chosen = {}
+    for checkpoint, predicted in given.get("chosen", {}).items():
+        examples = answers["held_out"]
+        rows = scored_rows(result, checkpoint, len(examples))
+        kept = answers | {"held_out": examples.pick(rows)}
+        predicted = predicted | {"held_out": [predicted["held_out"][row] for row in rows]}
+        sets = {name: checking.check(dataset, name, kept[name], predicted[name]) for name in SCORED_SETS}
+        full_size = sets["held_out"].full_size - len(examples) + len(rows)
+        sets["held_out"] = sets["held_out"].model_copy(update={"full_size": full_size})
+        chosen[checkpoint] = Chosen(step=predicted["step"], **sets)
+        metrics |= {f"{checkpoint}: {name}": value for name, value in _computed(computed, kept, predicted).items()}
+    return found | {"metrics": metrics, "chosen": chosen}
+
+
+def _metrics_at(evaluation: Evaluation, chosen: str) -> dict[str, float]:
+    """Those of a chosen checkpoint are stored under its name. With none, those of the last."""
+    found = ((*key.rpartition(": "), value) for key, value in evaluation.metrics.items())
+    return {name: value for checkpoint, _, name, value in found if checkpoint == chosen}
+
+
+def _computed(metrics: Sequence[Metric], answers: Any, given: dict[str, Any]) -> dict[str, float]:
+    return {
+        metric.name: metric.compute(
+            answers[metric.set].targets, [answer.removesuffix(END).strip() for answer in given[metric.set]]
+        )
+        for metric in metrics
+        if metric.compute and given.get(metric.set)
+    }

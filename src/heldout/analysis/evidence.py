@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from heldout.analysis.background import Background
-from heldout.analysis.evaluation import Score
+from heldout.analysis.scores import Score
 from heldout.statistics.base import TOLERANCE
 from heldout.study.comparisons import Cell, Comparison
 from heldout.study.hypotheses import Rule

@@ -1,9 +1,7 @@
 """A pilot round shows familiar scores alone. Its runs stay hidden in every study, until one registers them."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
-from heldout.analysis.evaluation import Evaluated
 from heldout.store.files import names_in, write_bytes
 from heldout.store.layout import Store
 from heldout.store.registrations import read_registrations
@@ -44,11 +42,3 @@ def mark_pilots(store: Store, study: Study, rounds: Collection[str]) -> None:
 
 def familiar_curve(curve: list[CurvePoint]) -> list[CurvePoint]:
     return [point.model_copy(update={"held_out": None}) for point in curve]
-
-
-def familiar_only(one: Evaluated) -> Evaluated:
-    result = one.result.model_copy(update={"curve": familiar_curve(one.result.curve)})
-    if one.evaluation is None:
-        return replace(one, result=result)
-    chosen = {name: made.model_copy(update={"held_out": None}) for name, made in one.evaluation.chosen.items()}
-    return Evaluated(result, one.evaluation.model_copy(update={"held_out": None, "metrics": {}, "chosen": chosen}))

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+from heldout.analysis import frames
 from heldout.analysis.background import Background
 from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
-from heldout.analysis.evaluation import Evaluated, Evaluator, Score
+from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.evaluation import Score as OldScore
 from heldout.analysis.gaps import Gaps, registration_gaps
-from heldout.analysis.pilots import familiar_only, hidden_runs
+from heldout.analysis.pilots import hidden_runs
+from heldout.analysis.scores import Score, Stored
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
 from heldout.analysis.tunings import doubts, rounds_left_out
 from heldout.data.datasets import DataSet
@@ -19,30 +23,70 @@ from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
+from heldout.study.metrics import metric
 from heldout.study.runs import Run, run_id_of
-from heldout.tasks.base import FAMILIAR_SCORES
+from heldout.tasks.examples import SCORED_SETS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Analysis:
     def __init__(self, study: Study, survey: Survey, evaluator: Evaluator) -> None:
         study = study.chosen(survey.choices)
         self.study, self.survey, self.evaluator, self.store = study, survey, evaluator, survey.store
-        self.background, self.hidden = Background(study, evaluator, survey.choices), hidden_runs(self.store, study)
-        self.evaluated: dict[str, Evaluated] = {
-            work: familiar_only(evaluated) if run_id_of(work) in self.hidden else evaluated
-            for work, status in survey.statuses.items()
-            if status.result and (evaluated := evaluator.of(work, status.result))
+        self.hidden = hidden_runs(self.store, study)
+        self.background = Background(study, evaluator, survey.choices)
+        self.ended = {
+            work for work, status in survey.statuses.items() if status.result and evaluator.check(work, status.result)
         }
+        self._shown: dict[tuple[str, str], Stored | None] = {}
         self.withheld_tests: dict[str, str] = {}  # each with the hypothesis that it waits for
         self.withheld: set[str] = set()
         self.withheld_tests = self._withheld_tests()
         self.withheld = {run.id for run in study.runs if run.test in self.withheld_tests}
-        self.scored = [(run, one) for run in study.runs if not run.is_trial and (one := self.of(run))]
+        self.scored = [(run, score) for run in study.runs if not run.is_trial and (score := self.of(run))]
 
-    def of(self, run: Run) -> Evaluated | None:
-        """At its stated checkpoint; None if it is unfinished or withheld."""
-        one = None if run.id in self.withheld else self.evaluated.get(run.id)
-        return one.at(run.checkpoint) if one else None
+    def shown(self, work: str, checkpoint: str = "last") -> Stored | None:
+        """The one place where scores are hidden. None if the work is unfinished or withheld.
+
+        A pilot's or a tuning trial's has only what was found on the familiar set.
+        """
+        run_id = run_id_of(work)
+        # An amended hypothesis was registered on runs that the study may not list.
+        if run_id in self.withheld or (work in self.survey.statuses and work not in self.ended):
+            return None
+        if (work, checkpoint) not in self._shown:
+            sets = ("familiar",) if run_id in self.hidden else SCORED_SETS
+            self._shown[work, checkpoint] = self.evaluator.of(work, None, checkpoint, sets)
+        return self._shown[work, checkpoint]
+
+    def of(self, run: Run) -> Stored | None:
+        """At its stated checkpoint."""
+        return self.shown(run.id, run.checkpoint) if run.id in self.ended else None
+
+    @cached_property
+    def scores(self) -> "pd.DataFrame":
+        return frames.scores(self)
+
+    @cached_property
+    def curves(self) -> "pd.DataFrame":
+        return frames.curves(self)
+
+    @cached_property
+    def categories(self) -> "pd.DataFrame":
+        return frames.categories(self)
+
+    def select(self, metric: str | None = None, **columns: object) -> "pd.DataFrame":
+        """Rows of `scores`; by default those of the training at its stated checkpoint. A list means any of them."""
+        rows = self.scores if metric is None else self.scores[self.scores["metric"] == metric]
+        for name, wanted in ({"stated": True, "measure": ""} | columns).items():
+            rows = rows[rows[name].isin(wanted if isinstance(wanted, list | set) else [wanted])]
+        return rows
+
+    @cached_property
+    def evaluated(self) -> dict[str, Stored]:
+        return {work: one for work in self.survey.statuses if work in self.ended and (one := self.evaluator.of(work))}
 
     def _withheld_tests(self) -> dict[str, str]:
         waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
@@ -76,34 +120,29 @@ class Analysis:
         return cost_lines(self.store, self.study)
 
     def _score(self, cell: Cell) -> Score | None:
-        # An amended hypothesis was registered on runs that the study may no longer list.
-        listed = cell.work in self.survey.statuses
-        evaluated = self.evaluated.get(cell.work) if listed else self.evaluator.of(cell.work)
-        is_withheld = cell.run_id in self.withheld or cell.test in self.withheld_tests
-        is_withheld |= cell.test.startswith(tuple(f"{test} [" for test in self.withheld_tests))
-        is_withheld |= cell.run_id in self.hidden and cell.metric not in FAMILIAR_SCORES
-        return evaluated.at(cell.checkpoint).score if evaluated and not is_withheld else None
+        """A hypothesis as first registered may name other runs of a withheld test."""
+        is_withheld = any(cell.test == test or cell.test.startswith(f"{test} [") for test in self.withheld_tests)
+        if is_withheld or (cell.run_id in self.hidden and metric(cell.metric).set != "familiar"):
+            return None
+        return self.shown(cell.work, cell.checkpoint)
 
-    def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[Score, float | None] | None:
+    def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[OldScore, float | None] | None:
         """One of a run's scores at some `refine` or `passes`, once that is made."""
         found = run.locate(score, **at)
         one = self.of(run)
         if one and found and found[0] != run.id:
-            one = self.evaluated.get(found[0])
-        return (one.score, one.score.value(found[1])) if one and found else None
+            one = self.shown(found[0])
+        return (one.score, one.value(found[1])) if one and found else None
 
-    def measured(self, run: Run) -> list[tuple[Measure, Evaluated]]:
+    def measured(self, run: Run) -> list[tuple[Measure, Stored]]:
         """The run as trained, then its finished measures."""
-        return [
-            (measure or AS_TRAINED, self.evaluated[work])
-            for work, measure in run.works().items()
-            if work in self.evaluated and run.id not in self.withheld
-        ]
+        works = run.works().items()
+        return [(measure or AS_TRAINED, score) for work, measure in works if (score := self.shown(work))]
 
     def caveats(self) -> list[str]:
         """What a reader of the numbers must know."""
         notes = [f"{work} finished but cannot be scored: {why}" for work, why in self.evaluator.problems.items()][:5]
-        if capped := dict.fromkeys(run.test for run, one in self.scored if one.score.capped):
+        if capped := dict.fromkeys(run.test for run, score in self.scored if "capped" in score.marks):
             notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")
         if chosen := dict.fromkeys(run.arm for run, _ in self.scored if run.checkpoint == "best_held_out"):
             notes.append(f"Checkpoints of {some(chosen)} are chosen on held-out data, which flatters their scores.")
@@ -117,11 +156,11 @@ class Analysis:
         notes += [*doubts(self), *rounds_left_out(self)]
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
-        if leaked := [run.label for run, one in self.scored if one.score.leaked]:
+        if leaked := [run.label for run, score in self.scored if score.leaked]:
             notes.append(f"No score for {some(leaked, 3)}: the model reads later tokens or other examples.")
-        if diverged := [run.label for run, one in self.scored if one.score.diverged]:
+        if diverged := [run.label for run, score in self.scored if score.diverged]:
             notes.append(f"{count(len(diverged), 'run')} diverged, each scored as 0: {some(diverged, 3)}.")
-        for text, times in Counter(text for _, one in self.scored for text in one.result.warnings).most_common(5):
+        for text, times in Counter(text for _, score in self.scored for text in score.result.warnings).most_common(5):
             notes.append(f"In {count(times, 'run')}, {text}.")
         if jobs := sorted({c.job for c in self.cost if c.node != LOCAL and c.source in (CLOCK, PROVISIONAL)}):
             notes.append(

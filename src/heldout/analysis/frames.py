@@ -1,0 +1,154 @@
+"""The long table of scores, and those of curves and categories, for the report.
+
+Every row has its run (`run`, `run_id`, `round`, `test`, `place`, `arm`, `seed`, `cell`), the run's effort
+(`parameters`, `tokens`, `flops`, `train_seconds`), `state`, `marks`, `leaks`, `metric` and `value`.
+The rows come from `Analysis.shown`. If one seed of an arm leaks, the others' scores are in doubt and are hidden too.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, get_args
+
+from heldout.analysis.scores import Stored
+from heldout.specs.measures import Measure
+from heldout.specs.model import Checkpoint
+from heldout.store.results import CURVE_FIELDS, CurvePoint
+from heldout.study.metrics import metrics_of
+from heldout.study.runs import Run
+from heldout.tasks.checking import SetScores
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from heldout.analysis.study import Analysis
+
+_LABELS = ("round", "test", "place", "arm", "seed", "cell")
+_EFFORT = ("parameters", "tokens", "flops", "train_seconds")
+
+Row = dict[str, Any]
+
+
+def scores(analysis: "Analysis") -> "pd.DataFrame":
+    """A row for each planned run, measure, checkpoint and metric. `hidden` says why a value is not given."""
+    leaking, rows = _leaking(analysis), []
+    metrics = {name: metrics_of(test) for name, test in analysis.study.tests.items()}
+    for run in (run for run in analysis.study.runs if not run.is_trial):
+        sets = {metric.name: metric.set for metric in metrics[run.place]}
+        for row, values in _readings(analysis, run, dict.fromkeys(sets)):
+            for key, value in values.items():
+                name, _, step = key.rpartition("@") if row["measure"] == "convergence" else (key, "", "")
+                is_score = row["measure"] != "statistics"
+                if run.id in analysis.withheld:
+                    hidden = "withheld"
+                elif is_score and run.id in analysis.hidden and sets.get(name) != "familiar":
+                    hidden = "pilot"
+                else:
+                    hidden = "leak" if is_score and _arm(run) in leaking else ""
+                found = {"metric": name, "step": int(step) if step else None, "value": None if hidden else value}
+                rows.append((run, row | found | {"hidden": hidden}))
+    keys = dict.fromkeys(key for run in analysis.study.runs[:1] for key in run.settings.as_trained())
+    columns = ("state", "marks", "checkpoint", "stated", "measure", "at", *keys, "exit_below", "benchmark")
+    return _frame(analysis, rows, (*columns, "metric", "step", "value", "hidden"))
+
+
+def _readings(analysis: "Analysis", run: Run, planned: Row) -> Iterator[tuple[Row, Row]]:
+    """What tells each of a run's scorings from the others, with its values by metric."""
+    trained = analysis.of(run)
+    for work, measure in run.works().items():
+        row = settings_at(run, measure) | {"measure": measure.kind if measure else ""}
+        row["at"] = tuple((_changed(measure) | (measure.cells() or {})).items()) if measure else ()
+        for checkpoint in ("last",) if measure else filter(run.yields, get_args(Checkpoint)):
+            score = analysis.shown(work, checkpoint) if trained else None
+            values = {} if measure and measure.scores else planned
+            if score:  # a diverged run has a zero for every kind of measure
+                is_all = score.state == "finished" or not values
+                values = values | {name: value for name, value in score.values.items() if is_all or name in values}
+            is_stated = bool(measure) or checkpoint == run.checkpoint
+            yield row | _standing(score) | {"checkpoint": checkpoint, "stated": is_stated}, values
+    if trained:
+        row = {"measure": "statistics", "at": (), "checkpoint": "last", "stated": True}
+        yield settings_at(run, None) | row | _standing(trained), trained.result.statistics
+
+
+def _changed(measure: Measure | None) -> Row:
+    return {key: value for key in ("refine", "passes") if (value := getattr(measure, key, None)) is not None}
+
+
+def settings_at(run: Run, measure: Measure | None) -> Row:
+    """The value in force of each key that a measure may vary, and what else tells that measure apart."""
+    at = run.settings.as_trained() | _changed(measure)
+    return at | {"passes": at["passes"] or None} | ((measure and measure.cells()) or {})
+
+
+def curves(analysis: "Analysis") -> "pd.DataFrame":
+    leaking = _leaking(analysis)
+    rows = [
+        (run, _standing(score) | {"metric": name, "step": point.step, "value": value})
+        for run, score in analysis.scored
+        for point in score.result.curve
+        for name, value in point_values(point).items()
+        if name not in ("familiar", "held_out") or _arm(run) not in leaking
+    ]
+    return _frame(analysis, rows, ("state", "marks", "metric", "step", "value"))
+
+
+def point_values(point: CurvePoint) -> dict[str, float]:
+    values = {key: getattr(point, key) for key in CURVE_FIELDS} | point.statistics | point.values
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def categories(analysis: "Analysis") -> "pd.DataFrame":
+    """An arm that leaks or has a pilot's run is left out. A diverged run counts as 0 in every category of its test."""
+    left_out = _leaking(analysis) | {_arm(run) for run, _ in analysis.scored if run.id in analysis.hidden}
+    scored = [(run, score) for run, score in analysis.scored if _arm(run) not in left_out]
+    counts = [
+        {(name, *key): count for name, found in score.sets.items() for key, count in tallies(found).items()}
+        for _, score in scored
+    ]
+    zeros: dict[tuple[str, str], dict[tuple[str, ...], tuple[int, int]]] = defaultdict(dict)
+    for (run, _), found in zip(scored, counts, strict=True):
+        zeros[run.round, run.place] |= dict.fromkeys(found, (0, 1))
+    columns, rows = ("state", "marks", "set", "metric", "name", "count", "examples", "value"), []
+    for (run, score), found in zip(scored, counts, strict=True):
+        for key, (count, total) in (zeros[run.round, run.place] if score.diverged else found).items():
+            cells = (score.state, score.marks, *key, count, total, count / total)
+            rows.append((run, dict(zip(columns, cells, strict=True))))
+    return _frame(analysis, rows, columns)
+
+
+def tallies(scored: SetScores) -> dict[tuple[str, str], tuple[int, int]]:
+    """A count and a total, by kind and name."""
+    kinds = {"group": scored.groups, "category": scored.categories, "labels": scored.label_categories}
+    found = {(kind, name): (tally.right, tally.total) for kind in kinds for name, tally in kinds[kind].items()}
+    return found | {("first_wrong_step", step): (n, scored.total) for step, n in scored.first_wrong_step.items()}
+
+
+def _standing(score: Stored | None) -> Row:
+    return {"state": score.state, "marks": score.marks} if score else {"state": "missing", "marks": ()}
+
+
+def _arm(run: Run) -> tuple[str, str, str]:
+    return run.round, run.place, run.arm
+
+
+def _leaking(analysis: "Analysis") -> set[tuple[str, str, str]]:
+    return {_arm(run) for run, score in analysis.scored if score.leaked}
+
+
+def _frame(analysis: "Analysis", rows: Sequence[tuple[Run, Row]], columns: Sequence[str]) -> "pd.DataFrame":
+    import pandas as pd  # slow to import, and `heldout status` needs none
+
+    leaking, runs = _leaking(analysis), {id(run): run for run, _ in rows}
+    labels = []
+    for run in runs.values():
+        result = score.result if (score := analysis.of(run)) else None
+        effort = [getattr(result, key, None) for key in _EFFORT]
+        if result and not result.parameters:  # a command's size is unknown
+            effort[:3] = None, None, None
+        labels.append((run, run.id, *(getattr(run, key) for key in _LABELS), _arm(run) in leaking, *effort))
+    left = pd.DataFrame(labels, list(runs), ["run", "run_id", *_LABELS, "leaks", *_EFFORT], dtype=object)
+    left = left.astype({"seed": int, "leaks": bool} | dict.fromkeys(_EFFORT, float))
+    right = pd.DataFrame([[row.get(key) for key in columns] for _, row in rows], columns=list(columns), dtype=object)
+    types = {"value": float, "stated": bool, "count": int, "examples": int, "step": float}
+    right = right.astype({key: kind for key, kind in types.items() if key in columns})
+    return pd.concat([left.loc[[id(run) for run, _ in rows]].reset_index(drop=True), right], axis=1)

@@ -16,7 +16,7 @@ from heldout.study.axes import Point
 from heldout.study.comparisons import Cell
 from heldout.study.decisions.tuning import Tuning
 from heldout.study.loading import Study
-from heldout.study.measures import is_lower_better
+from heldout.study.metrics import metric
 from heldout.tasks.base import Task
 from heldout.tasks.zero_shot import TASK_CHANCES
 
@@ -36,11 +36,13 @@ class Background:
 
     def _chance(self, test: str, score: str) -> float | None:
         """None if it has none. A share that is not known is taken as 0."""
+        if (measured := metric(score)).compute:
+            return measured.chance
         if (task := self.tests.get(test)) and task.gives(score):
             with suppress(HeldoutError):
                 draws = self.draws.get(test, {}).values() or [task]
                 return fmean(one.chance(score, partial(self._answers, one)) for one in draws)
-        return None if is_lower_better(score) else TASK_CHANCES.get(score.partition(".")[0], 0.0)
+        return None if measured.lower_is_better else TASK_CHANCES.get(score.partition(".")[0], 0.0)
 
     def _answers(self, task: Task) -> Any:
         if self.evaluator is None:

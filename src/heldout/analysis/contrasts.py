@@ -1,26 +1,26 @@
 """One comparison's numbers: the difference that the rule looks at, and the context beside it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from pydantic import Field
 
 from heldout.analysis import seed_groups
 from heldout.analysis.background import Background
-from heldout.analysis.evidence import Evidence, Interval, Lookup, weigh
-from heldout.analysis.scores import Stored
+from heldout.analysis.evidence import Column, Evidence, Interval, Lookup, has_ceiling, weigh
+from heldout.analysis.scores import Score, Stored
 from heldout.settings.base import Fields
-from heldout.statistics.base import TOLERANCE, Statistic, Values
-from heldout.statistics.improvement import Improvement
-from heldout.statistics.permutation import Permutation
-from heldout.statistics.welch import Welch, intervals
+from heldout.specs.metrics import Metric
+from heldout.statistics.base import TOLERANCE, Statistic
+from heldout.statistics.welch import intervals
 from heldout.study.axes import Shown
-from heldout.study.comparisons import Cell, Comparison, Sample
+from heldout.study.comparisons import Cell, Comparison
 from heldout.study.hypotheses import Rule
 
 CEILING = 0.98
-_ALWAYS = (Improvement(kind="improvement"), Permutation(kind="permutation"), Welch(kind="welch"))
+# The figures that have a key of their own in verdicts.json. All others are under "statistics".
+_OWN_KEYS = ("p", "p_floor", "welch_interval", "probability_of_improvement")
 
 
 class Seeds(Fields):
@@ -60,146 +60,129 @@ class Contrast(Fields, frozen=False):
     probability_of_improvement: float | None = None
     familiar_difference: float | None = None
     baseline_familiar: float | None = None
-    flags: list[str]
+    flags: list[str] = Field(default_factory=list)
     missing: list[str]
     reruns: dict[str, list[float | None]] = Field(default_factory=dict)  # the earlier scores of each run set aside
     statistics: dict[str, float] = Field(default_factory=dict, exclude_if=lambda found: not found)
 
+    def figures(self) -> dict[Metric, float | None]:
+        """What the report shows of the statistics, each with its words and format."""
+        shown = {figure.name: figure for kind in Statistic.known().values() for figure in kind.shown_as}
+        found = {name: getattr(self, name) for name in _OWN_KEYS if name in shown} | self.statistics
+        return {shown.get(name) or Metric(name, form=".3g"): value for name, value in found.items()}
+
 
 def contrast(
-    comparison: Comparison,
-    rule: Rule,
-    lookup: Lookup,
-    others: Sequence[Statistic] = (),
-    background: Background | None = None,
+    comparison: Comparison, rule: Rule, lookup: Lookup, others: Sequence[Statistic], background: Background
 ) -> Contrast:
-    arm = _seeds(comparison.arm, lookup, background := background or Background())
-    against = _seeds(comparison.against, lookup, background) if comparison.against else None
-    missing = [cell.label for cell in _missing(comparison, rule, lookup)]
-    made = Contrast(arm=arm, against=against, complete=not missing, flags=[], missing=missing)
-    made.paired, ends = comparison.is_paired, []
-    if comparison.baseline:
-        made.baseline_familiar = _familiar_mean(comparison.baseline.cells, lookup)
-    # A diverged run has no perplexity, and leaving it out would flatter its arm. Then nothing can be told.
-    if not missing and all(len(side.values) == side.planned for side in (arm, against) if side):
-        other = against.values.values() if against else [rule.reaches or 0] * arm.planned
-        a, b = ([_sign(rule) * value for value in side] for side in (arm.values.values(), other))
-        made.difference, made.chance = fmean(a) - fmean(b), background.chance(comparison.test, rule.score)
-        if min(len(a), len(b)) > 1:
-            ends = [(low, high) for low, high in intervals(a, b, made.paired, 0.95, 0.9).tolist()]
-            made.interval, made.interval_90 = ends
-        if against:
-            _compare(made, a, b, rule, others)
-        else:
-            made.margin = 0.0
-    made.evidence, made.because = weigh(comparison, rule, lookup, background, ends)
-    made.reruns = {
-        cell.label: earlier for cell in comparison.cells() if lookup(cell) and (earlier := background.earlier(cell))
-    }
-    made.flags = _flags(made, comparison, rule, lookup, background)
-    return made
-
-
-def _missing(comparison: Comparison, rule: Rule, lookup: Lookup) -> list[Cell]:
-    """A table may have no familiar scores at all; but if the rule uses them, a gap among them is missing."""
     scores = {cell: lookup(cell) for cell in comparison.cells()}
+
+    def column(cells: tuple[Cell, ...]) -> Column:
+        return Column(cells, [scores[cell] for cell in cells])
+
+    sides = [side for side in (comparison.arm, comparison.against) if side]
+    seeds = [_seeds(side.label, column(side.cells), column(side.starts), background) for side in sides]
+    arm, against, missing = seeds[0], seeds[1] if comparison.against else None, _missing(scores, rule)
+    found = Contrast(arm=arm, against=against, complete=not missing, paired=comparison.is_paired, missing=missing)
+    if comparison.baseline:
+        found.baseline_familiar = column(comparison.baseline.cells).mean("familiar")
+    # A diverged run has no perplexity, and leaving it out would flatter its arm. Then nothing can be told.
+    if not missing and all(len(side.values) == side.planned for side in seeds):
+        found.chance = background.chance(comparison.test, rule.score)
+        _compare(found, rule, others)
+    columns = [column(cells) for side in sides for cells in (side.cells, side.starts) if cells]
+    ends = [interval for interval in (found.interval, found.interval_90) if interval]
+    found.evidence, found.because = weigh(columns, comparison, rule, background, ends)
+    known = {cell: score for cell, score in scores.items() if score}
+    found.reruns = {cell.label: earlier for cell in known if (earlier := background.earlier(cell))}
+    found.flags = _flags(found, comparison, rule, known, background)
+    return found
+
+
+def _missing(scores: Mapping[Cell, Score | None], rule: Rule) -> list[str]:
+    """A table may have no familiar scores at all; but if the rule uses them, a gap among them is missing."""
     needs_familiar = rule.uses_familiar and any(score and "familiar" in score.values for score in scores.values())
     return [
-        cell
+        cell.label
         for cell, score in scores.items()
         if score is None
-        or (score.value(cell.metric) is None and not (score.diverged or score.leaked))
+        or (cell.metric not in score.values and score.state == "finished")
         or (needs_familiar and "familiar" not in score.values and not score.leaked)
     ]
 
 
-def _sign(rule: Rule) -> int:
+def _compare(found: Contrast, rule: Rule, others: Sequence[Statistic]) -> None:
     """Differences are in the arm's favour: where lower is better, they are the other side less the arm."""
-    return -1 if rule.lower_is_better else 1
-
-
-def _value(cell: Cell, lookup: Lookup) -> float | None:
-    return score.value(cell.metric) if (score := lookup(cell)) else None
-
-
-def _start(cell: Cell, lookup: Lookup) -> float | None:
-    """A diverged run's 0 would make the whole of the other score a gain."""
-    return None if (score := lookup(cell)) and score.diverged else _value(cell, lookup)
-
-
-def _compare(made: Contrast, a: Values, b: Values, rule: Rule, others: Sequence[Statistic]) -> None:
-    against = made.against
-    if against and made.arm.familiar_mean is not None and against.familiar_mean is not None:
-        made.familiar_difference = made.arm.familiar_mean - against.familiar_mean
-    if min(len(a), len(b)) > 1:
-        made.margin = rule.test.margin(a, b, made.paired, rule.min_effect)
-    fitting = (one for one in (*_ALWAYS, *others, rule.test) if min(len(a), len(b)) >= one.fewest_seeds)
-    for one in {one.kind: one for one in fitting}.values():
-        for name, value in one.figures(a, b, made.paired).items():
-            if one.is_built_in():
-                setattr(made, name, value)
+    arm, against, sign = found.arm, found.against, -1 if rule.lower_is_better else 1
+    other = against.values.values() if against else [rule.reaches or 0] * arm.planned
+    a, b = ([sign * value for value in side] for side in (arm.values.values(), other))
+    found.difference, fewest = fmean(a) - fmean(b), min(len(a), len(b))
+    if fewest > 1:
+        found.interval, found.interval_90 = map(tuple, intervals(a, b, found.paired, 0.95, 0.9).tolist())
+        found.margin = rule.test.margin(a, b, found.paired, rule.min_effect) if against else None
+    if against is None:
+        found.margin = 0.0
+        return
+    if arm.familiar_mean is not None and against.familiar_mean is not None:
+        found.familiar_difference = arm.familiar_mean - against.familiar_mean
+    always = [kind(kind=name) for name, kind in Statistic.known().items() if kind.is_always_shown]
+    for statistic in {statistic.kind: statistic for statistic in (*always, *others, rule.test)}.values():
+        for name, value in statistic.figures(a, b, found.paired).items() if fewest >= statistic.fewest_seeds else ():
+            if name in _OWN_KEYS and statistic.is_built_in():
+                setattr(found, name, value)
             elif math.isfinite(value):
-                made.statistics[name] = value
+                found.statistics[name] = value
 
 
-def _seeds(sample: Sample, lookup: Lookup, background: Background) -> Seeds:
-    values = {}
-    for index, cell in enumerate(sample.cells):
-        end = _value(cell, lookup)
-        start = _start(sample.starts[index], lookup) if sample.starts else 0.0
-        if end is not None and start is not None:
-            values[cell.seed] = end - start
-    results = [score.result for score in map(lookup, sample.cells) if isinstance(score, Stored)]
+def _seeds(label: str, ends: Column, starts: Column, background: Background) -> Seeds:
+    values = {cell.seed: value for cell, value in zip(ends.cells, ends.values(), strict=True) if value is not None}
+    for cell, score, start in zip(ends.cells, starts.scores, starts.values(), strict=False):
+        # A diverged run's 0 would make the whole of the other score a gain.
+        if start is None or (score and score.diverged):
+            values.pop(cell.seed, None)
+        elif cell.seed in values:
+            values[cell.seed] -= start
+    results = [score.result for score in ends.scores if isinstance(score, Stored)]
     efforts = [(result.parameters, result.tokens, result.flops) for result in results if result.parameters]
-    means = [round(fmean(column)) for column in zip(*efforts, strict=True)]
-    parameters, tokens, flops = means or (None, None, None)
-    tuned, at_edge = background.tuned(sample.cells[0])
+    parameters, tokens, flops = [round(fmean(effort)) for effort in zip(*efforts, strict=True)] or (None, None, None)
+    tuned, at_edge = background.tuned(ends.cells[0])
     return Seeds(
         tuned=dict(tuned),
         at_edge=at_edge,
         parameters=parameters,
         tokens=tokens,
         flops=flops,
-        label=sample.label,
-        planned=len(sample.cells),
-        planned_seeds=tuple(cell.seed for cell in sample.cells),
+        label=label,
+        planned=len(ends.cells),
+        planned_seeds=tuple(cell.seed for cell in ends.cells),
         values=values,
         mean=fmean(values.values()) if values else None,
-        familiar_mean=_familiar_mean(sample.cells, lookup),
+        familiar_mean=ends.mean("familiar"),
         two_groups=seed_groups.in_two_groups(list(values.values())),
     )
 
 
-def _familiar_mean(cells: tuple[Cell, ...], lookup: Lookup) -> float | None:
-    known = [score.values["familiar"] for score in map(lookup, cells) if score and "familiar" in score.values]
-    return fmean(known) if len(known) == len(cells) else None
-
-
-def _flags(made: Contrast, comparison: Comparison, rule: Rule, lookup: Lookup, background: Background) -> list[str]:
-    scores = list(filter(None, map(lookup, comparison.cells())))
+def _flags(
+    found: Contrast, comparison: Comparison, rule: Rule, known: Mapping[Cell, Score], background: Background
+) -> list[str]:
+    scores, floor, baseline = known.values(), rule.familiar_floor, found.baseline_familiar
     attempts = [attempt for score in scores if isinstance(score, Stored) for attempt in score.result.provenance]
-    floor, baseline = rule.familiar_floor, made.baseline_familiar
+    seeds = [side for side in (found.arm, found.against) if side]
+    sides = [side.cells for side in (comparison.arm, comparison.against) if side]
+    means = (fmean(known[cell].value(cell.metric) or 0 for cell in cells) for cells in sides)
     raised = {
         "unreadable": floor is not None and baseline is not None and baseline < floor - TOLERANCE,
-        "ceiling": made.complete and not rule.lower_is_better and _at_ceiling(comparison, lookup),
+        "ceiling": found.complete and found.against and has_ceiling(rule) and min(means) >= CEILING,
         "diverged run": any(score.diverged for score in scores),
         "leak": any(score.leaked for score in scores),
-        "rerun": bool(made.reruns),
-        "edge of grid": any(side.at_edge for side in (made.arm, made.against) if side)
+        "rerun": found.reruns,
+        "edge of grid": any(side.at_edge for side in seeds)
         or any(background.tuned(side.starts[0])[1] for side in comparison.samples() if side.starts),
-        "one side tuned": len({bool(side.cells[0].tuning) for side in (comparison.arm, comparison.against) if side})
-        > 1,
-        "collapsed kit": any(score.collapsed for score in scores),
-        "seeds in two groups": any(side.two_groups for side in (made.arm, made.against) if side),
+        "one side tuned": len({bool(cells[0].tuning) for cells in sides}) > 1,
+        **{flag: True for score in scores for flag in score.flags},
+        "seeds in two groups": any(side.two_groups for side in seeds),
         **{mark: True for score in scores for mark in score.marks},
         "mixed hardware": len({attempt.hardware for attempt in attempts}) > 1,
         "mixed source": len({attempt.source for attempt in attempts}) > 1,
     }
     return [flag for flag, is_raised in raised.items() if is_raised]
-
-
-def _at_ceiling(comparison: Comparison, lookup: Lookup) -> bool:
-    if comparison.against is None:
-        return False
-    sides = (comparison.arm, comparison.against)
-    return all(fmean(_value(cell, lookup) or 0 for cell in side.cells) >= CEILING for side in sides)

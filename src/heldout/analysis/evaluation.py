@@ -13,6 +13,7 @@ from heldout.analysis.scores import marks_of as marks_of
 from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
+from heldout.specs.design import Design
 from heldout.specs.measures import Measure
 from heldout.specs.metrics import Metric
 from heldout.store.layout import Store
@@ -30,6 +31,7 @@ class Score(scores.Score):
     values: Any = field(init=False, compare=False)
     state: Any = field(init=False)
     marks: Any = field(init=False, compare=False)
+    flags: Any = field(init=False)
     collapsed: bool = field(default=False, kw_only=True)
     held_out: float | None = None
     familiar: float | None = None
@@ -46,6 +48,7 @@ class Score(scores.Score):
         vars(self).update(
             values={name: value for name, value in given.items() if value is not None},
             state="leaked" if self.leaked else "diverged" if self.diverged else "finished",
+            flags=("collapsed kit",) if self.collapsed else (),
             marks=list(marks_for(capped=self.capped, checkpoint=self.checkpoint, approximate=self.approximate)),
         )
 
@@ -60,6 +63,7 @@ class Evaluator:
         self.evaluations: dict[str, Evaluation] = {}
         self._results: dict[str, Result] = {}
         self._tasks: dict[str, tuple[Task, list[Metric]]] = {}
+        self._designs: dict[str, Design] = {}
         self._unavailable: dict[str, HeldoutError] = {}  # so that a download is not tried for every run
         self._answers = lru_cache(maxsize=16)(self._load_answers)
 
@@ -85,11 +89,10 @@ class Evaluator:
         (task, metrics), evaluation = self._task(result), self.evaluations.get(work)
         scored, values = {}, {}
         if evaluation:
-            # A command chooses for itself, so its only scores are those of the checkpoint that the study states.
-            is_chosen = checkpoint != "last" and result.run.learner.has_model
-            source = evaluation.chosen.get(checkpoint) if is_chosen else evaluation
+            stored_as = "last" if checkpoint == "last" else self._design(result).learner.stored_as(checkpoint)
+            source = evaluation if stored_as == "last" else evaluation.chosen.get(stored_as)
             scored = {name: found for name in sets if source and (found := getattr(source, name))}
-            given = _metrics_at(evaluation, checkpoint if is_chosen else "")
+            given = _metrics_at(evaluation, stored_as)
             set_of = {metric.name: metric.set for metric in metrics}
             values = {name: value for name, value in given.items() if set_of.get(name, "held_out") in sets}
             for name, found in scored.items():
@@ -106,7 +109,7 @@ class Evaluator:
             values,
             result.outcome,
             marks_for(capped=is_capped, checkpoint=checkpoint, approximate=task.is_approximate),
-            bool(result.kit and result.kit.collapsed),
+            tuple(self._design(result).flags(result.statistics)) if result.statistics else (),
             result=result,
             sets=scored,
             record=evaluation,
@@ -119,6 +122,11 @@ class Evaluator:
             task = Task.of(result.settings["data"])
             self._tasks[key] = task, metrics_of(task)
         return self._tasks[key]
+
+    def _design(self, result: Result) -> Design:
+        if (key := repr(result.settings | {"seed": 0, "data": None})) not in self._designs:
+            self._designs[key] = result.run
+        return self._designs[key]
 
     def _evaluation(self, result: Result) -> Evaluation:
         computed = [metric for metric in self._task(result)[1] if metric.compute]
@@ -189,10 +197,10 @@ def _checked(
     return found | {"metrics": metrics, "chosen": chosen}
 
 
-def _metrics_at(evaluation: Evaluation, chosen: str) -> dict[str, float]:
-    """Those of a chosen checkpoint are stored under its name. With none, those of the last."""
+def _metrics_at(evaluation: Evaluation, checkpoint: str) -> dict[str, float]:
+    """Those of any checkpoint but the last are stored under its name."""
     found = ((*key.rpartition(": "), value) for key, value in evaluation.metrics.items())
-    return {name: value for checkpoint, _, name, value in found if checkpoint == chosen}
+    return {name: value for prefix, _, name, value in found if (prefix or "last") == checkpoint}
 
 
 def _computed(metrics: Sequence[Metric], answers: Any, given: dict[str, Any]) -> dict[str, float]:

@@ -1,15 +1,16 @@
 """What one comparison's numbers can bear, whatever the rule makes of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 from heldout.analysis.background import Background
 from heldout.analysis.scores import Score
 from heldout.statistics.base import TOLERANCE
 from heldout.study.comparisons import Cell, Comparison
 from heldout.study.hypotheses import Rule
-from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
+from heldout.study.metrics import metric
 
 Evidence = Literal["better", "worse", "equivalent", "cannot_tell"]
 Interval = tuple[float, float]
@@ -23,57 +24,70 @@ def by_intervals(wide: Interval, narrow: Interval, band: float | None) -> tuple[
     """From the 95% and the 90% interval. A sure difference that is too small to matter counts as equivalent."""
     sign: Evidence | None = "better" if wide[0] > TOLERANCE else "worse" if wide[1] < -TOLERANCE else None
     if band and max(map(abs, narrow)) <= band + TOLERANCE:
-        return "equivalent", [f"slightly_{sign}"] * bool(sign)
+        return "equivalent", [f"slightly_{sign}"] if sign else []
     return (sign, []) if sign else ("cannot_tell", ["wide_interval"])
 
 
+@dataclass(frozen=True)
+class Column:
+    """The scores of some cells, seed by seed."""
+
+    cells: tuple[Cell, ...]
+    scores: list[Score | None]
+
+    def values(self, name: str = "") -> list[float | None]:
+        """By default, of the metric that the cells name."""
+        pairs = zip(self.cells, self.scores, strict=True)
+        return [score.value(name or cell.metric) if score else None for cell, score in pairs]
+
+    def mean(self, name: str = "") -> float | None:
+        """None unless every seed has a value."""
+        known = [value for value in self.values(name) if value is not None]
+        return fmean(known) if len(known) == len(self.cells) else None
+
+
 def weigh(
-    comparison: Comparison, rule: Rule, lookup: Lookup, background: Background, ends: list[Interval]
+    columns: list[Column], comparison: Comparison, rule: Rule, background: Background, ends: list[Interval]
 ) -> tuple[Evidence, list[str]]:
-    """`ends` has the two intervals, if every seed has a score and there are two or more."""
-    sides = [side for side in (comparison.arm, comparison.against) if side]
-    groups = [cells for side in sides for cells in (side.cells, side.starts) if cells]
-    scores = [[lookup(cell) for cell in cells] for cells in groups]
-    known = [score for group in scores for score in group if score]
-    means = [
-        _mean([s and s.value(c.metric) for s, c in zip(*pair, strict=True)])
-        for pair in zip(scores, groups, strict=True)
-    ]
-    unlearned = _unlearned(scores, comparison.test, rule, background)
-    whole = [mean for mean in means if mean is not None] if comparison.against and None not in means else []
+    """`columns` are those of the two sides. `ends` has the two intervals, if there are any."""
+    known = [score for column in columns for score in column.scores if score]
+    means = [mean for column in columns if (mean := column.mean()) is not None]
+    unlearned = _unlearned(columns, comparison.test, rule, background)
+    is_whole = len(means) == len(columns)
+    has_two_means = is_whole and comparison.against is not None
+    room = (rule.min_effect or rule.band or 0) + TOLERANCE
     causes = {
         "leak": any(score.leaked for score in known),
         "diverged": any(score.diverged for score in known),
-        "floor": whole and _at_floor(whole, background.chance(comparison.test, rule.score), rule),
-        "ceiling": whole
-        and not rule.lower_is_better
-        and 1 - min(whole) <= (rule.min_effect or rule.band or 0) + TOLERANCE,
+        "floor": has_two_means and _at_floor(means, background.chance(comparison.test, rule.score), rule),
+        "ceiling": has_two_means and has_ceiling(rule) and 1 - min(means) <= room,
         "not_learned": all(unlearned),
-        "too_few_seeds": min(len(side.cells) for side in sides) < FEWEST_SEEDS,
+        "too_few_seeds": min(len(column.cells) for column in columns) < FEWEST_SEEDS,
     }
     because = [cause for cause, holds in causes.items() if holds]
-    if (None in means or not (ends or because)) and not (causes["leak"] or causes["diverged"]):
+    if not (is_whole and (ends or because)) and not (causes["leak"] or causes["diverged"]):
         because.insert(0, "incomplete")
     evidence: Evidence = "cannot_tell"
     if not because:
         evidence, because = by_intervals(ends[0], ends[1], rule.band)
-    return evidence, because + ["differ_in_learning"] * (any(unlearned) and not all(unlearned))
+    if any(unlearned) and not all(unlearned):
+        because.append("differ_in_learning")
+    return evidence, because
 
 
-def _unlearned(scores: list[list[Score | None]], test: str, rule: Rule, background: Background) -> list[bool]:
+def has_ceiling(rule: Rule) -> bool:
+    return metric(rule.score).is_share and not rule.lower_is_better
+
+
+def _unlearned(columns: list[Column], test: str, rule: Rule, background: Background) -> list[bool]:
     """A rule on labels asks for a share of the way from chance to all labels: a long example is seldom wholly right."""
-    if rule.score in FAMILIAR_SCORES:
-        return [False] * len(scores)
-    name, line = "familiar", rule.familiar_floor or background.learned_above(test)
-    if rule.score in LABEL_SCORES and rule.familiar_floor is None:
+    name, line, judged = "familiar", rule.familiar_floor or background.learned_above(test), metric(rule.score)
+    if judged.set == "familiar":
+        return [False]
+    if judged.of_labels and rule.familiar_floor is None:
         chance = background.chance(test, name := "familiar_labels") or 0
         line = chance + (1 - chance) * line
-    means = (_mean([score and score.value(name) for score in group]) for group in scores)
-    return [mean is not None and mean < line - TOLERANCE for mean in means]
-
-
-def _mean(values: list[Any]) -> float | None:
-    return None if None in values else fmean(values)
+    return [(mean := column.mean(name)) is not None and mean < line - TOLERANCE for column in columns]
 
 
 def _at_floor(means: list[float], chance: float | None, rule: Rule) -> bool:

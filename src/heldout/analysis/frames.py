@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from heldout.analysis.scores import Stored
-from heldout.specs.measures import Measure
+from heldout.specs.at import AT_KEYS
+from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.specs.model import Checkpoint
 from heldout.store.results import CURVE_FIELDS, CurvePoint
 from heldout.study.metrics import metrics_of
@@ -30,7 +31,7 @@ Row = dict[str, Any]
 
 def scores(analysis: "Analysis") -> "pd.DataFrame":
     """A row for each planned run, measure, checkpoint and metric. `hidden` says why a value is not given."""
-    leaking, rows = _leaking(analysis), []
+    rows = []
     metrics = {name: metrics_of(test) for name, test in analysis.study.tests.items()}
     for run in (run for run in analysis.study.runs if not run.is_trial):
         sets = {metric.name: metric.set for metric in metrics[run.place]}
@@ -43,11 +44,10 @@ def scores(analysis: "Analysis") -> "pd.DataFrame":
                 elif is_score and run.id in analysis.hidden and sets.get(name) != "familiar":
                     hidden = "pilot"
                 else:
-                    hidden = "leak" if is_score and _arm(run) in leaking else ""
+                    hidden = "leak" if is_score and arm_of(run) in analysis.leaking else ""
                 found = {"metric": name, "step": int(step) if step else None, "value": None if hidden else value}
                 rows.append((run, row | found | {"hidden": hidden}))
-    keys = dict.fromkeys(key for run in analysis.study.runs[:1] for key in run.settings.as_trained())
-    columns = ("state", "marks", "checkpoint", "stated", "measure", "at", *keys, "exit_below", "benchmark")
+    columns = ("state", "marks", "checkpoint", "stated", "measure", "at", *AT_KEYS, "exit_below", "benchmark")
     return _frame(analysis, rows, (*columns, "metric", "step", "value", "hidden"))
 
 
@@ -55,8 +55,8 @@ def _readings(analysis: "Analysis", run: Run, planned: Row) -> Iterator[tuple[Ro
     """What tells each of a run's scorings from the others, with its values by metric."""
     trained = analysis.of(run)
     for work, measure in run.works().items():
-        row = settings_at(run, measure) | {"measure": measure.kind if measure else ""}
-        row["at"] = tuple((_changed(measure) | (measure.cells() or {})).items()) if measure else ()
+        row = settings_at(run, measure or AS_TRAINED) | {"measure": measure.kind if measure else ""}
+        row["at"] = (*measure.at.items(), *(measure.cells() or {}).items()) if measure else ()
         for checkpoint in ("last",) if measure else filter(run.yields, get_args(Checkpoint)):
             score = analysis.shown(work, checkpoint) if trained else None
             values = {} if measure and measure.scores else planned
@@ -67,27 +67,21 @@ def _readings(analysis: "Analysis", run: Run, planned: Row) -> Iterator[tuple[Ro
             yield row | _standing(score) | {"checkpoint": checkpoint, "stated": is_stated}, values
     if trained:
         row = {"measure": "statistics", "at": (), "checkpoint": "last", "stated": True}
-        yield settings_at(run, None) | row | _standing(trained), trained.result.statistics
+        yield settings_at(run, AS_TRAINED) | row | _standing(trained), trained.result.statistics
 
 
-def _changed(measure: Measure | None) -> Row:
-    return {key: value for key in ("refine", "passes") if (value := getattr(measure, key, None)) is not None}
-
-
-def settings_at(run: Run, measure: Measure | None) -> Row:
+def settings_at(run: Run, measure: Measure) -> Row:
     """The value in force of each key that a measure may vary, and what else tells that measure apart."""
-    at = run.settings.as_trained() | _changed(measure)
-    return at | {"passes": at["passes"] or None} | ((measure and measure.cells()) or {})
+    return {**run.settings.as_trained(), **measure.at, **(measure.cells() or {})}
 
 
 def curves(analysis: "Analysis") -> "pd.DataFrame":
-    leaking = _leaking(analysis)
     rows = [
         (run, _standing(score) | {"metric": name, "step": point.step, "value": value})
         for run, score in analysis.scored
         for point in score.result.curve
         for name, value in point_values(point).items()
-        if name not in ("familiar", "held_out") or _arm(run) not in leaking
+        if name not in ("familiar", "held_out") or arm_of(run) not in analysis.leaking
     ]
     return _frame(analysis, rows, ("state", "marks", "metric", "step", "value"))
 
@@ -99,8 +93,8 @@ def point_values(point: CurvePoint) -> dict[str, float]:
 
 def categories(analysis: "Analysis") -> "pd.DataFrame":
     """An arm that leaks or has a pilot's run is left out. A diverged run counts as 0 in every category of its test."""
-    left_out = _leaking(analysis) | {_arm(run) for run, _ in analysis.scored if run.id in analysis.hidden}
-    scored = [(run, score) for run, score in analysis.scored if _arm(run) not in left_out]
+    left_out = analysis.leaking | {arm_of(run) for run, _ in analysis.scored if run.id in analysis.hidden}
+    scored = [(run, score) for run, score in analysis.scored if arm_of(run) not in left_out]
     counts = [
         {(name, *key): count for name, found in score.sets.items() for key, count in tallies(found).items()}
         for _, score in scored
@@ -127,25 +121,21 @@ def _standing(score: Stored | None) -> Row:
     return {"state": score.state, "marks": score.marks} if score else {"state": "missing", "marks": ()}
 
 
-def _arm(run: Run) -> tuple[str, str, str]:
+def arm_of(run: Run) -> tuple[str, str, str]:
     return run.round, run.place, run.arm
-
-
-def _leaking(analysis: "Analysis") -> set[tuple[str, str, str]]:
-    return {_arm(run) for run, score in analysis.scored if score.leaked}
 
 
 def _frame(analysis: "Analysis", rows: Sequence[tuple[Run, Row]], columns: Sequence[str]) -> "pd.DataFrame":
     import pandas as pd  # slow to import, and `heldout status` needs none
 
-    leaking, runs = _leaking(analysis), {id(run): run for run, _ in rows}
+    runs = {id(run): run for run, _ in rows}
     labels = []
     for run in runs.values():
         result = score.result if (score := analysis.of(run)) else None
         effort = [getattr(result, key, None) for key in _EFFORT]
         if result and not result.parameters:  # a command's size is unknown
             effort[:3] = None, None, None
-        labels.append((run, run.id, *(getattr(run, key) for key in _LABELS), _arm(run) in leaking, *effort))
+        labels.append((run, run.id, *(getattr(run, key) for key in _LABELS), arm_of(run) in analysis.leaking, *effort))
     left = pd.DataFrame(labels, list(runs), ["run", "run_id", *_LABELS, "leaks", *_EFFORT], dtype=object)
     left = left.astype({"seed": int, "leaks": bool} | dict.fromkeys(_EFFORT, float))
     right = pd.DataFrame([[row.get(key) for key in columns] for _, row in rows], columns=list(columns), dtype=object)

@@ -18,7 +18,7 @@ class Score:
     values: Mapping[str, float]
     state: Ended = "finished"
     marks: tuple[str, ...] = ()  # what must be said wherever it appears
-    collapsed: bool = False
+    flags: tuple[str, ...] = ()  # what its parts' statistics show to have gone wrong
 
     def value(self, metric: str) -> float | None:
         return self.values.get(metric)
@@ -49,7 +49,7 @@ class Stored(Score):
         effort = (result.parameters, result.tokens, result.flops) if result.parameters else None
         shares = self.value("held_out"), self.value("familiar")
         made = OldScore(*shares, dict(self.values), self.diverged, capped, effort=effort, leaked=self.leaked)
-        vars(made).update(marks=list(self.marks), collapsed=self.collapsed)
+        vars(made).update(marks=list(self.marks), flags=self.flags)
         return made
 
     @property

@@ -1,6 +1,8 @@
 """All that is known of a study."""
 
 from collections import Counter
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -46,6 +48,16 @@ class Analysis:
         self.withheld_tests = self._withheld_tests()
         self.withheld = {run.id for run in study.runs if run.test in self.withheld_tests}
         self.scored = [(run, score) for run in study.runs if not run.is_trial and (score := self.of(run))]
+        self.leaking = {frames.arm_of(run) for run, score in self.scored if score.leaked}
+
+    def narrowed(self, runs: list[Run]) -> "Analysis":
+        """Only these runs' scores. The verdicts, and what is hidden, remain those of the whole study."""
+        narrow = copy(self)
+        narrow.verdicts, narrow.study = self.verdicts, replace(self.study, runs=runs)
+        narrow.scored = [(run, score) for run in runs if not run.is_trial and (score := self.of(run))]
+        for frame in ("scores", "curves", "categories"):
+            vars(narrow).pop(frame, None)
+        return narrow
 
     def shown(self, work: str, checkpoint: str = "last") -> Stored | None:
         """The one place where scores are hidden. None if the work is unfinished or withheld.

@@ -42,7 +42,8 @@ class Verdict(Fields):
 
 def judge(plan: Plan, lookup: Lookup, background: Background | None = None) -> Verdict:
     by_test: dict[str, list[Contrast]] = {test: [] for test in plan.tests}
-    for comparison in (plan.chosen(background.choices) if background and background.choices else plan).comparisons:
+    background = background or Background()
+    for comparison in (plan.chosen(background.choices) if background.choices else plan).comparisons:
         by_test[comparison.test].append(contrast(comparison, plan.rule, lookup, plan.statistics, background))
     contrasts = [one for arms in by_test.values() for one in arms]
     ps = [[one.p or 1.0 for one in arms] for arms in by_test.values()]

@@ -18,6 +18,7 @@ class Metric:
     set: Literal["held_out", "familiar"] = "held_out"  # a pilot shows only those of the familiar set
     of_labels: bool = False  # only a test with labels gives it
     compute: Callable[[Sequence[str], Sequence[str]], float] | None = None  # from its set's targets and answers
+    chance: float | None = None  # of one that is computed: what a model without the skill scores
 
     def __post_init__(self) -> None:
         words = self.words or self.name

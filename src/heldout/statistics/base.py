@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from heldout.settings.kinds import Kind
+from heldout.specs.metrics import Metric
 
 Values = Sequence[float]
 
@@ -28,6 +29,8 @@ class Trial:
 
 class Statistic(Kind):
     fewest_seeds: ClassVar[int] = 2
+    is_always_shown: ClassVar[bool] = False  # if not, only where a hypothesis names it
+    shown_as: ClassVar[tuple[Metric, ...]] = ()  # the words and format of its figures; by default their names
 
     def figures(self, a: Values, b: Values, paired: bool) -> dict[str, Any]:
         """By name. `a` is the arm's scores and `b` the other side's; if `paired`, a[i] and b[i] are of one run."""

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from heldout.specs.metrics import Metric
 from heldout.statistics.base import Statistic, Values
 
 
@@ -11,6 +12,8 @@ class Improvement(Statistic):
     """The chance that a seed of the arm beats one of the other side."""
 
     fewest_seeds = 1
+    is_always_shown = True
+    shown_as = (Metric("probability_of_improvement", "P(better)", form=".2f"),)
 
     kind: Literal["improvement"]
 

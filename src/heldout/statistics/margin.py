@@ -63,10 +63,6 @@ def rate_above(sds: float, trial: Trial) -> float:
     return float(stats.norm.sf(needed, trial.effect, error).mean())
 
 
-def margin_pass_rate(n: int, m: int, margin_sds: float, effect: float) -> float:
-    return rate_above(margin_sds, Trial(n, m, effect))
-
-
 @cache
 def two_mode_false_positives(n: int, m: int, margin_sds: float, high_share: float = 0.5) -> float:
     random = np.random.RandomState(0)
@@ -75,8 +71,3 @@ def two_mode_false_positives(n: int, m: int, margin_sds: float, high_share: floa
     a, b = scores[:, :n], scores[:, n:]
     pooled = np.sqrt((n * a.var(axis=1) + m * b.var(axis=1)) / (n + m - 2))
     return float(np.mean(a.mean(axis=1) - b.mean(axis=1) > margin_sds * pooled))
-
-
-def seeds_for_margin(margin_sds: float, effect: float) -> int | None:
-    """None when the effect is within the margin: then more seeds only make the rule stricter."""
-    return Margin(kind="margin", margin_sds=margin_sds).seeds_needed(Trial(0, 0, effect))

@@ -25,6 +25,8 @@ Alpha = Annotated[float, Field(gt=0, lt=1), Number]
 class Permutation(DecisionRule):
     """A win is a one-sided p of at most `alpha`, after correcting for the choices of a test and an arm."""
 
+    is_always_shown = True
+
     kind: Literal["permutation"]
     alpha: Alpha = 0.05
 
@@ -128,18 +130,3 @@ def _pass_rate(alpha: float, trial: Trial) -> float:
     as_good = np.concatenate([(part @ labels.T >= part[:, :n].sum(1, keepdims=True) - 1e-9).sum(1) for part in parts])
     differences = draws[:, :n].mean(1) - (draws[:, n:].mean(1) if m else 0)
     return float(np.mean((as_good <= allowed) & (differences >= trial.min_effect)))
-
-
-def t_test_power(n: int, m: int, alpha: float, effect: float) -> float:
-    from scipy import stats
-
-    freedom, error = freedom_and_error(trial := Trial(n, m, effect))
-    return rate_above(stats.t.isf(alpha, freedom) * error, trial)
-
-
-def permutation_power(n: int, m: int, alpha: float, effect: float) -> float:
-    return _pass_rate(alpha, Trial(n, m, effect))
-
-
-def seeds_for_permutation(alpha: float, effect: float) -> int | None:
-    return Permutation(kind="permutation", alpha=alpha).seeds_needed(Trial(0, 0, effect))

@@ -11,6 +11,8 @@ from heldout.statistics.base import Statistic, Values
 class Welch(Statistic):
     """The 95% interval of the difference in means."""
 
+    is_always_shown = True
+
     kind: Literal["welch"]
 
     def figures(self, a: Values, b: Values, paired: bool) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from support import ROOT, TINY, line, study_of
 from support.fabricate import fabricate, register_all, sparse_wins
 
 from heldout.analysis.background import Background
-from heldout.analysis.evaluation import Evaluator, Score
+from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.evidence import by_intervals
 from heldout.analysis.power import sensitivity
+from heldout.analysis.scores import Score
 from heldout.analysis.verdicts import judge
 from heldout.errors import HeldoutError
 from heldout.report import sentences
@@ -22,6 +23,7 @@ from heldout.statistics.welch import intervals
 from heldout.study.loading import load_study
 
 LOW, HIGH = [0.30, 0.32, 0.31, 0.29, 0.33], [0.60, 0.62, 0.61, 0.59, 0.63]
+DIVERGED = Score({"held_out": 0.0, "familiar": 0.0}, "diverged")
 
 
 def judged(a, b, familiar=(1.0, 1.0), tests=("roles",), **rule):
@@ -34,7 +36,7 @@ def judged(a, b, familiar=(1.0, 1.0), tests=("roles",), **rule):
 
     def lookup(cell):
         value, learned = (a[cell.seed], familiar[0]) if cell.arm == "sparse" else (b[cell.seed], familiar[1])
-        return Score(value, learned) if isinstance(value, float | int) else value
+        return Score({"held_out": value, "familiar": learned}) if isinstance(value, float | int) else value
 
     return judge(study.plans["better"], lookup, Background(study))
 
@@ -63,8 +65,8 @@ def judged(a, b, familiar=(1.0, 1.0), tests=("roles",), **rule):
         ([0.503] * 5, [0.498] * 5, {}, "supported", "equivalent", ["slightly_better"]),
         ([0.503] * 5, [0.498] * 5, {"equivalent_within": 0.001}, "supported", "better", []),
         ([0.2, 0.6, 0.2, 0.6, 0.6], [0.6, 0.2, 0.2, 0.6, 0.2], {}, "failed", "cannot_tell", ["wide_interval"]),
-        (HIGH, [*LOW[1:], Score(0.0, 0.0, diverged=True)], {}, "supported", "cannot_tell", ["diverged"]),
-        ([*HIGH[1:], Score(None, leaked=True)], LOW, {"familiar_within": 0}, "inconclusive", "cannot_tell", ["leak"]),
+        (HIGH, [*LOW[1:], DIVERGED], {}, "supported", "cannot_tell", ["diverged"]),
+        ([*HIGH[1:], Score({}, "leaked")], LOW, {"familiar_within": 0}, "inconclusive", "cannot_tell", ["leak"]),
         ([*HIGH[1:], None], LOW, {}, "incomplete", "cannot_tell", ["incomplete"]),
         (HIGH, LOW, {"against": None, "reaches": 0.5}, "supported", "better", []),
         ([0] * 5, LOW, {"against": None, "reaches": 0.5}, "failed", "worse", []),
@@ -126,7 +128,7 @@ def test_the_same_runs_on_both_sides_are_pairs(tmp_path, rule):
     before, falls = [20.00, 20.15, 19.90, 20.25, 20.05], [0.09, 0.12, 0.10, 0.11, 0.10]
 
     def lookup(cell):
-        return Score(0.4, 0.4, {"perplexity": before[cell.seed] - falls[cell.seed] * bool(cell.passes)})
+        return Score({"familiar": 0.4, "perplexity": before[cell.seed] - falls[cell.seed] * bool(cell.passes)})
 
     verdict = judge(study.plans["h"], lookup, Background(study))
     test = verdict.tests["book"]

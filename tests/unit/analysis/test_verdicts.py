@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import ROOT, line, study_of
 
-from heldout.analysis.evaluation import Score
+from heldout.analysis.scores import Score
 from heldout.analysis.seed_groups import in_two_groups, split_cutoff
 from heldout.analysis.verdicts import judge
+from heldout.statistics.base import Trial
 from heldout.statistics.improvement import probability_of_improvement
-from heldout.statistics.margin import margin_pass_rate, two_mode_false_positives
-from heldout.statistics.permutation import holm, permutation_p, seeds_for_permutation
+from heldout.statistics.margin import Margin, two_mode_false_positives
+from heldout.statistics.permutation import Permutation, holm, permutation_p
 from heldout.statistics.welch import welch_interval
 
 # The original front-end study's published scores, by seed: table, sparse and dense.
@@ -122,8 +123,9 @@ def verdict_on(scores, familiar=None, measures=(), **rule):
     def lookup(cell):
         key = cell.arm if cell.refine is None else (cell.arm, cell.refine)
         if key in scores and scores[key][cell.seed] is None:
-            return Score(0.0, diverged=True)
-        return Score(scores[key][cell.seed], (familiar or {}).get(cell.arm)) if key in scores else None
+            return Score({"held_out": 0.0}, "diverged")
+        learned = {"familiar": familiar[cell.arm]} if familiar and cell.arm in familiar else {}
+        return Score({"held_out": scores[key][cell.seed]} | learned) if key in scores else None
 
     return judge(study.plans["h"], lookup)
 
@@ -215,12 +217,18 @@ def test_seeds_in_two_groups():
 
 
 def test_error_rates_match_the_reference_values():
+    def margin_pass_rate(n, effect):
+        return Margin(kind="margin", margin_sds=2).pass_rate(Trial(n, n, effect))
+
+    def seeds_for_permutation(alpha, effect):
+        return Permutation(kind="permutation", alpha=alpha).seeds_needed(Trial(0, 0, effect))
+
     sizes = (3, 5, 8)
-    assert [margin_pass_rate(n, n, 2, 0) for n in sizes] == pytest.approx([0.035, 0.0067, 0.0007], rel=0.06)
+    assert [margin_pass_rate(n, 0) for n in sizes] == pytest.approx([0.035, 0.0067, 0.0007], rel=0.06)
     for n, high_share, rate in ((3, 0.5, 0.031), (5, 0.5, 0.010), (8, 0.5, 0.0013), (3, 0.8, 0.020), (5, 0.8, 0.0033)):
         error = (rate / 200_000) ** 0.5  # the reference values are simulated too, from 200,000 draws
         assert two_mode_false_positives(n, n, 2, high_share) == pytest.approx(rate, abs=4 * error)
-    assert [margin_pass_rate(n, n, 2, 1.5) for n in (*sizes, 20)] == pytest.approx([0.37, 0.30, 0.23, 0.11], abs=0.006)
+    assert [margin_pass_rate(n, 1.5) for n in (*sizes, 20)] == pytest.approx([0.37, 0.30, 0.23, 0.11], abs=0.006)
     assert [seeds_for_permutation(0.05, d) for d in (0.5, 1, 1.5, 2, 3)] == [51, 14, 7, 5, 3]
     assert [seeds_for_permutation(0.05 / 4, d) for d in (0.5, 1, 1.5, 2)] == [78, 21, 10, 7]
 

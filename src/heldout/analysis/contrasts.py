@@ -36,6 +36,9 @@ class Seeds(Fields):
     flops: float | None
     tuned: dict[str, Shown] = Field(default_factory=dict, exclude_if=lambda values: not values)
     at_edge: list[str] = Field(default_factory=list, exclude_if=lambda keys: not keys)  # of the grid, among those keys
+    places: tuple[tuple[str, str, str], ...] = Field((), exclude=True)  # the round, test and arm of its runs
+    is_gain: bool = Field(False, exclude=True)
+    leaks: bool = Field(False, exclude=True)  # then its other seeds are in doubt too, and the report shows none
 
 
 class Contrast(Fields, frozen=False):
@@ -153,6 +156,9 @@ def _seeds(label: str, ends: Column, starts: Column, background: Background) -> 
         tokens=tokens,
         flops=flops,
         label=label,
+        places=tuple(dict.fromkeys((cell.round, cell.test, cell.arm) for cell in (*ends.cells, *starts.cells))),
+        is_gain=bool(starts.cells),
+        leaks=any(score.leaked for score in (*ends.scores, *starts.scores) if score),
         planned=len(ends.cells),
         planned_seeds=tuple(cell.seed for cell in ends.cells),
         values=values,

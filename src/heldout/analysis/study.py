@@ -53,7 +53,7 @@ class Analysis:
     def narrowed(self, runs: list[Run]) -> "Analysis":
         """Only these runs' scores. The verdicts, and what is hidden, remain those of the whole study."""
         narrow = copy(self)
-        narrow.verdicts, narrow.study = self.verdicts, replace(self.study, runs=runs)
+        narrow.verdicts, narrow.study = self.verdicts, replace(self.study, planned=runs)
         narrow.scored = [(run, score) for run in runs if not run.is_trial and (score := self.of(run))]
         for frame in ("scores", "curves", "categories"):
             vars(narrow).pop(frame, None)

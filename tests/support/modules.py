@@ -8,8 +8,8 @@ _GIVEN = {"front_end": "tokens, layout", "feed_forward": "x", "depth": "blocks, 
 
 def source(slot, *forward, top="", init=""):
     """A front end has `x`, its table's rows; every module has `self.mix`, unless it is a depth scheme."""
-    made = ["self.rows = nn.Embedding(vocabulary, width)"] * (slot == "front_end")
-    made += [init or "self.mix = nn.Linear(width, width)"] * (slot != "depth" or bool(init))
+    made = ["self.rows = nn.Embedding(vocabulary, width)"] if slot == "front_end" else []
+    made += [init or "self.mix = nn.Linear(width, width)"] if slot != "depth" or init else []
     body = ["x = self.rows(tokens)"] * (slot == "front_end") + list(forward)
     return "\n".join(
         [

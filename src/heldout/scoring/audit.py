@@ -1,6 +1,7 @@
 """Test a trained model for leaks, on a sample of the examples that it is scored on."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -8,9 +9,12 @@ from torch import nn
 
 from heldout.batches.packed import Batch
 from heldout.batches.sets import Sets
+from heldout.models.aux_losses import aux_loss_warnings
 from heldout.models.transformer import device_of
 from heldout.scoring.leaks import Effort, leak_test
+from heldout.scoring.prediction import precision
 from heldout.store.results import Leak
+from heldout.study.findings import run_warnings
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import SCORED_SETS, random_stream
 
@@ -31,6 +35,18 @@ def audit(model: nn.Module, run: RunSettings, sets: Sets, warn: Callable[[str], 
                 # A module may refuse a lone short example. Its scores need none, so the run is not lost for that.
                 warn(f"it cannot decode token by token, so its audit left that out: {type(error).__name__}")
     return []
+
+
+def warn_readers(model: nn.Module, run: RunSettings, sets: Sets, warn: Callable[[str], None]) -> None:
+    """Call it after scoring: it runs the model, which may change what a user's module keeps outside its weights."""
+    trained, held_out = (int(sets[name].lengths.max(initial=0)) for name in ("train", "held_out"))
+    warnings = list(run_warnings(run, (trained, held_out)).values())
+    if any(hasattr(module, "aux_loss") for module in model.modules()):
+        # A module may refuse a lone short example, and a finished run is not lost for that.
+        with suppress(Exception), precision(run, device_of(model)):
+            warnings += aux_loss_warnings(model)
+    for text in warnings:
+        warn(text)
 
 
 def _samples(sets: Sets, device: torch.device) -> list[Batch]:

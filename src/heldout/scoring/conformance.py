@@ -13,8 +13,8 @@ from heldout.models.building import build_model
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
+from heldout.specs.cost import Load
 from heldout.specs.design import Design
-from heldout.specs.flops import stated_parameters
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import END, SEPARATOR, Examples, random_stream
@@ -47,7 +47,7 @@ def findings(design: Design) -> Findings:
         return Findings(faults=[_failure(design, error)])
     bodies = [model.stack, model.depth] if isinstance(model, Transformer) else [model]
     found.parameters = sum(map(parameter_count, bodies))
-    found.own_parameters = parameter_count(model) - stated_parameters(design, len(_WORDS), _LONGEST)
+    found.own_parameters = parameter_count(model) - design.cost(Load(len(_WORDS), longest=_LONGEST)).known_parameters
     with seeded_everywhere(0, "check"), torch.no_grad():
         for parameter in (one for one in model.parameters() if one.is_floating_point()):
             parameter.add_(0.05 * torch.randn_like(parameter))  # a layer that starts at zero would hide what it sees

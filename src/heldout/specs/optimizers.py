@@ -46,7 +46,7 @@ class MuonSettings(OptimizerSettings):
     momentum: Annotated[float, Field(ge=0, lt=1), Number] = 0.95
 
     def fits(self, train: "TrainSettings", learner: "Learner") -> None:
-        if not learner.has_blocks:
+        if not learner.hidden_weights:
             raise Mistake(
                 f"muon cannot tell the hidden matrices of {learner.called}. "
                 "Give this arm train: {optimizer: {kind: adamw}}."

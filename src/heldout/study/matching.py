@@ -7,8 +7,8 @@ from typing import Any, get_args
 from heldout.errors import suggest
 from heldout.settings.base import Mistake, Settings, digest
 from heldout.settings.named_files import Surroundings, cached
+from heldout.specs.cost import Load
 from heldout.specs.design import Design, Slots, listed
-from heldout.specs.flops import exact_parameters
 from heldout.specs.user_module import UserModule
 from heldout.study.runs import RunSettings
 from heldout.usercode.isolation import NoAnswer, isolated
@@ -26,10 +26,11 @@ def matched(run: RunSettings, other: RunSettings, by: str, around: Surroundings)
     value_of(run, by)
     size = run.data.size()
     sizes = size.vocabulary, int(size.tokens)
-    if not (run.learner.has_model and run.learner.has_blocks and other.learner.has_model and other.learner.has_blocks):
+    costs = [design.cost(Load(size.vocabulary, longest=sizes[1])) for design in (run, other)]
+    if not all(cost.known_parameters for cost in costs):
         raise Mistake("cannot count the parameters of a command or of another architecture. Set the size yourself.")
-    if exact_parameters(run, *sizes) and exact_parameters(other, *sizes):
-        return with_value(run, by, closest(run, other, by, sizes, exact_parameters))
+    if all(cost.parameters for cost in costs):
+        return with_value(run, by, closest(run, other, by, sizes, _by_formula))
     key = f"match {digest([run.recipe(), other.recipe(), by, sizes])}"
     question = "heldout.models.counting:closest_by_building", run, other, by, sizes
     try:
@@ -103,6 +104,10 @@ def with_value(run: RunSettings, by: str, value: int) -> RunSettings:
     result.model.check()
     result.check()
     return result
+
+
+def _by_formula(design: Design, vocabulary: int, longest: int) -> int | None:
+    return design.cost(Load(vocabulary, longest=longest)).parameters
 
 
 def _holders(run: RunSettings, by: str) -> list[Settings]:

@@ -32,9 +32,6 @@ class ModuleTask(MayHaveLabels, UserCode):
     familiar_share: Annotated[float, Field(ge=0, le=0.5), Number] = 0.05
     """This share of train is set aside as the familiar set."""
 
-    def __hash__(self) -> int:
-        return hash(self.id)  # its settings are a dictionary
-
     @property
     def has_familiar(self) -> bool:
         return self.familiar_share > 0

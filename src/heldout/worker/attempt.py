@@ -13,8 +13,7 @@ from heldout.data.datasets import DataSet, require_dataset
 from heldout.errors import HeldoutError
 from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
-from heldout.scoring.audit import audit
-from heldout.scoring.cautions import warnings_on
+from heldout.scoring.audit import audit, warn_readers
 from heldout.scoring.prediction import Diverged
 from heldout.scoring.scorer import Scorer
 from heldout.specs.measures import Measure
@@ -82,7 +81,7 @@ class Attempt:
     def make(self) -> Outcome:
         prepare_run(self.run.train)
         measure = self.member.works()[self.work]
-        learn = self._train if self.run.learner.has_model else self._command
+        learn = self._command if self.run.command else self._train
         try:
             result, files = self._measure(measure) if measure else learn()
             if self.claim.is_superseded():
@@ -108,8 +107,7 @@ class Attempt:
             best = {choice: (step, state.best[choice]) for choice, (step, _) in state.history.best.items()}
             scored, files = self.scorer.all_checkpoints(state.model, best), {WEIGHTS: state.weights()}
             leaks = self._audit(state)
-            for text in warnings_on(state.model, self.run, self.sets):
-                state.warn(text)
+            warn_readers(state.model, self.run, self.sets, state.warn)
         except Diverged:
             print(f"Diverged by step {state.history.step}.")
         history = state.history

@@ -11,8 +11,7 @@ from heldout.data.datasets import DataSet, ensure_dataset, stored_dataset
 from heldout.errors import HeldoutError
 from heldout.models.building import load_model
 from heldout.models.transformer import parameter_count
-from heldout.scoring.audit import audit
-from heldout.scoring.cautions import warnings_on
+from heldout.scoring.audit import audit, warn_readers
 from heldout.scoring.prediction import Diverged, predict
 from heldout.store.layout import Store
 from heldout.store.results import Leak, find_run, leak_cause
@@ -84,8 +83,7 @@ def _trained(state: TrainState, run: RunSettings, sets: Sets, record: Recording)
     if leaks := audit(state.model, run, sets, warn=state.warn):
         print(f"Leaked, so it has no score: {leak_cause(leaks)}.")
         return False
-    for text in warnings_on(state.model, run, sets):
-        state.warn(text)
+    warn_readers(state.model, run, sets, state.warn)
     print("This test has no familiar set." if score is None else f"Familiar score: {score:.4f}")
     print("Nothing was stored. Held-out scores come only from a registered run of the study.")
     return True

@@ -19,7 +19,7 @@ from heldout.scoring.conformance import findings
 from heldout.scoring.likelihood import likelihoods
 from heldout.store.claims import last_claim
 from heldout.study.loading import load_study
-from heldout.tasks.own_files import Files, read_file
+from heldout.tasks.own_files import Files, read_files
 from heldout.tasks.tokenizer import Tokenizer
 from heldout.tasks.zero_shot import Question
 
@@ -153,7 +153,7 @@ TSV = "".join(f"{a}\t{b}\n" for a, b in ROWS)
 
 def read(tmp_path, content, **settings):
     (path := tmp_path / "data.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
-    examples = read_file(path, Files(kind="files", train="a", held_out="b", **settings), "seen")
+    examples = read_files(Files(kind="files", train="a", held_out="b", **settings), {"train": path}, [])["train"]
     return list(zip(examples.inputs, examples.targets, strict=True))
 
 

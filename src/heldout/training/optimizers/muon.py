@@ -1,18 +1,19 @@
 """torch's Muon for the hidden matrices, and AdamW for the rest."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from heldout.models.outputs import Model
 from heldout.specs.model import TrainSettings
 from heldout.specs.optimizers import MuonSettings
 from heldout.training.optimizers.adamw import AdamW
 
 
 class Muon(AdamW):
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+    def __init__(self, model: Model, settings: TrainSettings) -> None:
         super().__init__(model, settings)
         assert isinstance(settings.optimizer, MuonSettings)
-        self.factor, self.hidden = settings.optimizer.rate_factor, hidden_matrices(model)
+        self.factor, self.hidden = settings.optimizer.rate_factor, model.hidden_matrices()
         self.muon = torch.optim.Muon(
             [{"params": list(self.hidden.values())}],
             weight_decay=settings.weight_decay,
@@ -37,16 +38,6 @@ class Muon(AdamW):
     def _orthogonal(self, rate: float | Tensor) -> None:
         self.muon.param_groups[0]["lr"] = rate * self.factor
         self.muon.step()
-
-
-def hidden_matrices(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The matrices of the blocks and the depth scheme, apart from tables."""
-    tables = {id(one.weight) for one in model.modules() if isinstance(one, nn.Embedding)}
-    return {
-        name: value
-        for name, value in model.named_parameters()
-        if name.startswith(("stack.", "depth.")) and value.ndim == 2 and value.requires_grad and id(value) not in tables
-    }
 
 
 build = Muon

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+    from heldout.analysis.study import Analysis
     from heldout.data.datasets import DataSet
     from heldout.store.layout import Store
     from heldout.study.runs import RunSettings
@@ -18,11 +19,8 @@ def load_scores(study: str | Path, results: str | Path | None = None) -> "pd.Dat
     import pandas as pd
 
     from heldout.analysis.exports import scores
-    from heldout.control.aggregate import analyse
-    from heldout.store.layout import Store
-    from heldout.study.loading import load_study
 
-    table = scores(analyse(Store(_results(results)), load_study(study)))
+    table = scores(_analysis(study, results))
     return pd.DataFrame(list(table.rows), columns=list(table.columns)).astype({"familiar": float, "held_out": float})
 
 
@@ -38,18 +36,15 @@ def load_predictions(
     """A row for each example and run. `split` may also be familiar, and the other keywords choose some of the runs."""
     import pandas as pd
 
-    from heldout.analysis.predictions import predictions
-    from heldout.control.aggregate import analyse
+    from heldout.analysis.exports import predictions
     from heldout.errors import HeldoutError, suggest
-    from heldout.store.layout import Store
-    from heldout.study.loading import load_study
 
-    analysis = analyse(Store(_results(results)), load_study(study))
-    runs = (loaded := analysis.study).runs
+    analysis = _analysis(study, results)
+    runs = analysis.study.runs
     if split not in ("held_out", "familiar"):
         raise HeldoutError(f"split is '{split}'. Choose held_out or familiar.")
     for key, wanted in {"test": test, "arm": arm, "seed": seed}.items():
-        known = [str(getattr(run, key)) for run in loaded.runs]
+        known = [str(getattr(run, key)) for run in analysis.study.runs]
         if wanted is not None and str(wanted) not in known:
             raise HeldoutError(f"No run has the {key} '{wanted}'. {suggest(str(wanted), known)}")
         runs = [run for run in runs if wanted is None or str(getattr(run, key)) == str(wanted)]
@@ -82,6 +77,14 @@ def load_model(run: str | Path, results: str | Path | None = None) -> TrainedMod
     store, result = find_run(str(run), _results(results))
     model, settings, dataset = load_run(store, result, None)
     return TrainedModel(model, settings, dataset.vocabulary, store, dataset)
+
+
+def _analysis(study: str | Path, results: str | Path | None) -> "Analysis":
+    from heldout.control.aggregate import analyse
+    from heldout.store.layout import Store
+    from heldout.study.loading import load_study
+
+    return analyse(Store(_results(results)), load_study(study))
 
 
 def _results(given: str | Path | None) -> str | Path:

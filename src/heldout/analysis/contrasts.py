@@ -6,9 +6,7 @@ from statistics import fmean
 
 from pydantic import Field
 
-from heldout.analysis import seed_groups
-from heldout.analysis.background import Background
-from heldout.analysis.evidence import Column, Evidence, Interval, Lookup, has_ceiling, weigh
+from heldout.analysis.evidence import Background, Column, Evidence, Interval, Lookup, has_ceiling, in_two_groups, weigh
 from heldout.analysis.scores import Score, Stored
 from heldout.settings.base import Fields
 from heldout.specs.metrics import Metric
@@ -164,7 +162,7 @@ def _seeds(label: str, ends: Column, starts: Column, background: Background) -> 
         values=values,
         mean=fmean(values.values()) if values else None,
         familiar_mean=ends.mean("familiar"),
-        two_groups=seed_groups.in_two_groups(list(values.values())),
+        two_groups=in_two_groups(list(values.values())),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, fields
 
 from heldout.analysis.cost import USES, CostLine, node_hours
+from heldout.analysis.evaluation import scored_rows
 from heldout.analysis.frames import point_values, settings_at, tallies
 from heldout.analysis.scores import Stored
 from heldout.analysis.study import Analysis
@@ -14,9 +15,11 @@ from heldout.analysis.tunings import trials
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
 from heldout.store.layout import TUNING_TABLE
-from heldout.store.results import KIT_STATISTICS
+from heldout.store.results import KIT_STATISTICS, read_predictions
 from heldout.study.metrics import metrics_of
 from heldout.study.runs import Run
+from heldout.tasks.checking import marks
+from heldout.tasks.examples import END
 
 # Scripts count on these columns and their order. Those of any other metric follow them.
 _SCORES = (
@@ -28,6 +31,7 @@ _MEASURES = (
     *("refine", "passes", "exit_below", "benchmark", "familiar", "held_out", "perplexity", "loss", "mean_passes"),
     *("acc", "acc_stderr", "acc_norm", "acc_norm_stderr", "perplexity_stderr", "state", "capped"),
 )
+_PREDICTIONS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer", "category", "right")
 
 Row = Mapping[str, Value]
 
@@ -166,3 +170,23 @@ def cost_by(analysis: Analysis, *keys: str) -> Table:
     ]
     uses = (f"{use}_node_hours" for use in USES)
     return Table((*keys, "node_hours", "gpu_hours", "core_hours", *uses, "source"), rows)
+
+
+def predictions(analysis: Analysis, runs: list[Run], name: str) -> Table:
+    """The very examples behind these runs' scores on one set. A run that shows no such score has no rows."""
+    rows, axes = [], analysis.study.axes
+    for run in runs:
+        if run.is_trial or not (score := analysis.of(run)) or name not in score.sets:
+            continue
+        if not (sets := analysis.evaluator.answers_of(run.settings.data)):
+            continue  # a stream of text has no answers
+        given_by_run = read_predictions(analysis.store, score.result)
+        answers = given_by_run.get("chosen", {}).get(run.checkpoint, given_by_run)[name]
+        has_chosen = name == "held_out" and score.chosen_steps
+        chosen = scored_rows(score.result, run.checkpoint if has_chosen else "last", len(sets[name]))
+        for index, (given, target, category) in zip(chosen, sets[name].pick(chosen).rows(), strict=True):
+            answer = answers[index].removesuffix(END).strip()
+            is_right = all(marks(target, answers[index], run.settings.data.has_labels))
+            place = (run.round, run.test, run.arm, run.seed, run.id)
+            rows.append((*place, given, target, answer, category, is_right, *map(run.values.get, axes)))
+    return Table((*_PREDICTIONS, *axes), rows)

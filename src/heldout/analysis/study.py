@@ -7,17 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from heldout.analysis import frames
-from heldout.analysis.background import Background
 from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.evaluation import Score as OldScore
+from heldout.analysis.evidence import Background
 from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import hidden_runs
 from heldout.analysis.scores import Score, Stored
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
 from heldout.analysis.tunings import doubts, rounds_left_out
-from heldout.data.datasets import DataSet
-from heldout.data.stored_doubts import doubt_notes
+from heldout.data.notes import stored_notes
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.store.packs import LOCAL
@@ -161,8 +160,7 @@ class Analysis:
         for name, test in self.study.data_sets():
             if waits := self.withheld_tests.get(name):
                 notes.append(f"Scores on {name} are withheld until {waits} is supported.")
-            if dataset := DataSet.read(self.store.dataset(test.id)):
-                notes += [f"In {name}, {note}" for note in (*dataset.notes, *doubt_notes(self.store, test, dataset))]
+            notes += [f"In {name}, {note}" for note in stored_notes(self.store, test)]
         if divided := dict.fromkeys(run.test for run, _ in self.scored if run.settings.data.portion):
             notes.append(f"Held-out scores on {some(divided)} leave out the share that is set aside for tuning.")
         notes += [*doubts(self), *rounds_left_out(self)]

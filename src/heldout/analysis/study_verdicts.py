@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from heldout.analysis.background import Background
-from heldout.analysis.evidence import Lookup
+from heldout.analysis.evidence import Background, Lookup
 from heldout.analysis.registration import StandingKind, looks, standings
 from heldout.analysis.verdicts import Verdict, judge
 from heldout.settings.base import Fields
@@ -55,9 +54,15 @@ def judge_study(
             amended_at=standing.amended_at,
             original=judge(original.plan, lookup, background) if original and standing.status == "amended" else None,
         )
-        own = {"rounds": plan.rounds, "replicates": plan.replicates, "note": plan.note, "looks": looks(plan, records)}
-        own["one_draw"] = tuple(test for test in plan.tests if test in study.tests and test not in background.draws)
-        judged[name] = RegisteredVerdict(**dict(judge(plan, lookup, background)), **own, registration=registered)
+        judged[name] = RegisteredVerdict(
+            **dict(judge(plan, lookup, background)),
+            rounds=plan.rounds,
+            replicates=plan.replicates,
+            note=plan.note,
+            looks=looks(plan, records),
+            registration=registered,
+            one_draw=tuple(test for test in plan.tests if test in study.tests and test not in background.draws),
+        )
     return judged
 
 

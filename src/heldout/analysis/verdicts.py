@@ -3,9 +3,8 @@
 from itertools import chain
 from typing import Literal
 
-from heldout.analysis.background import Background
 from heldout.analysis.contrasts import Contrast, contrast
-from heldout.analysis.evidence import FEWEST_SEEDS, Lookup
+from heldout.analysis.evidence import FEWEST_SEEDS, Background, Lookup
 from heldout.errors import count, some
 from heldout.settings.base import Fields
 from heldout.statistics.base import TOLERANCE

@@ -9,9 +9,8 @@ from scipy import stats
 from support import ROOT, TINY, line, study_of
 from support.fabricate import fabricate, register_all, sparse_wins
 
-from heldout.analysis.background import Background
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.evidence import by_intervals
+from heldout.analysis.evidence import Background, by_intervals
 from heldout.analysis.power import sensitivity
 from heldout.analysis.scores import Score
 from heldout.analysis.verdicts import judge

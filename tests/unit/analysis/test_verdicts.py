@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import ROOT, line, study_of
 
+from heldout.analysis.evidence import in_two_groups, split_cutoff
 from heldout.analysis.scores import Score
-from heldout.analysis.seed_groups import in_two_groups, split_cutoff
 from heldout.analysis.verdicts import judge
 from heldout.statistics.base import Trial
 from heldout.statistics.improvement import probability_of_improvement

@@ -9,7 +9,7 @@ import pytest
 from cluster.test_slurm import job_ids, preempt, queue_empties, sacct, total
 from support import STEADY, line, shell, until
 from support.modules import arm
-from unit.analysis.test_cost import FIELDS, planned
+from unit.analysis.test_cost import FIELDS
 
 from heldout.cluster import slurm
 from heldout.cluster.job_clock import JobClock
@@ -102,7 +102,7 @@ def test_snakemake_ends_with_slurms_reason_for_a_refusal(cluster):
 def test_a_shared_job_counts_as_what_it_was_given(project, resources, node_cpus, share):
     project.write_site(nodes__a100__allocation="shared")
     project.write(rounds__first__runs=[line()], hypotheses=None)
-    (pack,) = planned(project)
+    (pack,) = project.plan(cluster=True).packs
     row = dict(zip(FIELDS, ("1", "COMPLETED", "60", "1", "0", resources), strict=True))
     assert pack.request.share_given(row | ({"NodeCPUs": str(node_cpus)} if node_cpus else {})) == share
 
@@ -111,7 +111,7 @@ def test_a_shared_job_counts_as_what_it_was_given(project, resources, node_cpus,
 def test_a_jobs_clock_allows_for_earlier_starts_and_for_what_it_was_given(project, monkeypatch, given, earlier, left):
     project.write_site(nodes__a100__allocation="shared")
     project.write(rounds__first__runs=[line()], hypotheses=None)
-    pack = planned(project)[0].model_copy(update={"allowed_seconds": 1200})
+    pack = project.plan(cluster=True).packs[0].model_copy(update={"allowed_seconds": 1200})
     (folder := PackFolder(project.store.pack(pack.id))).freeze(pack)
     (folder.path / "events").mkdir()
     events = ({"event": "start", "time": 0, "job": "7"}, {"event": "beat", "time": earlier})

@@ -11,7 +11,7 @@ from support.in_process import stay_in_process
 from support.modules import arm
 from support.trainer import Trainer
 
-from heldout.cluster import hangs, slurm
+from heldout.cluster import slots, slurm
 from heldout.cluster.work_queue import WorkQueue
 from heldout.store import pulse
 from heldout.store.claims import Holder, claims_in, take
@@ -45,12 +45,12 @@ def attempts(project, run):
 def watched(monkeypatch):
     """A pulse, and how long after its last sign a pool takes its worker for hung."""
     clock = SimpleNamespace(now=1)
-    for module in (pulse, hangs):
+    for module in (pulse, slots):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     beating = pulse.Pulse()
 
     def patience(hangs_before=0, turn=1):
-        silence, began = hangs.Silence(beating, Recording().hung_seconds), clock.now
+        silence, began = slots.Silence(beating, Recording().hung_seconds), clock.now
         silence.restart(hangs_before)
         while not silence.is_too_long():
             clock.now += turn

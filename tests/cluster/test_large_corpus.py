@@ -11,12 +11,9 @@ import pyarrow.parquet
 import pytest
 from cluster.test_slurm import assert_cost_is_saccts, queue_empties, sacct
 from support import ROOT
-from unit.analysis.test_cost import planned
 from unit.tasks.test_text import DOCUMENTS, jsonl, write_study
 
-from heldout.cluster import data_job, job_clock
-from heldout.control.launch import Launch
-from heldout.control.options import Options
+from heldout.cluster import job_clock, pool
 from heldout.control.outcome import closing_words
 from heldout.data.datasets import ensure_dataset, fetch_all, stored_dataset
 from heldout.errors import HeldoutError
@@ -138,15 +135,13 @@ def test_a_files_tokens_are_judged_from_its_start(tmp_path, form):
 
 def test_the_abbie_corpus_is_tokenised_in_a_job_that_every_pack_waits_for(project):
     project.write_site(device="cuda", cpu_nodes={"partition": "cpu", "cores": 128})
-    options = {"study": [str(ROOT / "config/studies/abbie.yaml")], "site": str(project.folder / "site.yaml")}
-    launch = Launch(Options(results=str(project.results), cluster=True, **options))
-    launch.preview()
-    data, *others = launch.pack_plan.packs
+    plan = project.plan(study=[str(ROOT / "config/studies/abbie.yaml")], cluster=True)
+    data, *others = plan.packs
     assert (data.node, data.request.gres, data.request.cores, data.runs) == ("cpu_nodes", None, 16, 0)
     assert all(data.id in pack.after and not pack.data for pack in others)
-    assert data.data[0].id in launch.data_needed().keys() - launch.data_to_make_here().keys()
+    assert data.data[0].id in plan.data.keys() - plan.local_data.keys()
     write_study(project)
-    assert not any(pack.data for pack in planned(project))  # a small corpus needs no job
+    assert not any(pack.data for pack in project.plan(cluster=True).packs)  # a small corpus needs no job
 
 
 @pytest.mark.slow
@@ -174,9 +169,7 @@ def test_a_round_whose_data_job_did_not_run_says_that_it_waits_for_its_data(proj
     monkeypatch.setitem(text._TOKENS_PER_SECOND, "bytes", 1)
     write_study(project)
     project.write_site()
-    options = {"study": [str(project.study_file)], "site": str(project.folder / "site.yaml")}
-    (launch := Launch(Options(results=str(project.results), cluster=True, **options))).preview()
-    assert closing_words(launch, [])[-3:-1] == [
+    assert closing_words(project.plan(cluster=True), [])[-3:-1] == [
         "The data of round first: did not start.",
         "Round first: did not start. It waits for its data.",
     ]
@@ -185,7 +178,7 @@ def test_a_round_whose_data_job_did_not_run_says_that_it_waits_for_its_data(proj
 def test_a_data_job_stops_at_its_time_limit_and_is_requeued(project, small_shards, monkeypatch):
     monkeypatch.setitem(text._TOKENS_PER_SECOND, "bytes", 1)
     write_study(project)
-    (data, _), asked = planned(project), []
+    (data, _), asked = project.plan(cluster=True).packs, []
     (folder := PackFolder(project.store.pack(data.id))).freeze(data)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setattr(job_clock.signal, "signal", lambda *_: None)
@@ -197,6 +190,6 @@ def test_a_data_job_stops_at_its_time_limit_and_is_requeued(project, small_shard
     for most, is_made in ((3, False), (99, True)):
         reason = property(lambda _, most=most: job_clock.TIME_LIMIT * (shards() >= most))
         monkeypatch.setattr(job_clock.JobClock, "stop_reason", reason)
-        assert data_job.make_data(folder, folder.read()) == is_made
+        assert pool.make_data(folder, folder.read()) == is_made
         assert bool(stored_dataset(project.store, data.data[0].id)) == is_made and (is_made or shards() == 3)
     assert asked == [("scontrol", "requeue", "7")]

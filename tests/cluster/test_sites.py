@@ -11,12 +11,12 @@ import pytest
 import yaml
 from cluster.test_slurm import assert_cost_is_saccts, hold_jobs, job_ids, queue_empties, sacct
 from support import ROOT, line, shell, until
-from unit.analysis.test_cost import planned
 
 from heldout.cluster import requests, slurm
 from heldout.cluster.machines import Machine
 from heldout.errors import HeldoutError
 from heldout.store.packs import pack_folders
+from heldout.store.requests import flags
 from heldout.study.site import load_site
 
 CENTRES = ("alliance", "jean-zay", "juwels", "karolina", "leonardo", "lumi", "meluxina", "perlmutter", "snellius")
@@ -115,7 +115,7 @@ def test_each_centre_has_an_example_that_plans_a_study(project, heldout, centre)
     text = (project.folder / "made/profiles/site.yaml").read_text()
     assert "It has not been run there" in " ".join(text.replace("#", "").split())
     (project.folder / "site.yaml").write_text(text)
-    (pack,) = planned(project)
+    (pack,) = project.plan(cluster=True).packs
     options = slurm.options(pack.request)
     assert pack.request.gpu_option in options
     assert ("partition" in options) == (centre not in ("alliance", "perlmutter"))
@@ -170,7 +170,7 @@ def test_snakemake_submit_and_doctor_send_a_strict_site_the_same_options(cluster
     cluster.shim("sbatch", f'{STRICT}exec {shutil.which("sbatch")} --hold "$@"')
     monkeypatch.setenv("PATH", cluster.environment["PATH"])
     cluster.write_site(**STRICT_SITE)
-    (pack,) = planned(cluster)
+    (pack,) = cluster.plan(cluster=True).packs
     assert "problem" not in heldout("doctor", "--site", "site.yaml", "--wait", "0")
     heldout("submit", "study.yaml", "--site", "site.yaml")
     heldout("cancel", "study.yaml")
@@ -180,10 +180,10 @@ def test_snakemake_submit_and_doctor_send_a_strict_site_the_same_options(cluster
     controller.ends(None)
     assert not slurm.live_jobs(cluster.store)
     calls = [call for call in (cluster.folder / "sbatch-calls").read_text().splitlines() if "--gres" in call]
-    options = " ".join(slurm.flags(slurm.options(pack.request)))
+    options = " ".join(flags(slurm.options(pack.request)))
     assert "--gres=gpu:a100-80gb:4" in options and "--comment=for my paper" in options
     assert len(calls) == 5  # the doctor's, with the longest time; then a preflight and a job each
-    for flag in slurm.flags(slurm.options(pack.request)):
+    for flag in flags(slurm.options(pack.request)):
         assert all(flag in call for call in calls[flag.startswith("--time") :]), flag
 
 
@@ -211,7 +211,7 @@ def test_a_study_runs_on_a_strict_site_from_inside_a_job_in_a_hidden_partition(c
 
 @pytest.mark.slow
 def test_doctor_finds_what_stops_snakemake_alone(cluster, heldout, monkeypatch):
-    refusal = 'case "$*" in *--parsable*) echo "sbatch: error: no job names with a dash" >&2; exit 1;; esac'
+    refusal = 'case "$*" in *--job-name=heldout_*) echo "sbatch: error: no job names with a dash" >&2; exit 1;; esac'
     cluster.shim("sbatch", f'{refusal}; exec {shutil.which("sbatch")} "$@"')
     monkeypatch.setenv("PATH", cluster.environment["PATH"])
     cluster.write_site(nodes={"a100": {"partition": "a100", "gpus": 4, "cores": 1}})

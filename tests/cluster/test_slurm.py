@@ -352,3 +352,14 @@ def test_the_whole_front_end_study_shrunk(cluster):
     assert "0 of 447 runs remain" in cluster.on_slurm(mirror=MIRROR).ends()
     assert (job_ids(cluster), cluster.attempts()) == (jobs, attempts)
     assert "0 differences" in cluster.heldout("verify")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ['100%j "of" $(x)', "back\\slash"])
+def test_submit_keeps_an_odd_results_path_as_text(cluster, name):
+    cluster.results = cluster.folder / name
+    cluster.write(rounds__first__runs=[line()], hypotheses=None)
+    cluster.heldout("submit", "--site", "site.yaml")
+    queue_empties(cluster)
+    assert len(cluster.table()) == 1
+    assert "All of this pack is finished" in pack_folders(cluster.store)[-1].output.read_text()

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from heldout.control.launch import Launch
+from heldout.control import launch
 from heldout.control.options import Options
 from heldout.data.datasets import ensure_dataset
 from heldout.settings.yaml_file import parse_yaml
@@ -185,14 +185,26 @@ class Project:
     def remaining(self):
         return int(re.search(r"(\d+) of \d+ runs remain", self.snakemake("-n").ends())[1])
 
+    def plan(self, cores=2, is_dry=True, **options):
+        """As the workflow would, without starting Snakemake."""
+        given = {"study": [str(self.study_file)], "results": str(self.results), "site": str(self.folder / "site.yaml")}
+        empty = launch.empty_plan(Options(**given | options), cores)
+        return launch.plan(empty, launch.named_studies(empty.options), is_dry=is_dry)
+
+    def dry_run(self, **options):
+        """What it prints."""
+        plan = self.plan(**options)
+        return "\n".join([*(note for part in plan.studies.values() for note in part.notes), *launch.announcement(plan)])
+
     def packs(self, cores=2, **options):
-        """Freeze the packs as the workflow would, without starting Snakemake."""
-        launch = Launch(Options(study=[str(self.study_file)], results=str(self.results), **options), cores)
-        launch.prepare(wait=False)
-        for settings in launch.data_needed().values():
-            ensure_dataset(launch.store, settings, launch.options.mirror)
-        launch.release()
-        return [PackFolder(self.store.pack(pack.id)) for pack in launch.pack_plan.packs]
+        """Freeze the packs, and make their data."""
+        plan = self.plan(cores, is_dry=False, **options)
+        print(*(note for part in plan.studies.values() for note in part.notes), sep="\n")
+        plan = launch.commit(plan)
+        for settings in plan.local_data.values():
+            ensure_dataset(plan.store, settings, plan.options.mirror)
+        plan.release()
+        return [PackFolder(self.store.pack(pack.id)) for pack in plan.packs]
 
     def pool(self, pack):
         return self.start("heldout.cluster.pool", pack.path)

@@ -40,15 +40,11 @@ def submit(
     mirror: Mirror = None,
 ) -> None:
     """Send the remaining packs to Slurm and exit. The jobs requeue themselves, and a last one builds the report."""
-    from heldout.control.launch import Launch
     from heldout.control.submit import submit_study
 
     flags = {"node": node, "site": site, "results": results, "mirror": mirror, "go_ahead": go_ahead or None}
-    launch = Launch(options(study=[study], cluster=True, rounds=",".join(rounds) if rounds else None, **flags))
-    try:
-        raise Exit(0 if submit_study(launch) else 1)
-    finally:
-        launch.release()
+    given = options(study=[study], cluster=True, rounds=",".join(rounds) if rounds else None, **flags)
+    raise Exit(0 if submit_study(given) else 1)
 
 
 def logs(

@@ -1,7 +1,6 @@
 """When a job must stop: at a signal, before its time limit, or within its budget. And whether it is then requeued."""
 
 import math
-import os
 import signal
 import time
 from contextlib import suppress
@@ -17,10 +16,18 @@ _GRACE_SECONDS = 90
 _LEAST_USEFUL_SECONDS = 30
 
 
+def _own_job() -> str | None:
+    from submitit.slurm.slurm import SlurmJobEnvironment  # slow to import, and only a job needs it
+
+    with suppress(KeyError):
+        return SlurmJobEnvironment().raw_job_id
+    return None
+
+
 class JobClock:
     def __init__(self, folder: PackFolder, pack: Pack) -> None:
         self.folder, self.pack, request = folder, pack, pack.request
-        self.job = os.environ.get("SLURM_JOB_ID") if request else None
+        self.job = _own_job() if request else None
         self.signalled, began = "", time.monotonic()
         for number in (signal.SIGURG, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)

@@ -10,15 +10,15 @@ import time
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from heldout.cluster.data_job import make_data
 from heldout.cluster.job_clock import JobClock
 from heldout.cluster.machines import own_cores, visible_gpus
 from heldout.cluster.mps import Mps
 from heldout.cluster.slots import WorkerProcess
 from heldout.cluster.work_queue import MOST_FAILURES, Assignment, WorkQueue
+from heldout.data.datasets import ensure_dataset, fell_short
 from heldout.errors import HeldoutError, count, some
 from heldout.store.claims import HEARTBEAT_SECONDS, Holder
-from heldout.store.packs import PackFolder
+from heldout.store.packs import Pack, PackFolder
 
 _STATUS_PAGE_SECONDS = 60
 
@@ -37,8 +37,8 @@ class Pool:
         self.page_builder: subprocess.Popen[bytes] | None = None
 
     @property
-    def stop_reason(self) -> str:
-        return self.clock.stop_reason
+    def why_stop(self) -> str:
+        return self.clock.stop_reason or self.problem
 
     def run(self) -> bool:
         try:
@@ -100,10 +100,10 @@ class Pool:
             return True
         # A pack with no runs is a test of the node: it lasts until every worker has started.
         probing = not self.pack.members and not all(worker.is_ready for worker in self.workers)
-        return (bool(self.queue.waiting) or probing) and not (self.stop_reason or self.problem)
+        return (bool(self.queue.waiting) or probing) and not self.why_stop
 
     def _turn(self) -> None:
-        cancelled, stopping = self.folder.cancelled(), self.stop_reason or self.problem
+        cancelled, stopping = self.folder.cancelled(), self.why_stop
         if stopping and not self.is_stopping:
             self.is_stopping = True
             self.folder.say(f"Stopping: {stopping}")
@@ -149,7 +149,7 @@ class Pool:
         if assignment:
             if outcome == "stopped":
                 cancelled = assignment.run_id in self.folder.cancelled()
-                cause = "cancelled" if cancelled else self.stop_reason or self.problem or "its worker was stopped"
+                cause = "cancelled" if cancelled else self.why_stop or "its worker was stopped"
             self.folder.say(f"{assignment.work}: {outcome}{cause and ': '}{cause}")
             self.queue.settle(assignment, outcome, cause)
             if assignment.is_alone and worker in self.workers:
@@ -169,11 +169,11 @@ class Pool:
         del self.workers[worker]
         ending = worker.close()
         death = death or ending
-        self.failed_starts += not worker.is_ready and not self.stop_reason
+        self.failed_starts += not worker.is_ready and not self.clock.stop_reason
         if self.failed_starts >= MOST_FAILURES * self.pack.slots and not self.problem:
             keys = "setup lines, launcher and python" if self.pack.launcher or self.pack.python else "setup lines"
             self.problem = f"No worker can start ({death}). Check the site file's {keys}."
-        if is_needed and not (self.stop_reason or self.problem):
+        if is_needed and not self.why_stop:
             self._start_worker(worker.gpu)
         return death
 
@@ -194,6 +194,40 @@ class Pool:
             study = store.frozen_study(pack.study, pack.study_sha256)
             command = [sys.executable, "-m", "heldout", "status", str(study), f"--results={store.root}"]
             self.page_builder = subprocess.Popen([*command, "--page"], stdout=subprocess.DEVNULL)
+
+
+class _Stopped(Exception):
+    pass
+
+
+def make_data(folder: PackFolder, pack: Pack) -> bool:
+    """For data sets too heavy for a login node. It goes on from where it was stopped. True if all is made."""
+    clock, is_made, problem = JobClock(folder, pack), False, ""
+    new: list[str] = []
+
+    def on_progress(name: str) -> None:
+        new.append(name)
+        clock.journal.add("beat")
+        if clock.stop_reason:
+            raise _Stopped
+
+    try:
+        for settings in pack.data:
+            if clock.stop_reason:
+                raise _Stopped
+            folder.say(f"Making {settings.id}")
+            ensure_dataset(folder.store(), settings, pack.mirror, on_progress)
+        is_made = True
+        folder.say("All of this pack is finished.")
+    except _Stopped:
+        folder.say(f"Stopping: {clock.stop_reason}")
+    except (HeldoutError, OSError) as error:
+        problem = str(error)
+        if any(fell_short(folder.store(), settings) for settings in pack.data):
+            problem += "\nOr type the same command: it now fetches every file before the job."
+        folder.say(problem)
+    clock.end(remains=not is_made, made_progress=bool(new), problem=problem)
+    return is_made
 
 
 def main(path: str) -> int:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from heldout.cluster import partitions, slurm
 from heldout.cluster.requests import CPU_NODES
-from heldout.store.requests import Request
+from heldout.store.requests import Request, flags
 
 _BUSY = ("not available", "are busy", "temporarily")
 
@@ -19,7 +19,7 @@ def try_out(node: str, request: Request) -> tuple[str | None, str | None]:
     """Why the job would be refused, and the partition that it would go to."""
     partition = request.partition
     try:
-        said = slurm.call("sbatch", "--test-only", *slurm.flags(slurm.options(request)), "--wrap=true", merged=True)
+        said = slurm.call("sbatch", "--test-only", *flags(slurm.options(request)), "--wrap=true", merged=True)
         if chosen := re.search(r"in partition (\S+)", said):
             partition = partition if "," in (partition or "") else chosen[1]
     except slurm.SlurmError as error:

@@ -14,13 +14,42 @@ from typing import Any
 
 import psutil
 
-from heldout.cluster.hangs import Silence
 from heldout.cluster.machines import environment_for, showing
 from heldout.store import pulse
 from heldout.store.packs import Pack, PackFolder
 
 _EXIT_SECONDS, _STACK_SECONDS = 10, 3
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+_TIMES_ITS_PACE = 20
+_TIMES_FOR_OTHER_WORK = 10
+_MOST_DOUBLINGS = 3
+_LONGEST_TURN_SECONDS = 2
+
+
+class Silence:
+    """The time since a worker's last sign of progress, which tells a run that hangs from one that is slow."""
+
+    def __init__(self, pulse: pulse.Pulse, hung_seconds: float) -> None:
+        self.pulse, self.hung_seconds = pulse, hung_seconds
+        self.restart()
+
+    def restart(self, hangs: int = 0) -> None:
+        """Each earlier hang doubles the wait, in case the run was only slow."""
+        self.patience: int = 2 ** min(hangs, _MOST_DOUBLINGS)
+        self.seconds, self.sign, self.looked_at = 0.0, self.pulse.read(), time.monotonic()
+
+    def is_too_long(self) -> bool:
+        """Call it at every turn of the pool."""
+        sign, now = self.pulse.read(), time.monotonic()
+        # What held up the pool, such as a suspended job or a stalled disk, held up its worker too.
+        passed = min(now - self.looked_at, _LONGEST_TURN_SECONDS)
+        self.seconds, self.sign, self.looked_at = self.seconds + passed if sign == self.sign else 0.0, sign, now
+        least = self.hung_seconds * (1 if sign.is_paced else _TIMES_FOR_OTHER_WORK)
+        return self.seconds > self.patience * max(least, _TIMES_ITS_PACE * sign.pace)
+
+    def cause(self) -> str:
+        pace = f", though no step before took over {self.sign.pace:.2g}" if self.sign.is_paced else ""
+        return f"it made no progress for {self.seconds:.0f} seconds{pace}"
 
 
 class WorkerProcess:

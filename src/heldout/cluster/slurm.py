@@ -5,13 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from heldout.cluster.waiting import JobId
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
 from heldout.store.packs import PACK_ID, Pack, PackFolder, Request, pack_folders
-from heldout.store.packs import flags as flags
 
 JOB_NAME = "heldout"
 SHOW_HIDDEN = {"SQUEUE_ALL": "1"}  # or squeue leaves out the jobs in hidden partitions
@@ -70,7 +70,7 @@ def call(*command: str, script: str | None = None, merged: bool = False) -> str:
         raise SlurmError(f"`{command[0]}` gave no answer in {_TIMEOUT_SECONDS} seconds") from None
     if done.returncode:
         raise SlurmError(f"`{command[0]}` failed: {' '.join(done.stderr.split()) or f'exit code {done.returncode}'}")
-    return done.stdout + done.stderr * merged
+    return done.stdout + done.stderr if merged else done.stdout
 
 
 @dataclass(frozen=True)
@@ -117,19 +117,19 @@ def _is_over(folder: PackFolder) -> bool:
     return (folder.path / "events").exists() or not (pack := Pack.read(folder.file)) or not pack.request  # local
 
 
-def queued_runs(jobs: dict[str, Pack]) -> dict[str, str]:
+def queued_runs(jobs: Mapping[str, Pack]) -> dict[str, str]:
     return {member.run_id: job for job, pack in jobs.items() for member in pack.members}
 
 
 def options(request: Request) -> dict[str, str | bool]:
-    """sbatch's long options, without their dashes. Snakemake, `submit`, `doctor` and the preflight all send these."""
+    """sbatch's long options, without their dashes. The preflight tries out the same that a job is sent with."""
     typed = f"{request.gpu_type}:" if request.gpu_type else ""
     gpus = {
         "gres": request.gres,
         "gpus-per-node": f"{typed}{request.gpus}",
         "gpus": f"{typed}{request.gpus * request.nodes}",
     }
-    given = {
+    given: dict[str, str | bool | None] = {
         "partition": request.partition,
         "account": request.account,
         "qos": request.qos,
@@ -140,13 +140,6 @@ def options(request: Request) -> dict[str, str | bool]:
         "mem": None if request.memory_mb is None else str(request.memory_mb),
         "time": str(request.minutes),
         "export": "ALL",
-    }
-    return {name: value for name, value in given.items() if value} | extra_options(request)
-
-
-def extra_options(request: Request) -> dict[str, str | bool]:
-    """The options for which Snakemake has no resource."""
-    given: dict[str, str | bool | None] = {
         # Snakemake dies of USR1 and TERM, but ignores URG.
         "signal": f"URG@{request.warning_seconds}",
         "open-mode": "append",
@@ -156,11 +149,6 @@ def extra_options(request: Request) -> dict[str, str | bool]:
     }
     given |= {name[2:]: value or True for name, _, value in (option.partition("=") for option in request.sbatch)}
     return {name: value for name, value in given.items() if value}
-
-
-def step_flags(request: Request) -> list[str]:
-    """For the srun that starts a job's one process. Only a step is sent the warning of the time limit."""
-    return flags({"nodes": 1, "ntasks": 1, "cpus-per-task": request.cores})
 
 
 def known_jobs(store: Store) -> dict[str, Pack]:

@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 from heldout.cluster.chosen import chosen_members
-from heldout.cluster.hangs import MOST_HANGS, hangs_of
 from heldout.errors import HeldoutError
-from heldout.store.claims import Claim, Holder, Outcome, take
+from heldout.store.claims import Claim, Holder, Outcome, claims_in, take
+from heldout.store.layout import Store
 from heldout.store.packs import Journal, Pack, PackFolder, needs_own_process
 from heldout.store.results import ENDED, WEIGHTS, Result, read_result, saved_step
 from heldout.study.runs import RunSettings, work_id
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
+_MOST_HANGS = 2  # likewise
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,20 @@ class Assignment:
     is_alone: bool = False  # in a process that does nothing before it or after it
 
 
+def _hangs_of(store: Store, work: str) -> int:
+    """How many of its attempts hung after the checkpoint that it has now. This outlasts a requeue."""
+    if not (attempts := claims_in(store.attempts(work))) or store.result(work).exists():
+        return 0
+    step, endings = saved_step(store, work), (attempt.ending() for attempt in attempts)
+    return sum(ending.hung_at == step for ending in endings if ending)
+
+
 class WorkQueue:
     def __init__(self, folder: PackFolder, pack: Pack, journal: Journal) -> None:
         self.folder, self.store, self.pack, self.journal = folder, folder.store(), pack, journal
         self.waiting = sorted(range(len(pack.members)), key=lambda index: -pack.members[index].seconds)
         self.failures: Counter[str] = Counter()
-        self.hangs = [sum(hangs_of(self.store, work) for work in member.works()) for member in pack.members]
+        self.hangs = [sum(_hangs_of(self.store, work) for work in member.works()) for member in pack.members]
         self.given_up: list[str] = []
         self.made_progress = False
         self.last_family: dict[int, tuple[str, str]] = {}  # by worker's process id
@@ -92,7 +101,7 @@ class WorkQueue:
         self.made_progress |= progressed
         self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
         self.hangs[done.member] = (0 if progressed else self.hangs[done.member]) + has_hung
-        if self.failures[done.work] >= MOST_FAILURES or (has_hung and self.hangs[done.member] >= MOST_HANGS):
+        if self.failures[done.work] >= MOST_FAILURES or (has_hung and self.hangs[done.member] >= _MOST_HANGS):
             self.given_up.append(done.work)
         elif self._next_work(done.member):
             self.waiting.insert(0, done.member)

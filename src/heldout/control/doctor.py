@@ -2,17 +2,34 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from heldout.cluster import partitions, preflight, requests, slurm
+from heldout.cluster import partitions, preflight, requests, sbatch, slurm, waiting
+from heldout.cluster.accounting import save_accounting
 from heldout.cluster.machines import Machine
-from heldout.control.probes import Check as Check
-from heldout.control.probes import Probes
 from heldout.control.submit import NO_GPU_ADVICE
+from heldout.control.workflow import PACK_ENDED, PACK_FOLDER, link
+from heldout.store.files import tail
 from heldout.store.layout import Store
+from heldout.store.packs import Pack, PackFolder, new_invocation_id
 from heldout.study.site import NodeKind, Site
 
+_PROBE_MINUTES = 5
+_POLL_SECONDS = 3
 _LONGEST_POLL_SECONDS = 180  # of Snakemake's plugin
+_NOTICE_SECONDS = _LONGEST_POLL_SECONDS + 20
+_PROFILE = Path("profiles/slurm")
+
+
+class Check(NamedTuple):
+    level: str  # ok, note or problem
+    text: str
 
 
 def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Check]:
@@ -34,7 +51,7 @@ def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Check]:
             yield from _shape(name, kind, partitions.nodes(partition))
     yield from _without_gpu(site, [shape["node"] for shape in accepted])
     if wait_minutes and accepted:
-        yield from Probes(store).run(accepted, wait_minutes)
+        yield from _Probes(store).run(accepted, wait_minutes)
 
 
 def _cluster() -> Iterator[Check]:
@@ -47,13 +64,13 @@ def _cluster() -> Iterator[Check]:
 
 
 def _shape(name: str, kind: NodeKind, there: list[partitions.Nodes]) -> Iterator[Check]:
-    own = {one: one.gpus.get(kind.gpu_type or "", sum(one.gpus.values())) for one in there if one.gpus}
-    if own and kind.gpus not in own.values():
-        text = f"its nodes have {max(own.values())} GPUs, not {kind.gpus}. GPUs would sit idle, or cost be misshared."
+    gpus = {nodes: nodes.gpus.get(kind.gpu_type or "", sum(nodes.gpus.values())) for nodes in there if nodes.gpus}
+    if gpus and kind.gpus not in gpus.values():
+        text = f"its nodes have {max(gpus.values())} GPUs, not {kind.gpus}. GPUs would sit idle, or cost be misshared."
         yield Check("problem", f"{name}: {text} Correct nodes.{name}.gpus.")
-    for one in [one for one in own if one.threads_per_core > 1 and one.cpus == kind.cores][:1]:
-        keys = f"cores: {one.cpus // one.threads_per_core} and threads_per_core: {one.threads_per_core}"
-        yield Check("note", f"{name}: its {one.cpus} CPUs are hardware threads. Write {keys}.")
+    if threaded := next((nodes for nodes in gpus if nodes.threads_per_core > 1 and nodes.cpus == kind.cores), None):
+        keys = f"cores: {kind.cores // threaded.threads_per_core} and threads_per_core: {threaded.threads_per_core}"
+        yield Check("note", f"{name}: its {kind.cores} CPUs are hardware threads. Write {keys}.")
 
 
 def _without_gpu(site: Site, kinds: list[str]) -> Iterator[Check]:
@@ -62,9 +79,133 @@ def _without_gpu(site: Site, kinds: list[str]) -> Iterator[Check]:
         asked = {requests.CPU_NODES: requests.without_gpu(site, place, requests.DATA_CORES, place.max_minutes)}
     for node, request in asked.items():
         if reason := preflight.refusal(node, request):
-            text = (
-                reason if site.cpu_nodes else f"`heldout submit` could not build its report. {reason} {NO_GPU_ADVICE}"
-            )
-            yield Check("problem", f"{node}: {text}")
+            if not site.cpu_nodes:
+                reason = f"`heldout submit` could not build its report. {reason} {NO_GPU_ADVICE}"
+            yield Check("problem", f"{node}: {reason}")
         else:
             yield Check("ok", f"{node}: Slurm accepts a job without a GPU, such as the last of `heldout submit`.")
+
+
+def _log(folder: PackFolder) -> str:
+    return folder.pool_log.read_text(errors="replace") if folder.pool_log.exists() else ""
+
+
+def _ready(folder: PackFolder) -> list[str]:
+    """What each worker said of its test."""
+    return re.findall(r"A worker is ready.*?: (.*)", _log(folder))
+
+
+def _slower(folder: PackFolder) -> list[str]:
+    """What lets the node train, but not at its full speed."""
+    return list(dict.fromkeys(re.findall(r"(?:MPS cannot start|This node cannot compile).*", _log(folder))))
+
+
+class _Probes:
+    """One short job on each kind of node, and one through Snakemake. Their workers run `worker.self_test`."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.id = store, new_invocation_id()
+        self.folders: dict[str, PackFolder] = {}  # by the name that they are told under
+        self.stuck: dict[str, str] = {}  # by pack: why it was cancelled
+
+    def run(self, shapes: Sequence[dict[str, Any]], wait_minutes: float) -> Iterator[Check]:
+        self.store.create()
+        snakemake = None
+        try:
+            for shape in shapes:
+                yield self._submit(shape)
+            if _PROFILE.exists():
+                folder = self._frozen(shapes[0] | {"slots": 1}, number=0)
+                snakemake = self._through_snakemake(folder)
+            else:
+                yield Check("note", f"Snakemake was not tried, since there is no {_PROFILE} here.")
+            yield from self._wait(time.monotonic() + 60 * wait_minutes, snakemake)
+        finally:
+            if snakemake and snakemake.poll() is None:
+                snakemake.send_signal(signal.SIGINT)
+                snakemake.wait()
+            if live := self._live():
+                slurm.call("scancel", *(job.id for job in live))
+        for name, probed in self.folders.items():
+            yield self._result(name, probed)
+            yield from (Check("note", f"{name}: {text}") for text in _slower(probed))
+        if snakemake:
+            yield self._snakemake_result(folder, snakemake.returncode)
+        late = save_accounting(self.store, patience=20)
+        yield Check("note", f"{late}.") if late else Check("ok", "sacct reports the jobs.")
+
+    def _frozen(self, shape: dict[str, Any], number: int) -> PackFolder:
+        request = shape["request"].model_copy(update={"minutes": min(_PROBE_MINUTES, shape["request"].minutes)})
+        own = {"id": f"{self.id}-{number}", "study": "(doctor)", "round": shape["node"], "members": ()}
+        pack = Pack(**shape | own | {"request": request, "seconds": 0}, created=time.time())
+        (folder := PackFolder(self.store.pack(pack.id))).freeze(pack)
+        return folder
+
+    def _submit(self, shape: dict[str, Any]) -> Check:
+        name, folder = shape["node"], self._frozen(shape, len(self.folders) + 1)
+        try:
+            sbatch.send(folder)
+        except slurm.SlurmError as error:
+            folder.file.unlink()
+            folder.job_logs.rmdir()
+            return Check("problem", f"{name}: Slurm refused its test job. {error}")
+        self.folders[name] = folder
+        return Check("ok", f"{name}: submitted a short job that starts every worker.")
+
+    def _through_snakemake(self, folder: PackFolder) -> subprocess.Popen[bytes]:
+        link(PACK_FOLDER.format(pack=folder.id), folder.path)
+        command = [sys.executable, "-m", "snakemake", PACK_ENDED.format(pack=folder.id), "--nolock"]
+        with (folder.path / "snakemake.log").open("w") as log:
+            return subprocess.Popen(
+                [*command, "--profile", str(_PROFILE), f"--snakefile={Path(__file__).with_name('probe.smk')}"],
+                env=slurm.environment() | slurm.SHOW_HIDDEN,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def _live(self) -> list[slurm.Job]:
+        return [job for job in slurm.queue() if job.is_live and job.pack.startswith(self.id)]
+
+    def _wait(self, deadline: float, snakemake: subprocess.Popen[bytes] | None) -> Iterator[Check]:
+        said, busy_at = set[str](), time.monotonic()
+        while True:
+            time.sleep(_POLL_SECONDS)
+            live, now = self._live(), time.monotonic()
+            for line in waiting.lines(job.id for job in live):
+                if line not in said:
+                    said.add(line)
+                    yield Check("note", line)
+            for job in live:
+                reason = waiting.reasons([job.id]).get(job.id, "")
+                if waiting.is_hopeless(reason):
+                    self.stuck[job.pack] = f"job {job.id} would wait for ever ({reason}), and was cancelled."
+                    slurm.call("scancel", job.id)
+                elif now > deadline:
+                    self.stuck[job.pack] = f"job {job.id} had not ended in time, and was cancelled. Raise --wait."
+            busy_at = now if live else busy_at
+            is_following = snakemake and snakemake.poll() is None and now - busy_at < _NOTICE_SECONDS
+            if now > deadline or not (live or is_following):
+                return
+
+    def _result(self, name: str, folder: PackFolder) -> Check:
+        ready, starts, job = _ready(folder), folder.starts(), max(folder.job_ids())
+        if folder.id in self.stuck:
+            return Check("problem", f"{name}: {self.stuck[folder.id]}")
+        if starts and not starts[-1].problem and len(ready) >= folder.read().slots:
+            return Check("ok", f"{name}: job {job} started {len(ready)} workers with {ready[0]}.")
+        why = starts[-1].problem if starts else f"Its node may not see {self.store.root} or this Python."
+        return Check("problem", f"{name}: job {job} failed. {why} Log: {folder.pool_log}")
+
+    def _snakemake_result(self, folder: PackFolder, code: int) -> Check:
+        if code == 0 and (ready := _ready(folder)):
+            return Check("ok", f"Snakemake submitted a job, ran in it, and saw it end. Its worker had {ready[0]}.")
+        if folder.id in self.stuck:
+            why = self.stuck[folder.id]
+        elif folder.output.exists():
+            why = tail(folder.output, 1000).strip()
+        elif starts := folder.starts():
+            why = starts[-1].problem or "its job ran, but it did not see it end. Prefer `heldout submit`."
+        else:
+            why = "it could not submit a job, or could not start in it."
+        return Check("problem", f"Snakemake: {why} Logs: {folder.path}")

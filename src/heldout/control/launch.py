@@ -5,9 +5,9 @@
 
 import math
 import os
-import time
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
@@ -18,7 +18,7 @@ from heldout.cluster.estimates import SECONDS_AROUND_RUNS
 from heldout.control.arm_sizes import arm_sizes
 from heldout.control.cautions import cautions
 from heldout.control.code_version import code_version, study_version
-from heldout.control.data_notes import notes_on as notes_on
+from heldout.control.data_notes import notes_on
 from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
@@ -31,7 +31,7 @@ from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
 from heldout.store.files import write_bytes
 from heldout.store.frozen_files import keep
 from heldout.store.layout import Store
-from heldout.store.packs import Accounting, Pack, PackFolder
+from heldout.store.packs import Pack, PackFolder
 from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.loading import Study, load_study
@@ -40,7 +40,51 @@ from heldout.study.sameness import require_two_sides
 from heldout.study.site import load_site
 
 _ASK_FIRST_SECONDS = 2 * 3600
-_POLL_SECONDS = 5, 30  # at first, and at most
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    study: Study
+    rounds: tuple[str, ...]  # that are asked for and not ruled out
+    survey: Survey  # of those rounds
+    last_lease: int
+    notes: tuple[str, ...]  # to tell the user
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one command will do. Its packs are for no run that a queued job has."""
+
+    store: Store
+    packing: PackPlan
+    studies: Mapping[str, StudyPlan] = field(default_factory=dict)
+    jobs: Mapping[str, Pack] = field(default_factory=dict)  # of earlier commands, still queued or running
+    data: Mapping[str, StoredData] = field(default_factory=dict)  # that the packs use and the store lacks
+    local_data: Mapping[str, StoredData] = field(default_factory=dict)  # those of them that no job makes
+    held_back: tuple[str, ...] = ()  # why runs that remain are in no pack
+    has_failed_downloads: bool = False
+    leases: tuple[Claim, ...] = ()  # that `commit` took
+
+    @property
+    def options(self) -> Options:
+        return self.packing.placement.options
+
+    @property
+    def packs(self) -> tuple[Pack, ...]:
+        return self.packing.packs
+
+    def is_moved(self) -> bool:
+        """Whether the results folder has gone since the commit."""
+        return any(not lease.folder.exists() for lease in self.leases)
+
+    def release(self) -> None:
+        for lease in self.leases:
+            lease.end("finished")
+
+
+def empty_plan(options: Options, cores: int = 1) -> Plan:
+    site = load_site(Path(options.site)) if options.cluster else None
+    return Plan(Store(options.results), PackPlan(Placement(options, site, cores)))
 
 
 def named_studies(options: Options) -> list[Study]:
@@ -52,291 +96,253 @@ def named_studies(options: Options) -> list[Study]:
     return studies
 
 
-class Launch:
-    def __init__(self, options: Options, cores: int = 1, studies: Sequence[Study] | None = None) -> None:
-        """Reads and checks every file, and writes nothing. `studies` stand in for those that the options name."""
-        self.options, self.store = options, Store(options.results)
-        self.placement = Placement(options, load_site(Path(options.site)) if options.cluster else None, cores)
-        self.pack_plan = PackPlan(self.placement)
-        self.studies: list[Study] = []
-        self.notes: dict[str, list[str]] = {}
-        self.surveys: dict[str, Survey] = {}
-        self.jobs: dict[str, Pack] = {}
-        self.leases: list[Claim] = []
-        self.last_leases: dict[str, int] = {}  # as planning found them
-        self.held_back: dict[str, str] = {}  # why runs that remain are in no pack, by kind of cause
-        self.awaiting_room: set[str] = set()  # packs that a full queue keeps out for now
-        self.unavailable: set[str] = set()  # data sets
-        self.waiting: dict[str, dict[str, str]] = {}  # by study: the rounds that wait for a verdict, and why
-        self.closed: dict[str, dict[str, str]] = {}  # and those that it has ruled out
-        self.add(named_studies(options) if studies is None else studies)
+def plan(earlier: Plan, studies: Sequence[Study], *, is_dry: bool = False) -> Plan:
+    """`earlier` with what remains of `studies`, apart from the runs that queued jobs have."""
+    options, store = earlier.options, earlier.store
+    rounds = [
+        name for study in (*(part.study for part in earlier.studies.values()), *studies) for name in study.round_order
+    ]
+    for name in options.rounds or ():
+        if name not in rounds:
+            raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
+    # Leases come first, so that `commit` notices any command that acts after the queue is read.
+    last_leases = [0 if is_dry else _last_lease(store, study) for study in studies]
+    result = replace(earlier, jobs=slurm.known_jobs(store) if is_dry else _live_jobs(options, store))
+    for study, last_lease in zip(studies, last_leases, strict=True):
+        result = _with_study(result, study, last_lease, is_dry)
+    return result
 
-    def add(self, studies: Sequence[Study]) -> None:
-        self.studies += studies
-        rounds = [name for study in self.studies for name in study.round_order]
-        for name in self.options.rounds or ():
-            if studies and name not in rounds:
-                raise HeldoutError(f"option rounds: there is no round '{name}'. {suggest(name, rounds)}")
-        for study in studies:
-            require_two_sides(study)
-            if not self.options.rounds:
-                self.waiting[study.name], self.closed[study.name] = gates(self.store, study, self.options.mirror)
-            for name in self.rounds(study):
-                self.placement.machine(study, name)
-            self.notes[study.name] = [*notes_on(study, self.store), *self.closed.get(study.name, {}).values()]
 
-    def rounds(self, study: Study) -> list[str]:
-        wanted = self.options.rounds or set(study.round_order).difference(self.closed.get(study.name, ()))
-        return [name for name in study.round_order if name in wanted]
+def shared_jobs(plan: Plan, jobs: Mapping[str, Pack]) -> dict[str, Pack]:
+    """Those of `jobs` that have a run or a data set of the plan's studies."""
+    runs = [run for part in plan.studies.values() for run in part.survey.decided.possible(part.survey.runs)]
+    wanted = {run.id for run in runs} | {run.data_id for run in runs}
+    return {job: pack for job, pack in jobs.items() if not wanted.isdisjoint(pack.makes)}
 
-    def preview(self, studies: Sequence[Study] | None = None) -> None:
-        """The dry run."""
-        self._survey(studies or self.studies, slurm.known_jobs(self.store), glance=True)
-        for study in studies or self.studies:
-            survey = self.surveys[study.name]
-            sizes = arm_sizes(study, self.store, survey.runs, may_make=False)
-            say("\n".join([*sizes, *cautions(study, self.store, survey.remaining(), may_make=False)]))
-        self._pack(studies or self.studies, {})
-        if studies is None:
-            self.announce_packs()
 
-    def prepare(self, *, wait: bool) -> None:
-        self.plan(self.studies, wait=wait)
-        self.commit()
+def _last_lease(store: Store, study: Study) -> int:
+    if (lease := last_claim(store.leases(study.name))) and lease.is_live():
+        raise _taken(study, lease)
+    return lease.number if lease else 0
 
-    def plan(self, studies: Sequence[Study], *, wait: bool) -> None:
-        """Settle what remains: with `wait`, once no earlier job has any of it, and else apart from what they have."""
-        if self.options.cluster and not slurm.is_installed():
-            raise HeldoutError("Slurm's sbatch is not on this machine. Run on a login node, or here with --cores N.")
-        for study in studies:
-            if (lease := last_claim(self.store.leases(study.name))) and lease.is_live():
-                raise HeldoutError(_taken(study, lease))
-            self.last_leases[study.name] = lease.number if lease else 0
-        self._survey(studies, jobs := self._live_jobs())
-        if wait and self._ours(jobs):
-            self._survey(studies, jobs := self._outwait(jobs))
-        self.pack_plan = replace(self.pack_plan, queued=tuple(jobs[job] for job in self._ours(jobs)))
-        has_budget = self.options.cluster and any(study.settings.budget_node_hours is not None for study in studies)
-        self._pack(studies, latest_accounting(self.store) if has_budget else {})
 
-    def commit(self, only: Collection[str] | None = None, *, registers: bool = True) -> None:
-        """`only` names the packs that will really be run."""
-        needed = self.data_needed()
-        if only is not None:
-            self.pack_plan = self.pack_plan.only(only)
-        self._require_go_ahead()
-        self._require_acceptance()
-        self._require_sound_modules()
-        self._take_leases()
-        self.store.create()
-        self.pack_plan = self.pack_plan.without_data(self._fetch(needed))
-        self._caution()
-        self.announce_packs()
-        if registers:
-            self._freeze()
+def _live_jobs(options: Options, store: Store) -> dict[str, Pack]:
+    if options.cluster and not slurm.is_installed():
+        raise HeldoutError("Slurm's sbatch is not on this machine. Run on a login node, or here with --cores N.")
+    try:
+        return slurm.live_jobs(store)
+    except slurm.SlurmError as error:
+        raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
 
-    def release(self) -> None:
-        while self.leases:
-            self.leases.pop().end("finished")
 
-    def data_needed(self) -> dict[str, StoredData]:
-        """The data sets that the packs use and the store lacks."""
-        used = {id_ for pack in self.pack_plan.packs for member in pack.members for id_ in member.data_ids}
-        tests: dict[str, StoredData] = {one.id: one for study in self.studies for _, one in study.data_sets()}
-        tests |= {one.id: one for study in self.studies for one in study.benchmarks.values()}
-        return {id_: tests[id_] for id_ in sorted(used) if not stored_dataset(self.store, id_)}
+def _with_study(plan: Plan, study: Study, last_lease: int, is_dry: bool) -> Plan:
+    options, store = plan.options, plan.store
+    require_two_sides(study)
+    undecided, closed = ({}, {}) if options.rounds else gates(store, study, options.mirror)
+    rounds = tuple(name for name in study.round_order if name in (options.rounds or [name]) and name not in closed)
+    nodes = {name: plan.packing.placement.machine(study, name).name for name in rounds}
+    notes = [*notes_on(study, store), *closed.values()]
+    survey = Survey(store, study, slurm.queued_runs(plan.jobs), is_dry, rounds=rounds)
+    notes += progress.remaining(survey, (lambda run: nodes[run.round]) if options.cluster else None)
+    notes += _job_notes(study, plan.jobs)
+    if is_dry:
+        notes += arm_sizes(study, store, survey.runs, may_make=False)
+        notes += cautions(study, store, survey.remaining(), may_make=False)
+    part = StudyPlan(study, rounds, survey, last_lease, tuple(notes))
+    return _with_packs(replace(plan, studies={**plan.studies, study.name: part}), study, survey, undecided, is_dry)
 
-    def data_to_make_here(self) -> dict[str, StoredData]:
-        return {id_: one for id_, one in self.data_needed().items() if id_ not in self.pack_plan.data_in_jobs()}
 
-    def _take_leases(self) -> None:
-        for study in self.studies:
-            if not (lease := take(self.store.leases(study.name), Holder.of(os.getpid()))):
-                raise HeldoutError(_taken(study, last_claim(self.store.leases(study.name))))
-            self.leases.append(lease)
-            lease.keep_beating()
-            if lease.number != self.last_leases[study.name] + 1:
-                raise HeldoutError(f"Another command ran {study.name} while this one planned. Type this one again.")
+def _job_notes(study: Study, jobs: Mapping[str, Pack]) -> Iterator[str]:
+    jobs = {job: pack for job, pack in jobs.items() if pack.study == study.name}
+    listed = {run.id for run in study.possible_runs}
+    for job, pack in jobs.items():
+        if any(member.run_id not in listed for member in pack.members):
+            yield f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it."
+    yield from waiting.lines(jobs)
 
-    def _live_jobs(self) -> dict[str, Pack]:
-        try:
-            return slurm.live_jobs(self.store)
-        except slurm.SlurmError as error:
-            raise HeldoutError(f"Earlier jobs may still be queued, and {error}. Try again once it answers.") from None
 
-    def _ours(self, jobs: dict[str, Pack]) -> list[str]:
-        wanted = {one.id for survey in self.surveys.values() for one in survey.decided.possible(survey.runs)}
-        wanted |= {run.data_id for survey in self.surveys.values() for run in survey.runs}
-        held = {job: [*(m.run_id for m in pack.members), *(one.id for one in pack.data)] for job, pack in jobs.items()}
-        return [job for job, ids in held.items() if wanted.intersection(ids)]
-
-    def _outwait(self, jobs: dict[str, Pack]) -> dict[str, Pack]:
-        say(
-            f"Job {some(self._ours(jobs))} from an earlier command is still queued or running, and is not submitted "
-            "again. Waiting for it, then going on. Ctrl-C leaves it running; `heldout cancel STUDY` stops it."
+def _with_packs(plan: Plan, study: Study, survey: Survey, undecided: Mapping[str, str], is_dry: bool) -> Plan:
+    runs = [run for run in survey.unfinished() if run.id not in survey.queued]
+    held_back = [undecided[run.round] for run in runs if run.round in undecided]
+    runs = [run for run in runs if run.round not in undecided]
+    if weightless := {run.id: run.label for run in runs if _lacks_weights(survey, run)}:
+        held_back.append(
+            f"Runs such as {next(iter(weightless.values()))} lack a measure, but their weights were not kept. "
+            "Train them again with `heldout rerun`, or remove the measure."
         )
-        began = time.monotonic()
-        while self._ours(jobs):
-            time.sleep(min(max(_POLL_SECONDS[0], (time.monotonic() - began) / 20), _POLL_SECONDS[1]))
-            try:
-                jobs = slurm.live_jobs(self.store)
-            except slurm.SlurmError as error:
-                say(f"Still waiting: {error}.")
-        return jobs
+    budget = study.settings.budget_node_hours if plan.options.cluster else None
+    spent = 0.0 if budget is None else _spent(plan, study, is_dry)
+    left = None if budget is None else budget - spent if spent < budget else 0.0
+    packing = replace(plan.packing, queued=() if is_dry else tuple(shared_jobs(plan, plan.jobs).values()))
+    packing = packing.with_runs(survey.decided, survey, [run for run in runs if run.id not in weightless], left)
+    over_budget = packing.over_budget - plan.packing.over_budget
+    if over_budget and math.isnan(spent):
+        held_back.append(
+            f"Records of {study.name}'s jobs are missing, so what it has spent is unknown and nothing is "
+            "submitted. Restore them (`heldout verify` names them), or remove budget_node_hours."
+        )
+    elif over_budget:
+        held_back.append(
+            f"{study.name} has spent or queued {spent:.3f} of its budget of {budget:g} node-hours, so "
+            f"{count(over_budget, 'run')} will not be submitted. Raise budget_node_hours to go on."
+        )
+    used = {id_ for pack in packing.packs[len(plan.packs) :] for member in pack.members for id_ in member.data_ids}
+    known: dict[str, StoredData] = {test.id: test for _, test in study.data_sets()}
+    known |= {benchmark.id: benchmark for benchmark in study.benchmarks.values()}
+    data = {**plan.data, **{id_: known[id_] for id_ in sorted(used) if not stored_dataset(plan.store, id_)}}
+    return replace(
+        plan,
+        packing=packing,
+        data=data,
+        local_data={id_: settings for id_, settings in data.items() if id_ not in packing.data_in_jobs()},
+        held_back=tuple(dict.fromkeys([*plan.held_back, *held_back])),
+    )
 
-    def _survey(self, studies: Sequence[Study], jobs: dict[str, Pack], glance: bool = False) -> None:
-        self.jobs = jobs
-        for study in studies:
-            survey = Survey(self.store, study, slurm.queued_runs(jobs), glance, rounds=self.rounds(study))
-            self.surveys[study.name] = survey
 
-            def node_of(run: Run, study: Study = study) -> str:
-                return self.placement.machine(study, run.round).name
+def _lacks_weights(survey: Survey, run: Run) -> bool:
+    result = survey.result(run.id)
+    return bool(result and result.outcome == "finished" and not result.path(survey.store, WEIGHTS).exists())
 
-            say(
-                "\n".join(
-                    [*self.notes[study.name], *progress.remaining(survey, node_of if self.options.cluster else None)]
-                )
-            )
-            current = {run.id for run in study.possible_runs}
-            for job, pack in jobs.items():
-                if pack.study == study.name and any(member.run_id not in current for member in pack.members):
-                    say(f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it.")
-            for line in waiting.lines(job for job, pack in jobs.items() if pack.study == study.name):
-                say(line)
 
-    def _pack(self, studies: Sequence[Study], charged: dict[str, Accounting]) -> None:
-        for study in studies:
-            survey, budget = self.surveys[study.name], study.settings.budget_node_hours
-            runs = [run for run in survey.unfinished() if run.id not in survey.queued and self._can_go(run, survey)]
-            if budget is not None and self.options.cluster:
-                spent = self._committed(study, charged)
-                before = self.pack_plan.over_budget
-                left = budget - spent if spent < budget else 0.0
-                self.pack_plan = self.pack_plan.with_runs(survey.decided, survey, runs, left)
-                if (held := self.pack_plan.over_budget - before) and math.isnan(spent):
-                    self.held_back[study.name] = (
-                        f"Records of {study.name}'s jobs are missing, so what it has spent is unknown and nothing is "
-                        "submitted. Restore them (`heldout verify` names them), or remove budget_node_hours."
-                    )
-                elif held:
-                    self.held_back[study.name] = (
-                        f"{study.name} has spent or queued {spent:.3f} of its budget of {budget:g} node-hours, so "
-                        f"{count(held, 'run')} will not be submitted. Raise budget_node_hours to go on."
-                    )
-            else:
-                self.pack_plan = self.pack_plan.with_runs(survey.decided, survey, runs)
+def _spent(plan: Plan, study: Study, is_dry: bool) -> float:
+    """Node-hours of ended jobs, and all that queued or running ones are allowed."""
+    lines = cost_lines(plan.store, study, {} if is_dry else latest_accounting(plan.store))
+    ended = cluster_node_hours(line for line in lines if line.job not in plan.jobs)
+    return ended + sum(pack.most_node_hours for pack in plan.jobs.values() if pack.study == study.name)
 
-    def _committed(self, study: Study, charged: dict[str, Accounting]) -> float:
-        """Node-hours of ended jobs, and all that queued or running ones are allowed."""
-        live = [pack for pack in self.jobs.values() if pack.study == study.name]
-        ended = cluster_node_hours(line for line in cost_lines(self.store, study, charged) if line.job not in self.jobs)
-        return ended + sum(pack.most_node_hours for pack in live)
 
-    def _can_go(self, run: Run, survey: Survey) -> bool:
-        if why := self.waiting.get(survey.study, {}).get(run.round):
-            self.held_back[why] = why
-            return False
-        result = survey.result(run.id)
-        if result and result.outcome == "finished" and not result.path(self.store, WEIGHTS).exists():
-            self.held_back["weights"] = (
-                f"Runs such as {run.label} lack a measure, but their weights were not kept. "
-                "Train them again with `heldout rerun`, or remove the measure."
-            )
-            return False
-        return True
+def announcement(plan: Plan) -> Iterator[str]:
+    """What the packs will take, and what is in none."""
 
-    def _fetch(self, needed: dict[str, StoredData]) -> set[str]:
-        """Compute nodes have no internet, so downloads happen here. Returns the data sets that cannot be had."""
-        problems: dict[str, str] = {}  # tests that need the same files are not tried twice
-        for data_id, settings in needed.items():
-            files = repr((settings.remote_files(), settings.hub_files()))
-            try:
-                if files not in problems:
-                    fetch_all(self.store, settings, self.options.mirror)
-            except HeldoutError as error:
-                problems[files] = f"{error}\nThe runs that need no download go ahead."
-            if files in problems:
-                self.unavailable.add(data_id)
-        self.held_back |= problems
-        return self.unavailable
-
-    def _require_go_ahead(self) -> None:
-        seconds = sum(pack.seconds for pack in self.pack_plan.packs if pack.device == "cpu" and pack.members)
-        if seconds > _ASK_FIRST_SECONDS and not self.options.go_ahead:
-            raise HeldoutError(
-                f"With no GPU this would take about {progress.duration(seconds)} ({self.pack_plan.basis()}), so "
-                "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
-                "`--config study=quickstart`, or insist with `--config go_ahead=true`."
-            )
-
-    def _require_acceptance(self) -> None:
-        longest = sorted(self.pack_plan.packs, key=lambda pack: pack.seconds)
-        for (node, *_), request in {(pack.node, pack.nodes, pack.runs > 0): pack.request for pack in longest}.items():
-            if request and (reason := preflight.refusal(node, request)):
-                raise HeldoutError(f"{self.options.site}: Slurm would refuse the jobs. {reason}")
-
-    def _to_train(self) -> list[tuple[Study, list[Run]]]:
-        packed = {member.run_id for pack in self.pack_plan.packs for member in pack.members}
-        left = ((study, self.surveys[study.name].remaining()) for study in self.studies)
-        return [(study, [one for one in study.possible(runs) if one.id in packed]) for study, runs in left]
-
-    def _require_sound_modules(self) -> None:
-        for warning in require_no_leak(self._to_train()):
-            say(warning)
-
-    def _caution(self) -> None:
-        """After the downloads, which the lengths of the examples may need."""
-        for study, runs in self._to_train():
-            for warning in cautions(study, self.store, runs, may_make=True):
-                say(warning)
-
-    def announce_packs(self) -> None:
-        if packs := self.pack_plan.packs:
-            work = self._work(packs, SECONDS_AROUND_RUNS)
-            say(f"{count(len(packs), 'pack')}, about {work} ({self.pack_plan.basis()})")
-        for pack in (pack for pack in packs if pack.data):
-            hint = "" if pack.gpus == 0 else " With cpu_nodes in the site file, it would hold no GPU."
-            say(f"One of them makes {pack.data[0].id} on {pack.node}, in about {self._work([pack])}.{hint}")
-        if later := [pack for pack in packs if pack.decisions]:
-            runs = count(sum(pack.runs for pack in later), "run")
-            say(f"That includes {runs} waiting on a choice: about {self._work(later)}, if the dearest values win.")
-        for reason in self.reasons_held_back():
-            say(reason)
-
-    def _work(self, packs: Sequence[Pack], around: float = 0) -> str:
-        if self.options.cluster:
+    def work(packs: Sequence[Pack], around: float = 0) -> str:
+        if plan.options.cluster:
             return f"{sum(pack.node_hours for pack in packs):.2f} node-hours"
         return f"{progress.duration(around + sum(pack.seconds for pack in packs))} on this machine's {packs[0].device}"
 
-    def reasons_held_back(self) -> Sequence[str]:
-        return list(dict.fromkeys(self.held_back.values()))
-
-    def _freeze(self) -> None:
-        code, own = code_version(), {study.name: study_version(study.document.path) for study in self.studies}
-        self.pack_plan = self.pack_plan.stamped(code, own)
-        for study in self.studies:
-            for path, content in study.frozen(self.store.frozen_study(study.name, study.sha256)).items():
-                write_bytes(path, content)
-            for folder, files in kept_files(study.possible(self.surveys[study.name].unfinished())):
-                keep(self.store, Path(folder), files)
-            register(self.store, study, self.rounds(study), code, own[study.name])
-            self.surveys[study.name].save_ledger()
-        for pack in self.pack_plan.packs:
-            PackFolder(self.store.pack(pack.id)).freeze(pack)
-        for study in self.studies:
-            save_inventory(self.store, study)
-
-    schedule = property(lambda self: self.pack_plan)  # its released name
+    if plan.packs:
+        total = work(plan.packs, SECONDS_AROUND_RUNS)
+        yield f"{count(len(plan.packs), 'pack')}, about {total} ({plan.packing.basis()})"
+    for pack in (pack for pack in plan.packs if pack.data):
+        hint = " With cpu_nodes in the site file, it would hold no GPU." if pack.gpus else ""
+        yield f"One of them makes {pack.data[0].id} on {pack.node}, in about {work([pack])}.{hint}"
+    if later := [pack for pack in plan.packs if pack.decisions]:
+        runs = count(sum(pack.runs for pack in later), "run")
+        yield f"That includes {runs} waiting on a choice: about {work(later)}, if the dearest values win."
+    yield from plan.held_back
 
 
-def _taken(study: Study, lease: Claim | None) -> str:
+def commit(plan: Plan, only: Collection[str] | None = None, *, registers: bool = True) -> Plan:
+    """The plan as it was frozen, with leases to release. `only` names the packs that will really be run."""
+    if only is not None:
+        plan = replace(plan, packing=plan.packing.only(only))
+    _require_go_ahead(plan)
+    _require_acceptance(plan)
+    for warning in require_no_leak(_to_train(plan)):
+        say(warning)
+    with ExitStack() as on_failure:
+        plan = replace(plan, leases=tuple(_lease(plan.store, part, on_failure) for part in plan.studies.values()))
+        plan.store.create()
+        plan = _fetched(plan)
+        for study, runs in _to_train(plan):  # after the downloads, which the lengths of the examples may need
+            for warning in cautions(study, plan.store, runs, may_make=True):
+                say(warning)
+        for line in announcement(plan):
+            say(line)
+        if registers:
+            plan = _frozen(plan)
+        on_failure.pop_all()
+    return plan
+
+
+def _require_go_ahead(plan: Plan) -> None:
+    seconds = sum(pack.seconds for pack in plan.packs if pack.device == "cpu" and pack.members)
+    if seconds > _ASK_FIRST_SECONDS and not plan.options.go_ahead:
+        raise HeldoutError(
+            f"With no GPU this would take about {progress.duration(seconds)} ({plan.packing.basis()}), so "
+            "nothing was started. Run it on GPU nodes with `snakemake --profile slurm`, try "
+            "`--config study=quickstart`, or insist with `--config go_ahead=true`."
+        )
+
+
+def _require_acceptance(plan: Plan) -> None:
+    longest = {(p.node, p.nodes, p.runs > 0): p for p in sorted(plan.packs, key=lambda pack: pack.seconds)}
+    for pack in longest.values():
+        if pack.request and (reason := preflight.refusal(pack.node, pack.request)):
+            raise HeldoutError(f"{plan.options.site}: Slurm would refuse the jobs. {reason}")
+
+
+def _to_train(plan: Plan) -> list[tuple[Study, list[Run]]]:
+    packed = {member.run_id for pack in plan.packs for member in pack.members}
+    left = ((part.study, part.survey.remaining()) for part in plan.studies.values())
+    return [(study, [run for run in study.possible(runs) if run.id in packed]) for study, runs in left]
+
+
+def _lease(store: Store, part: StudyPlan, on_failure: ExitStack) -> Claim:
+    name = part.study.name
+    if not (lease := take(store.leases(name), Holder.of(os.getpid()))):
+        raise _taken(part.study, last_claim(store.leases(name)))
+    on_failure.callback(lease.end, "finished")
+    lease.keep_beating()
+    if lease.number != part.last_lease + 1:
+        raise HeldoutError(f"Another command ran {name} while this one planned. Type this one again.")
+    return lease
+
+
+def _taken(study: Study, lease: Claim | None) -> HeldoutError:
     holder = lease.holder() if lease else None
     if holder is None:
-        return f"Another command has just started {study.name}. Follow it with `heldout status`."
+        return HeldoutError(f"Another command has just started {study.name}. Follow it with `heldout status`.")
     where = "" if holder.is_in_sight() else f" If it died, its lease lapses within {LAPSE_SECONDS} seconds."
-    return (
+    return HeldoutError(
         f"{study.name} is already being run by process {holder.pid} on {holder.host}, so nothing was started. "
         f"Follow it with `heldout status STUDY --watch`, or stop it there with `kill -INT {holder.pid}` "
         f"and type this command again.{where}"
     )
+
+
+def _fetched(plan: Plan) -> Plan:
+    """Compute nodes have no internet, so downloads happen here. Runs whose data cannot be had are left out."""
+    problems: dict[str, str] = {}  # tests that need the same files are not tried twice
+    unavailable = set()
+    for data_id, settings in plan.data.items():
+        files = repr((settings.remote_files(), settings.hub_files()))
+        try:
+            if files not in problems:
+                fetch_all(plan.store, settings, plan.options.mirror)
+        except HeldoutError as error:
+            problems[files] = f"{error}\nThe runs that need no download go ahead."
+        if files in problems:
+            unavailable.add(data_id)
+    packing = plan.packing.without_data(unavailable)
+    held_back = tuple(dict.fromkeys([*plan.held_back, *problems.values()]))
+    local_data = {id_: settings for id_, settings in plan.local_data.items() if id_ not in unavailable}
+    return replace(
+        plan, packing=packing, local_data=local_data, held_back=held_back, has_failed_downloads=bool(problems)
+    )
+
+
+def _frozen(plan: Plan) -> Plan:
+    store, code = plan.store, code_version()
+    versions = {part.study.name: study_version(part.study.document.path) for part in plan.studies.values()}
+    for part in plan.studies.values():
+        study = part.study
+        for path, content in study.frozen(store.frozen_study(study.name, study.sha256)).items():
+            write_bytes(path, content)
+        for folder, files in kept_files(study.possible(part.survey.unfinished())):
+            keep(store, Path(folder), files)
+        register(store, study, part.rounds, code, versions[study.name])
+        part.survey.save_ledger()
+    packing = plan.packing.stamped(code, versions)
+    for pack in packing.packs:
+        PackFolder(store.pack(pack.id)).freeze(pack)
+    for part in plan.studies.values():
+        save_inventory(store, part.study)
+    return replace(plan, packing=packing)
+
+
+class Launch:
+    def __init__(self, options: Options) -> None:
+        self.schedule = plan(empty_plan(options), named_studies(options), is_dry=True)
+
+    def preview(self) -> None:
+        say("\n".join(note for part in self.schedule.studies.values() for note in part.notes))

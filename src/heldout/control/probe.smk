@@ -16,4 +16,4 @@ rule train:
 
 
 onstart:
-    wiring.send_packs(workflow, set())
+    wiring.Executor(workflow)

@@ -23,40 +23,38 @@ def draft_site() -> str:
     if not slurm.is_installed():
         raise HeldoutError("Slurm's sbatch is not on this machine. Draft the site file on a login node.")
     every = partitions.nodes()
-    limits = {name: partitions.settings_of(name) for name in {one.partition for one in every}}
-    usable = [one for one in every if limits[one.partition].get("State") == "UP"]
-    usable.sort(key=lambda one: _preference(one, limits[one.partition]))
+    limits = {name: partitions.settings_of(name) for name in {nodes.partition for nodes in every}}
+    usable = [nodes for nodes in every if limits[nodes.partition].get("State") == "UP"]
+    usable.sort(key=lambda nodes: _preference(nodes, limits[nodes.partition]))
     kinds: dict[str, tuple[Nodes, list[str]]] = {}  # each with the other partitions that have such nodes
-    for one in (one for one in usable if one.gpus):
-        first, others = kinds.setdefault(_name(one), (one, []))
-        others += {one.partition} - {first.partition, *others}
+    for nodes in (nodes for nodes in usable if nodes.gpus):
+        first, others = kinds.setdefault(_name(nodes), (nodes, []))
+        others += {nodes.partition} - {first.partition, *others}
     if not kinds:
         raise HeldoutError("sinfo shows no partition with GPUs. Start from an example in profiles/sites.")
     lines = [*_account(), "nodes:"]
-    for name, (one, others) in kinds.items():
-        mates = [other for other in every if other.partition == one.partition]
-        lines.append(
-            f"  {json.dumps(name) if name[0].isdigit() else name}:" + f" # also in {', '.join(others)}" * bool(others)
-        )
-        lines += (
-            f"    {line}" for line in (*_place(one, limits[one.partition]), *_gpus(one, mates, limits[one.partition]))
-        )
-    for one in [one for one in usable if not one.gpus][:1]:
-        lines += ["cpu_nodes:", *(f"  {line}" for line in _place(one, limits[one.partition]))]
-        lines += ["  allocation: whole"] * _is_whole(limits[one.partition])
+    for name, (nodes, others) in kinds.items():
+        key = f"  {json.dumps(name) if name[0].isdigit() else name}:"
+        lines.append(f"{key} # also in {', '.join(others)}" if others else key)
+        mates, allowed = [other for other in every if other.partition == nodes.partition], limits[nodes.partition]
+        lines += (f"    {line}" for line in (*_place(nodes, allowed), *_gpus(nodes, mates, allowed)))
+    if cpu := next((nodes for nodes in usable if not nodes.gpus), None):
+        lines += ["cpu_nodes:", *(f"  {line}" for line in _place(cpu, limits[cpu.partition]))]
+        if _is_whole(limits[cpu.partition]):
+            lines.append("  allocation: whole")
     return _HEADING + "\n".join(lines) + "\n"
 
 
-def _preference(one: Nodes, limits: dict[str, str]) -> tuple[bool, bool, bool, int]:
+def _preference(nodes: Nodes, limits: dict[str, str]) -> tuple[bool, bool, bool, int]:
     """First a partition that allows hours, does not cancel jobs, is the default, and is large."""
     is_short = partitions.minutes_in(limits.get("MaxTime", "")) < 120
-    return is_short, "CANCEL" in limits.get("PreemptMode", ""), limits.get("Default") != "YES", -one.count
+    return is_short, "CANCEL" in limits.get("PreemptMode", ""), limits.get("Default") != "YES", -nodes.count
 
 
-def _name(one: Nodes) -> str:
+def _name(nodes: Nodes) -> str:
     """The card's, since the shipped studies ask for a100 and h100."""
-    card = re.search(_CARD, " ".join([*one.gpus, *one.features, one.partition]).lower())
-    return card[0] if card else next(iter(one.gpus)) or one.partition
+    card = re.search(_CARD, " ".join([*nodes.gpus, *nodes.features, nodes.partition]).lower())
+    return card[0] if card else next(iter(nodes.gpus)) or nodes.partition
 
 
 def _account() -> list[str]:
@@ -70,24 +68,24 @@ def _account() -> list[str]:
     return ["# account: my-project"]
 
 
-def _place(one: Nodes, limits: dict[str, str]) -> Iterator[str]:
+def _place(nodes: Nodes, limits: dict[str, str]) -> Iterator[str]:
     most = limits.get("MaxCPUsPerNode", "")
-    yield f"partition: {one.partition}"
-    yield f"cores: {max(1, min(one.cpus, int(most) if most.isdigit() else one.cpus) // one.threads_per_core)}"
-    if one.threads_per_core > 1:
-        yield f"threads_per_core: {one.threads_per_core}"
+    yield f"partition: {nodes.partition}"
+    yield f"cores: {max(1, min(nodes.cpus, int(most) if most.isdigit() else nodes.cpus) // nodes.threads_per_core)}"
+    if nodes.threads_per_core > 1:
+        yield f"threads_per_core: {nodes.threads_per_core}"
     minutes = partitions.minutes_in(limits.get("MaxTime", ""))
     if minutes < Place.model_fields["max_minutes"].default:
         yield f"max_minutes: {max(1, math.floor(minutes))}"
 
 
-def _gpus(one: Nodes, mates: list[Nodes], limits: dict[str, str]) -> Iterator[str]:
-    kind, number = next(iter(one.gpus.items()))
+def _gpus(nodes: Nodes, mates: list[Nodes], limits: dict[str, str]) -> Iterator[str]:
+    kind, number = next(iter(nodes.gpus.items()))
     yield f"gpus: {number}"
-    others = [other for other in mates if other.gpus and _name(other) != _name(one)]
+    others = [other for other in mates if other.gpus and _name(other) != _name(nodes)]
     if kind:
         yield f"gpu_type: {kind}"
-    elif own := sorted(set(one.features).difference(*(other.features for other in others))) if others else []:
+    elif own := sorted(set(nodes.features).difference(*(other.features for other in others))) if others else []:
         yield f"constraint: {own[0]}"
     yield "allocation: whole" if _is_whole(limits) else "allocation: shared # or whole, to ask for all of a node"
 

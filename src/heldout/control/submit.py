@@ -1,99 +1,100 @@
 """`heldout submit`: the workflow's steps, for sites that kill long processes on the login node."""
 
 import time
-from collections.abc import Collection
 
-from heldout.cluster import preflight, requests, slurm
+from heldout.cluster import preflight, requests, sbatch, slurm
 from heldout.cluster.machines import shape_without_runs
-from heldout.cluster.submission import submit
+from heldout.control import launch
 from heldout.control.aggregate import aggregate, analyse
-from heldout.control.launch import Launch
+from heldout.control.options import Options
 from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError, count, some
 from heldout.report.progress import say
 from heldout.report.status_page import write_status_page
 from heldout.report.terminal import summary
 from heldout.store.packs import Pack, PackFolder
+from heldout.study.loading import Study
 from heldout.study.site import Site
 
 NO_GPU_ADVICE = "Name nodes for jobs without a GPU under cpu_nodes in the site file."
 
 
-def submit_study(launch: Launch) -> bool:
+def submit_study(options: Options) -> bool:
     """True if nothing was held back. With jobs of the study in the queue, it adds what they lack."""
-    (study,), store, site = launch.studies, launch.store, launch.placement.site
+    plan, (study,) = launch.empty_plan(options), launch.named_studies(options)
+    site = plan.packing.placement.site
     assert site
     if site.max_jobs < 2:
-        raise HeldoutError(f"{launch.options.site}: `heldout submit` needs a max_jobs of at least 2.")
-    launch.plan(launch.studies, wait=False)
-    packs = {job: pack for job, pack in launch.jobs.items() if pack in launch.pack_plan.queued}
-    reports = [job for job, pack in launch.jobs.items() if pack.study == study.name and pack.builds_report]
-    if packs and reports and not launch.pack_plan.packs:
+        raise HeldoutError(f"{options.site}: `heldout submit` needs a max_jobs of at least 2.")
+    plan = launch.plan(plan, [study])
+    say("\n".join(plan.studies[study.name].notes))
+    queued = launch.shared_jobs(plan, plan.jobs)
+    reports = [job for job, pack in plan.jobs.items() if pack.study == study.name and pack.builds_report]
+    if queued and reports and not plan.packs:
         raise HeldoutError(
-            f"Job {some(packs)} of this study is still queued or running, so nothing was submitted. "
+            f"Job {some(queued)} of this study is still queued or running, so nothing was submitted. "
             "Submit again once it has ended, or stop it with `heldout cancel STUDY`."
         )
-    launch.commit()
-    if not (launch.pack_plan.packs or packs):
-        say(summary(aggregate(store, study, launch.options.mirror)))
-        return not launch.held_back
-    for settings in launch.data_to_make_here().values():
-        ensure_dataset(store, settings, launch.options.mirror)
-    if packs and reports:  # it would not wait for the new jobs, and its place in the queue may be needed
-        slurm.call("scancel", *reports)
-    why_not = _send(launch, site, packs)
-    no_report = _send_report(launch, site, packs) if packs else None
-    write_status_page(analyse(store, study))
-    say(f"Live status: {store.status_page(study.name)}")
+    plan = launch.commit(plan)
+    try:
+        if not (plan.packs or queued):
+            say(summary(aggregate(plan.store, study, options.mirror)))
+            return not plan.held_back
+        for settings in plan.local_data.values():
+            ensure_dataset(plan.store, settings, options.mirror)
+        if queued and reports:  # it would not wait for the new jobs, and its place in the queue may be needed
+            slurm.call("scancel", *reports)
+        return _send_all(plan, study, site, queued) and not plan.held_back
+    finally:
+        plan.release()
+
+
+def _send_all(plan: launch.Plan, study: Study, site: Site, queued: dict[str, Pack]) -> bool:
+    why_not = _send_packs(plan, site, queued)
+    no_report = _send_report(plan, study, site, queued) if queued else None
+    write_status_page(analyse(plan.store, study))
+    say(f"Live status: {plan.store.status_page(study.name)}")
     if why_not:
-        unsent = [pack for pack in launch.pack_plan.packs if pack not in packs.values()]
+        unsent = [pack for pack in plan.packs if pack not in queued.values()]
         rounds = some(dict.fromkeys(pack.round for pack in unsent))
-        say(f"In the queue: {f'job {some(packs, 50)}' if packs else 'nothing'}.")
+        say(f"In the queue: {f'job {some(queued, 50)}' if queued else 'nothing'}.")
         say(f"Not submitted: {count(sum(pack.runs for pack in unsent), 'run')} of round {rounds}. {why_not}")
     if no_report:
         say(f"No job will build the report; `heldout report STUDY` builds it here. {no_report}")
     if why_not or no_report:
         say("Type the same command to add what is missing. Nothing in the queue is submitted twice.")
-    return not (why_not or no_report or launch.held_back)
+    return not (why_not or no_report)
 
 
-def _send(launch: Launch, site: Site, packs: dict[str, Pack]) -> str | None:
-    """Adds to `packs`, by job, as far as it can. Returns why it went no further."""
-    for pack in launch.pack_plan.packs:
-        assert pack.request
-        if len(packs) >= site.max_jobs - 1:
+def _send_packs(plan: launch.Plan, site: Site, queued: dict[str, Pack]) -> str | None:
+    """Adds to `queued`, by job, as far as it can. Returns why it went no further."""
+    for pack in plan.packs:
+        if len(queued) >= site.max_jobs - 1:
             return f"max_jobs holds back what would be more than {site.max_jobs} jobs."
-        awaited = ":".join(job for job, earlier in packs.items() if earlier.id in pack.after)
+        awaited = [job for job, earlier in queued.items() if earlier.id in pack.after]
         try:
-            job = submit(PackFolder(launch.store.pack(pack.id)), awaited and f"afterok:{awaited}")
+            job = sbatch.send(PackFolder(plan.store.pack(pack.id)), sbatch.behind(awaited, "afterok"))
         except slurm.SlurmError as error:
-            return f"Slurm refused the job. {preflight.explain(pack.node, pack.request, error)}"
-        packs[job] = pack
+            return f"Slurm refused the job. {error}"
+        queued[job] = pack
         say(f"Job {job}: round {pack.round}, {'its data' if pack.data else count(pack.runs, 'run')} on {pack.node}")
     return None
 
 
-def _send_report(launch: Launch, site: Site, after: dict[str, Pack]) -> str | None:
+def _send_report(plan: launch.Plan, study: Study, site: Site, queued: dict[str, Pack]) -> str | None:
     """A pack with no runs, so that the report's job is costed like any other. Returns why it was not sent."""
-    (study,), store = launch.studies, launch.store
-    like = list(after.values())[-1]
-    node, request = requests.for_report(site, _gpu_node(site, after.values()))
+    packs = list(queued.values())
+    # It goes where the last pack went, unless an earlier command's kind of node has left the site file.
+    kinds = [next(iter(site.nodes)), *(pack.node for pack in packs if pack.node in site.nodes)]
+    node, request = requests.for_report(site, kinds[-1])
     if reason := preflight.refusal(node, request):
-        return f"Slurm would refuse it. {reason}" + f" {NO_GPU_ADVICE}" * (not site.cpu_nodes)
-    names = {"study": study.name, "round": like.round, "study_sha256": study.sha256}
-    pack = Pack(id=f"{launch.pack_plan.id}-0", created=time.time(), **names, **shape_without_runs(node, request, 0.0))
-    (folder := PackFolder(store.pack(pack.id))).freeze(pack)
-    frozen = store.frozen_study(study.name, study.sha256)
+        return f"Slurm would refuse it. {reason}" + ("" if site.cpu_nodes else f" {NO_GPU_ADVICE}")
+    names = {"study": study.name, "round": packs[-1].round, "study_sha256": study.sha256}
+    pack = Pack(id=f"{plan.packing.id}-0", created=time.time(), **names, **shape_without_runs(node, request, 0.0))
+    (folder := PackFolder(plan.store.pack(pack.id))).freeze(pack)
     try:
-        job = submit(
-            folder, f"afterany:{':'.join(after)}", ["-m", "heldout", "report", str(frozen), f"--results={store.root}"]
-        )
+        job = sbatch.send(folder, sbatch.behind(list(queued), "afterany"))
     except slurm.SlurmError as error:
-        return f"Slurm refused it. {preflight.explain(node, request, error)}"
-    say(f"Job {job} then builds {store.report(study.name)}")
+        return f"Slurm refused it. {error}"
+    say(f"Job {job} then builds {plan.store.report(study.name)}")
     return None
-
-
-def _gpu_node(site: Site, packs: Collection[Pack]) -> str:
-    """That of the last pack. An earlier command's may have left the site file."""
-    return [next(iter(site.nodes)), *(pack.node for pack in packs if pack.node in site.nodes)][-1]

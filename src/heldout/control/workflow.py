@@ -1,27 +1,37 @@
-"""What the Snakefile asks of heldout. No finished run is ever a rule's output: Snakemake deletes those.
+"""What the Snakefile asks of heldout. No other module touches Snakemake's objects.
 
-Data sets and packs are stood for by markers, and the store alone says which are still to be made. A link leads
-to each pack's folder, which keeps the user's paths out of wildcards and shell lines.
+No finished run is ever a rule's output: Snakemake deletes those. Data sets and packs are stood for by markers, and the
+store alone says which are still to be made. A link leads to each pack's folder, which keeps the user's paths out of
+wildcards and shell lines.
 """
 
+import atexit
 import os
+import shlex
 import signal
 import sys
-from collections.abc import Mapping
-from functools import cached_property
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TextIO
 
-from heldout.control.sending import RESOURCES, Sender, extra_resource
-from heldout.errors import explained
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+
+from heldout.cluster import sbatch, slurm
+from heldout.control import launch, outcome
+from heldout.control.options import Options, as_typed, load_options
+from heldout.control.rule_commands import Brief
+from heldout.control.watch import Watch, outwait
+from heldout.errors import HeldoutError, explained
+from heldout.report.progress import say
 from heldout.settings.base import digest
 from heldout.settings.text_file import typed_path
 from heldout.store.layout import TABLES
 from heldout.store.packs import Pack, PackFolder
-
-if TYPE_CHECKING:
-    from heldout.control.controller import Controller
-    from heldout.control.options import Options
+from heldout.store.requests import flags
+from heldout.study.loading import Study, study_named
 
 WORK = Path(".snakemake/heldout")
 _PLACE = f"{WORK}/studies/{{place}}"  # of one study in one results folder
@@ -31,41 +41,116 @@ PACK_EVALUATED = f"{_PLACE}/{{pack}}.evaluated"
 PACK_FOLDER = f"{WORK}/packs/{{pack}}"
 PACK_ENDED = f"{WORK}/packs/{{pack}}.ended"
 STUDY_LOG = f"{WORK}/logs/{{study}}"
-# For the rules in folders of the first release, which have markers in place of the tables.
+# With `targets` and `ended_packs`, for the rules in folders of the first release, which have markers for tables.
 EVALUATED, AGGREGATED = f"{_PLACE}/evaluated", f"{_PLACE}/aggregated"
 _RULES = {"data", "train", "evaluate", "aggregate", "report"}
+# The train rule's resources, each with its field of a request and its option of sbatch.
+_RESOURCES = {
+    "slurm_partition": ("partition", "partition"),
+    "slurm_account": ("account", "account"),
+    "qos": ("qos", "qos"),
+    "constraint": ("constraint", "constraint"),
+    "gres": ("gres", "gres"),
+    "cpus_per_task": ("cores", "cpus-per-task"),  # `threads` would be cut to the login node's cores
+    "mem_mb": ("memory_mb", "mem"),
+    "runtime": ("minutes", "time"),
+    "nodes": ("nodes", "nodes"),
+}
+
+
+class Wildcards(Protocol):
+    study: str
+    pack: str
 
 
 class Invocation:
-    """Plans a study only when one of its files is asked for.
+    """One Snakemake command. It plans a study when one of its files is asked for, and commits when the jobs start.
 
     Every job parses the Snakefile again on its node, where it must read nothing but its pack.
     """
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow, self.config = workflow, config
+        self.rules: set[str] | None = None  # that are in the DAG, once it has started
+        self.remarks: list[str] = []
+        self.watch: Watch | None = None
+        self.is_settled = cache(lambda name: outcome.is_settled(self.plan, name))
 
     @cached_property
-    def options(self) -> "Options":
-        from heldout.control.options import as_typed, load_options
-
+    def options(self) -> Options:
         with explained():
             return load_options(as_typed(self.config, sys.argv))
 
     @cached_property
-    def controller(self) -> "Controller":
-        from heldout.control.controller import Controller
-
+    def plan(self) -> launch.Plan:
+        """It starts empty, and is replaced as studies are added and when it is committed."""
         with explained():
-            return Controller(self.options, self.workflow)
-
-    @property
-    def packs(self) -> dict[str, Pack]:
-        return {pack.id: pack for pack in self.controller.launch.pack_plan.packs} if self.is_in_use else {}
+            self._require_usable()
+            plan = launch.empty_plan(self.options, self.workflow.resource_settings.cores or 1)
+        if self.options.cluster:  # before the plugin starts, which inside a job would drop SLURM_CONF too
+            slurm.adopt_environment()
+        if site := plan.packing.placement.site:
+            self.workflow.register_resource("queued_jobs", site.max_jobs)
+        if self.is_dry:
+            # Last, so that Snakemake's list of jobs does not bury it; and apart from output such as --dag's.
+            atexit.register(self._show_preview, sys.stdout if self.workflow.executor_plugin else sys.stderr)
+        else:
+            atexit.register(self._sum_up_if_idle)
+        return plan
 
     @property
     def is_in_use(self) -> bool:
-        return "controller" in vars(self)
+        return "plan" in vars(self)
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self.workflow.executor_plugin is None or self.workflow.dryrun or self.workflow.touch)
+
+    @property
+    def packs(self) -> dict[str, Pack]:
+        return {pack.id: pack for pack in self.plan.packs} if self.is_in_use else {}
+
+    def _require_usable(self) -> None:
+        for path in (self.workflow.basedir, sys.executable):
+            if set(str(path)) & set("{}"):
+                raise HeldoutError(
+                    f"{path} has a brace in its path, which Snakemake would read as a wildcard. Rename that folder."
+                )
+        if not self.is_dry and self.options.cluster == self.workflow.local_exec:
+            raise HeldoutError(
+                "The profile and the executor disagree about using Slurm. Use `--profile slurm` for a "
+                "cluster or `--cores N` for this machine, without --executor or --configfile."
+            )
+        if not self.is_dry and self.workflow.execution_settings.no_hooks:
+            raise HeldoutError("heldout registers a study and freezes its packs in `onstart`. Leave out --no-hooks.")
+
+    def _add(self, studies: Sequence[Study]) -> None:
+        """A real run plans again once no earlier job has any of their work."""
+        earlier = self.plan
+        studies = [study for study in studies if study.name not in earlier.studies]
+        while studies:
+            plan = launch.plan(earlier, studies, is_dry=self.is_dry)
+            self._remark(*(note for study in studies for note in plan.studies[study.name].notes))
+            if self.is_dry or not launch.shared_jobs(plan, plan.jobs):
+                self.plan = plan
+                return
+            outwait(plan)
+
+    def _remark(self, *lines: str) -> None:
+        self.remarks += lines
+        if not self.is_dry:
+            say("\n".join(lines))
+
+    def _configured(self) -> list[Study]:
+        with explained():
+            self._add(studies := launch.named_studies(self.plan.options))
+        return studies
+
+    def _study(self, name: str) -> Study | None:
+        with explained():
+            if name not in self.plan.studies and (study := study_named(name, self.options.study)):
+                self._add([study])
+        return self.plan.studies[name].study if name in self.plan.studies else None
 
     @cached_property
     def results(self) -> str:
@@ -80,115 +165,230 @@ class Invocation:
         return [self.derived(name) for name in (*TABLES, "basis.txt")]
 
     def _path(self, pattern: str, study: str, **more: str) -> str:
-        return pattern.format(place=digest([str(self.controller.launch.store.root), study])[:12], **more)
+        return pattern.format(place=digest([str(self.plan.store.root), study])[:12], **more)
 
     def _force(self, path: str) -> str:
         self.workflow.dag.forcefiles.add(path)
         return path
 
-    def everything(self, _: Any) -> list[str]:
+    def everything(self, _: Wildcards) -> list[str]:
         files = (*self.tables(), self.derived("report/index.html"))
-        return [file.format(study=study.name) for study in self.controller.configured() for file in files]
+        return [file.format(study=study.name) for study in self._configured() for file in files]
 
-    def targets(self, _: Any) -> list[str]:
-        markers = [self._force(self._path(AGGREGATED, study.name)) for study in self.controller.configured()]
+    def targets(self, _: Wildcards) -> list[str]:
+        markers = [self._force(self._path(AGGREGATED, study.name)) for study in self._configured()]
         return [*self.ended_packs(_), *markers]
 
-    def ended_packs(self, _: Any) -> list[str]:
+    def ended_packs(self, _: Wildcards) -> list[str]:
         return [PACK_ENDED.format(pack=pack) for pack in self.packs]
 
-    def evaluated_packs(self, wildcards: Any) -> list[str]:
+    def evaluated_packs(self, wildcards: Wildcards) -> list[str]:
         """Those to come, and those of earlier commands, which keep their place in the graph."""
-        name, dag = wildcards.study, self.workflow.dag
-        if not self.workflow.is_main_process or not (study := self.controller.study(name)):
+        name = wildcards.study
+        if not self.workflow.is_main_process or not (study := self._study(name)):
             return [f"config/studies/{name}.yaml is missing, or does not define {name}"]
         runs = {run.id for run in study.possible_runs}
-        coming = [id_ for id_, pack in self.packs.items() if any(member.run_id in runs for member in pack.members)]
+        coming = [pack.id for pack in self.plan.packs if any(member.run_id in runs for member in pack.members)]
         ended = sorted(marker.stem for marker in Path(self._path(_PLACE, name)).glob("*.evaluated"))
-        if is_forced := bool(_RULES & {rule.name for rule in dag.forcerules}):
-            self.controller.say_once("Finished runs are never trained again or deleted. `heldout rerun` does that.")
-        if is_forced or coming or not self.controller.is_settled(name):  # a missing marker alone reruns nothing
+        is_forced = any(rule.name in _RULES for rule in self.workflow.dag.forcerules)
+        remark = "Finished runs are never trained again or deleted. `heldout rerun` does that."
+        if is_forced and remark not in self.remarks:
+            self._remark(remark)
+        if is_forced or coming or not self.is_settled(name):  # a missing marker alone reruns nothing
             self._force(self.derived("scores.csv").format(study=name))
         return [self._path(PACK_EVALUATED, name, pack=id_) for id_ in (*ended, *coming)]
 
-    def brief(self, wildcards: Any) -> str:
+    def brief(self, wildcards: Wildcards) -> str:
         return self._path(BRIEF, wildcards.study) if self.is_in_use else ""
 
-    def prerequisites(self, wildcards: Any) -> list[str]:
+    def prerequisites(self, wildcards: Wildcards) -> list[str]:
         """An earlier command's pack is shown in graphs, but a missing input keeps it from ever being run again."""
         if not self.workflow.is_main_process:
             return []
         if (pack := self.packs.get(wildcards.pack)) is None:
-            pack = Pack.read(PackFolder(Path(self.pack_folder(wildcards))).file)
+            pack = Pack.read(_linked(wildcards.pack).file)
             if pack is None or self.workflow.executor_plugin:
                 return [f"pack {wildcards.pack} is from an earlier command"]
         ids = sorted({id_ for member in pack.members for id_ in member.data_ids})
         data = {id_: self._path(DATA_READY, pack.study, data=id_) for id_ in ids}
-        for id_ in self.controller.missing_data(pack):
+        for id_ in data.keys() & self.plan.data.keys():
             self._force(data[id_])
         return [*data.values(), *(PACK_ENDED.format(pack=id_) for id_ in pack.after)]
 
-    def _pack(self, id_: str) -> Pack:
-        return self.packs.get(id_) or PackFolder(Path(PACK_FOLDER.format(pack=id_))).read()
+    def _pack(self, wildcards: Wildcards) -> Pack:
+        return self.packs.get(wildcards.pack) or _linked(wildcards.pack).read()
 
-    def pack_folder(self, wildcards: Any) -> str:
+    def pack_folder(self, wildcards: Wildcards) -> str:
         return PACK_FOLDER.format(pack=wildcards.pack)
 
-    def threads(self, wildcards: Any) -> int:
-        pack = self._pack(wildcards.pack)
+    def threads(self, wildcards: Wildcards) -> int:
+        pack = self._pack(wildcards)
         return 1 if pack.request else pack.cores
 
-    def resources(self) -> dict[str, Any]:
-        """The train rule's resources, each a function of its wildcards."""
+    def resources(self) -> dict[str, object]:
+        """The train rule's. It names slurm_extra so that a default for the user's own rules does not reach a pack."""
 
-        def extra(wildcards: Any) -> str | None:
-            request = self._pack(wildcards.pack).request
-            return extra_resource(request) if request else None
-
-        def getter(field: str) -> Any:
+        def getter(field: str) -> Callable[[Wildcards], object]:
             unasked = 0 if field in ("memory_mb", "minutes") else None  # Snakemake converts these two's units
-            return lambda wildcards: getattr(self._pack(wildcards.pack).request, field, None) or unasked
+            return lambda wildcards: getattr(self._pack(wildcards).request, field, None) or unasked
 
-        return {name: getter(field) for name, (field, _) in RESOURCES.items()} | {
-            "slurm_extra": extra,
-            "queued_jobs": 1,
-        }
+        asked = {name: getter(field) for name, (field, _) in _RESOURCES.items()}
+        return {**asked, "slurm_extra": lambda wildcards: None, "queued_jobs": 1}
 
     def start(self) -> None:
-        if not self.is_in_use or self.controller.is_dry:  # --touch calls the hooks too
+        if not self.is_in_use or self.is_dry:  # --touch calls the hooks too
             return
         # A script's background command starts with SIGINT ignored, and that is the one way to stop in order.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        dag, launch = self.workflow.dag, self.controller.launch
+        dag = self.workflow.dag
         jobs = {job.wildcards.pack: job for job in dag.needrun_jobs() if job.rule.name == "train"}
+        self.rules = {job.rule.name for job in dag.jobs}
         with explained():
-            briefs = {study.name: Path(self._path(BRIEF, study.name)) for study in launch.studies}
-            self.controller.start(set(jobs), {job.rule.name for job in dag.jobs}, briefs)
-            if self.results.startswith(f"{WORK}/"):
-                link(self.results, launch.store.root)
-            for id_ in self.packs:
-                link(PACK_FOLDER.format(pack=id_), launch.store.pack(id_))
-            if self.options.cluster and self.packs:
-                send_packs(self.workflow, launch.awaiting_room)
+            self.plan = launch.commit(self.plan, jobs, registers=bool(jobs) or "aggregate" in self.rules)
+            self._write_for_rules()
+            if self.plan.packs:
+                say(f"Live status: {', '.join(str(self.plan.store.status_page(name)) for name in self.plan.studies)}")
+                self._fail_if_moved()
+                self.watch = Watch(self.plan, Executor(self.workflow).awaiting_room if self.options.cluster else ())
+                self.watch.start()
         for id_ in jobs.keys() - self.packs.keys():  # a failed download left it empty, so it is not submitted
             Path(ended := PACK_ENDED.format(pack=id_)).parent.mkdir(parents=True, exist_ok=True)
             Path(ended).touch()
             dag.register_running({jobs[id_]})
             self.workflow.async_run(dag.finish(jobs[id_], update_checkpoint_dependencies=False))
 
+    def _write_for_rules(self) -> None:
+        plan, store = self.plan, self.plan.store
+        for name, part in plan.studies.items():
+            frozen, path = str(store.frozen_study(name, part.study.sha256)), Path(self._path(BRIEF, name))
+            Brief(results=str(store.root), mirror=plan.options.mirror, study=frozen, data=dict(plan.local_data)).write(
+                path
+            )
+            for log in path.parent.glob("data/*.log"):
+                log.unlink()
+        if self.results.startswith(f"{WORK}/"):
+            link(self.results, store.root)
+        for pack in plan.packs:
+            link(PACK_FOLDER.format(pack=pack.id), store.pack(pack.id))
+
+    def _fail_if_moved(self) -> None:
+        """Snakemake's scheduler raises at a link to a log that has gone, and then calls no hook."""
+        schedule: Callable[[], bool] = self.workflow.scheduler.schedule
+
+        def guarded() -> bool:
+            try:
+                return schedule()
+            except Exception:
+                if self.plan.is_moved():
+                    return False
+                raise
+
+        self.workflow.scheduler.schedule = guarded
+
     def finish(self, succeeded: bool) -> None:
+        if self.rules is None:
+            return
         with explained():
-            if self.is_in_use and not self.controller.is_dry and not self.controller.finish(succeeded):
+            if self.watch:
+                self.watch.stop()
+            briefs = [Path(self._path(BRIEF, name)) for name in self.plan.studies]
+            if not outcome.conclude(self.plan, briefs, self.rules, succeeded):
                 sys.exit(1)
 
+    def _show_preview(self, to: TextIO) -> None:
+        print("", *self.remarks, *launch.announcement(self.plan), sep="\n", file=to)
 
-def send_packs(workflow: Any, awaiting_room: set[str]) -> None:
-    Sender(workflow, _folder_of, awaiting_room)
+    def _sum_up_if_idle(self) -> None:
+        """With nothing to be done, Snakemake calls no hook."""
+        if self.rules is None and all(map(self.is_settled, names := self.plan.studies)):
+            outcome.sum_up(self.plan, all(self.plan.store.report(name).exists() for name in names))
 
 
-def _folder_of(job: Any) -> PackFolder | None:
-    is_pack = not job.is_group() and job.rule.name == "train"
-    return PackFolder(Path(PACK_FOLDER.format(pack=job.wildcards.pack))) if is_pack else None
+class Executor:
+    """Takes the submission of packs over from Snakemake's Slurm plugin, which still follows and cancels their jobs.
+
+    The plugin's own submission cannot say what some clusters need. It always names a partition, refuses a GPU type with
+    a hyphen and an account that the site renames, drops SLURM_CONF inside the job, and gives up when the queue is full.
+    """
+
+    def __init__(self, workflow: Any) -> None:
+        self.plugin = plugin = workflow.scheduler._executor
+        self.settings, self.is_over = workflow.executor_settings, threading.Event()
+        self.awaiting_room: set[str] = set()  # packs that a full queue keeps out
+        self.sent: list[str] = []  # jobs
+        self.run_other_job, plugin.run_job = plugin.run_job, self._run_job
+        self.plugin_cancel, self.plugin_shutdown = plugin.cancel, plugin.shutdown
+        plugin.cancel, plugin.shutdown = self._cancel, self._shut_down
+
+    def _cancel(self) -> None:
+        """The plugin cancels nothing while it is asking Slurm for its jobs' states."""
+        self.is_over.set()
+        if self.sent:
+            with suppress(slurm.SlurmError):  # some have ended
+                slurm.call("scancel", *self.sent)
+        self.plugin_cancel()
+
+    def _shut_down(self) -> None:
+        self.is_over.set()
+        self.plugin_shutdown()
+
+    def _run_job(self, job: Any) -> None:
+        """The plugin calls it in a thread, where an exception would be lost and the job awaited for ever."""
+        if job.is_group() or job.rule.name != "train":
+            self.run_other_job(job)
+            return
+        folder = _linked(job.wildcards.pack)
+        try:
+            if not (id_ := self._send(job, folder, folder.read())):
+                return
+            self.sent.append(id_)
+            if self.is_over.is_set():
+                slurm.call("scancel", id_)
+            log = folder.job_logs / f"{id_}.log"
+            self.plugin.logger.info(f"Job {job.jobid} is Slurm's job {id_} (log: {log}).")
+            self.plugin.report_job_submission(SubmittedJobInfo(job, external_jobid=id_, aux={"slurm_logfile": log}))
+        except Exception as error:
+            with suppress(OSError):
+                folder.output.write_text(f"{error}\n")
+            self.plugin.report_job_error(SubmittedJobInfo(job), msg=f"{error}\n")
+
+    def _send(self, job: Any, folder: PackFolder, pack: Pack) -> str | None:
+        def on_full(error: slurm.SlurmError) -> None:
+            if pack.id not in self.awaiting_room:
+                say(f"A pack of round {pack.round} waits for room in the queue, and is then submitted. {error}")
+            self.awaiting_room.add(pack.id)
+
+        # Without these arguments the rule is run in place, not by a second plugin that calls srun.
+        command = self.plugin.format_job_exec(job).replace(self.plugin.additional_general_args(), "")
+        try:
+            return sbatch.when_room(
+                lambda: sbatch.send(folder, self._overrides(job, pack), command), self.is_over, on_full
+            )
+        except slurm.SlurmError as error:
+            raise HeldoutError(f"Slurm refused its job. {error}") from None
+        finally:
+            self.awaiting_room.discard(pack.id)
+
+    def _overrides(self, job: Any, pack: Pack) -> list[str]:
+        """The name by which the plugin finds its jobs, and what the user has set, as with --set-resources."""
+        given = {
+            option: value
+            for name, (field, option) in _RESOURCES.items()
+            if (value := job.resources.get(name)) != getattr(pack.request, field)
+        }
+        given |= {
+            "job-name": self.plugin.run_uuid,
+            "qos": self.settings.qos or given.get("qos"),
+            "reservation": self.settings.reservation,
+            "no-requeue": self.settings.no_requeue,
+            "exclude": ",".join(self.plugin._failed_nodes),
+        }
+        extra = shlex.split(job.resources.get("slurm_extra") or "")
+        return [*flags({name: value for name, value in given.items() if value}), *extra]
+
+
+def _linked(pack: str) -> PackFolder:
+    return PackFolder(Path(PACK_FOLDER.format(pack=pack)))
 
 
 def link(name: str, target: Path) -> None:

@@ -140,10 +140,10 @@ def test_the_quick_paths_import_nothing_heavy(module):
 def test_a_dry_run_sees_an_edit_that_keeps_the_size_and_the_time(project):
     project.write(arms__sparse__front_end__refine=1, measures={"refine": [0]})
     fabricate(project, sparse_wins, measures=True)
-    Survey(project.store, "tiny", project.study.runs, {}).save_ledger()
+    Survey(project.store, project.study, {}).save_ledger()
 
     def glance():
-        return Survey(project.store, "tiny", project.study.runs, {}, glance=True)
+        return Survey(project.store, project.study, {}, glance=True)
 
     assert not glance().unfinished() and not any(one.result for one in glance().statuses.values())
     run = project.study.runs[-1]

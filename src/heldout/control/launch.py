@@ -11,14 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
+from heldout.analysis.lint import lint, lint_runs
 from heldout.analysis.registration import register
 from heldout.cluster import preflight, slurm, waiting
 from heldout.cluster.accounting import latest_accounting
 from heldout.cluster.estimates import SECONDS_AROUND_RUNS
 from heldout.control.arm_sizes import arm_sizes
-from heldout.control.cautions import cautions
 from heldout.control.code_version import code_version, study_version
-from heldout.control.data_notes import notes_on
 from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
@@ -34,9 +33,9 @@ from heldout.store.layout import Store
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
+from heldout.study.findings import lines_or_refusal
 from heldout.study.loading import Study, load_study
 from heldout.study.runs import Run, kept_files
-from heldout.study.sameness import require_two_sides
 from heldout.study.site import load_site
 
 _ASK_FIRST_SECONDS = 2 * 3600
@@ -137,17 +136,17 @@ def _live_jobs(options: Options, store: Store) -> dict[str, Pack]:
 
 def _with_study(plan: Plan, study: Study, last_lease: int, is_dry: bool) -> Plan:
     options, store = plan.options, plan.store
-    require_two_sides(study)
+    notes = lines_or_refusal(study, lint(study, store, runs=()))
     undecided, closed = ({}, {}) if options.rounds else gates(store, study, options.mirror)
     rounds = tuple(name for name in study.round_order if name in (options.rounds or [name]) and name not in closed)
     nodes = {name: plan.packing.placement.machine(study, name).name for name in rounds}
-    notes = [*notes_on(study, store), *closed.values()]
+    notes += closed.values()
     survey = Survey(store, study, slurm.queued_runs(plan.jobs), is_dry, rounds=rounds)
     notes += progress.remaining(survey, (lambda run: nodes[run.round]) if options.cluster else None)
     notes += _job_notes(study, plan.jobs)
     if is_dry:
         notes += arm_sizes(study, store, survey.runs, may_make=False)
-        notes += cautions(study, store, survey.remaining(), may_make=False)
+        notes += lines_or_refusal(study, lint_runs(study, store, study.possible(survey.remaining())))
     part = StudyPlan(study, rounds, survey, last_lease, tuple(notes))
     return _with_packs(replace(plan, studies={**plan.studies, study.name: part}), study, survey, undecided, is_dry)
 
@@ -244,7 +243,7 @@ def commit(plan: Plan, only: Collection[str] | None = None, *, registers: bool =
         plan.store.create()
         plan = _fetched(plan)
         for study, runs in _to_train(plan):  # after the downloads, which the lengths of the examples may need
-            for warning in cautions(study, plan.store, runs, may_make=True):
+            for warning in lines_or_refusal(study, lint_runs(study, plan.store, runs, thorough=True)):
                 say(warning)
         for line in announcement(plan):
             say(line)

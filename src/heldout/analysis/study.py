@@ -54,8 +54,8 @@ class Analysis:
         narrow = copy(self)
         narrow.verdicts, narrow.study = self.verdicts, replace(self.study, planned=runs)
         narrow.scored = [(run, score) for run in runs if not run.is_trial and (score := self.of(run))]
-        for frame in ("scores", "curves", "categories"):
-            vars(narrow).pop(frame, None)
+        for cached in ("scores", "curves", "categories", "_notes"):
+            vars(narrow).pop(cached, None)
         return narrow
 
     def shown(self, work: str, checkpoint: str = "last") -> Stored | None:
@@ -63,9 +63,9 @@ class Analysis:
 
         A pilot's or a tuning trial's has only what was found on the familiar set.
         """
-        run_id = run_id_of(work)
-        # An amended hypothesis was registered on runs that the study may not list.
-        if run_id in self.withheld or (work in self.survey.statuses and work not in self.ended):
+        run_id, status = run_id_of(work), self.survey.statuses.get(work)
+        # An amended hypothesis was registered on work that the study may not list, and that has no status.
+        if run_id in self.withheld or (status and not (status.is_done and run_id in self.ended)):
             return None
         if (work, checkpoint) not in self._shown:
             sets = ("familiar",) if run_id in self.hidden else SCORED_SETS
@@ -152,6 +152,10 @@ class Analysis:
 
     def caveats(self) -> list[str]:
         """What a reader of the numbers must know."""
+        return self._notes
+
+    @cached_property
+    def _notes(self) -> list[str]:
         notes = [f"{work} finished but cannot be scored: {why}" for work, why in self.evaluator.problems.items()][:5]
         if capped := dict.fromkeys(run.test for run, score in self.scored if "capped" in score.marks):
             notes.append(f"Scores on {some(capped)} are capped: they come from a sample of each set.")

@@ -1,17 +1,21 @@
-"""The one transformer: pre-norm and decoder-only, with a front end and a depth scheme plugged in."""
+"""The one transformer: pre-norm and decoder-only, with its parts plugged in."""
+
+import inspect
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from heldout.data.datasets import DataSet
 from heldout.models.attention import Layout
-from heldout.models.layers import fill_slots
 from heldout.models.outputs import Extras, FirstVectors, Model
 from heldout.models.positions import Positions
-from heldout.models.stack import Stack
+from heldout.models.stack import Block, Stack, WholeBlock
 from heldout.models.weights import linear, seeded
 from heldout.specs.at import At
-from heldout.specs.design import Design
+from heldout.specs.design import Design, at_layer
+from heldout.specs.layers import LayerPart
+from heldout.specs.model import ModelSettings
 
 
 class Transformer(Model):
@@ -24,7 +28,9 @@ class Transformer(Model):
         with seeded(design.seed, "front end"):
             self.front_end: nn.Module = design.front_end.module().build(design.front_end, vocabulary, settings.width)
         with seeded(design.seed, "positions"):
-            self.position_scheme: Positions = design.position_scheme.module().build(settings, longest)
+            scheme = design.position_scheme
+            in_effect = settings.model_copy(update={"positions": scheme.kind})
+            self.position_scheme: Positions = scheme.module().build(in_effect, longest)
         with seeded(design.seed, "blocks"):
             self.stack = Stack(design, self.position_scheme)
         fill_slots(self.stack, design, longest, self.position_scheme)
@@ -72,3 +78,42 @@ def parameter_count(model: nn.Module) -> int:
 
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
+
+
+class Place(NamedTuple):
+    """A kind's `build(settings, width)` also gets each of these that it names."""
+
+    layer: int  # from 0
+    model: ModelSettings
+    longest: int  # tokens in an example
+    positions: Positions
+
+
+def fill_slots(stack: Stack, design: Design, longest: int, positions: Positions) -> None:
+    """The usual layers were drawn first, so what an arm leaves alone starts as in every other arm."""
+    places = [Place(layer, design.model, longest, positions) for layer in range(design.model.layers)]
+    with seeded(design.seed, "feed-forward"):  # one stream for all layers, as released
+        for place, block in zip(places, stack.blocks, strict=True) if design.feed_forward else ():
+            assert isinstance(block, Block)
+            part = design.feed_forward_at(place.layer)
+            block.take_feed_forward(_built(part, place, block.feed_forward), part.needs_every_token())
+    for place, block in zip(places, list(stack.blocks), strict=True):
+        assert isinstance(block, Block)
+        with seeded(design.seed, f"layer {place.layer}"):
+            if design.block:
+                stack.blocks[place.layer] = WholeBlock(
+                    design, _built(at_layer(design.block, place.layer), place, block)
+                )
+            elif design.mixer:
+                block.attention = _built(design.mixer_at(place.layer), place, block.attention)
+
+
+def _built(part: LayerPart, place: Place, usual: nn.Module) -> nn.Module:
+    """A built-in kind starts with those weights of the usual layer that it has too."""
+    build = part.module().build
+    named = {name: value for name, value in place._asdict().items() if name in inspect.signature(build).parameters}
+    layer: nn.Module = build(part, place.model.width, **named)
+    if not part.is_own_code():
+        shapes = {name: value.shape for name, value in layer.state_dict().items()}
+        layer.load_state_dict({k: v for k, v in usual.state_dict().items() if shapes.get(k) == v.shape}, strict=False)
+    return layer

@@ -1,4 +1,4 @@
-"""Settings of the depth schemes. Each kind is built by the module of its name in `models.depths`."""
+"""Settings of the depth schemes. They are built in `models.depths`."""
 
 import math
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from heldout.settings.base import Count, Listed, Mistake, Natural, NonNegative
 from heldout.settings.kinds import AnyKind
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import Part, PlainPart
+from heldout.specs.parts import Part, PlainPart, SmallFamily
 from heldout.specs.user_module import UserModule
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _LOG_RATE_SD = 0.5
 Passes = Annotated[int, Field(ge=1, le=1000), Listed]
 
 
-class DepthSettings(Part):
+class DepthSettings(SmallFamily, Part):
     """Its module's `build(design, longest)` maps (stack, x, layout, answers) to the normed state of the answers."""
 
     home = "heldout.models.depths"
@@ -103,7 +103,6 @@ class Looped(PlainPart, DepthSettings):
 class AbbieC(Looped):
     """AbbIE-C: the next state is B(h), where B is the Body."""
 
-    built_by = "heldout.models.depths.looped"
     cites = ("aleksandrov2025abbie",)
 
     kind: Literal["abbie_c"]

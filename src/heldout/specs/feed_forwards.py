@@ -1,4 +1,4 @@
-"""Settings of feed-forward layers. Each kind is built by the module of its name in `models.feed_forwards`."""
+"""Settings of feed-forward layers. They are built in `models.feed_forwards`."""
 
 import re
 from typing import Literal, Self
@@ -9,13 +9,13 @@ from heldout.settings.base import Count, Mistake, NonNegative
 from heldout.specs.front_ends import Parts
 from heldout.specs.layers import LayerPart
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import PlainPart
+from heldout.specs.parts import PlainPart, SmallFamily
 from heldout.specs.user_module import UserModule
 
 _RECORDS = re.compile(r"\bheldout\.(add_loss|log)\b|\bfrom heldout import (\([^)]*|.*)\b(add_loss|log)\b")
 
 
-class FeedForwardSettings(LayerPart):
+class FeedForwardSettings(SmallFamily, LayerPart):
     """What its module builds maps [..., width] to the same. Its `forward` may also take `layout`."""
 
     home = "heldout.models.feed_forwards"

@@ -1,4 +1,4 @@
-"""Settings of the front ends. Each kind is built by the module of its name in `models.front_ends`."""
+"""Settings of the front ends. They are built in `models.front_ends`."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from heldout.settings.base import Listed, Mistake, NonNegative, Whole
 from heldout.settings.kinds import AnyKind
-from heldout.specs.parts import Part, PlainPart
+from heldout.specs.parts import Part, PlainPart, SmallFamily
 from heldout.specs.user_module import UserModule
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ Parts = Annotated[int, Field(ge=1, le=2**16), Whole]
 Adjustments = Annotated[int, Field(ge=0, le=1000), Listed]
 
 
-class FrontEndSettings(Part):
+class FrontEndSettings(SmallFamily, Part):
     """Its module's `build(settings, vocabulary, width)` maps (tokens, layout) to first vectors."""
 
     home = "heldout.models.front_ends"
@@ -96,8 +96,6 @@ class KitSettings(PlainPart, FrontEndSettings):
 
 
 class ReaderSettings(PlainPart, FrontEndSettings):
-    built_by = "heldout.models.front_ends.reader"
-
     parts: Parts = 128
     """Scores that the reader gives, and rows in the matrix that they weigh."""
     refine: Adjustments = 0

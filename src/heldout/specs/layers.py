@@ -14,7 +14,7 @@ from heldout.specs.parts import Part
 
 
 class LayerPart(Part):
-    """Its module has `build(settings, width)`, which may also name any field of `models.layers.Place`."""
+    """Its module has `build(settings, width)`, which may also name any field of `models.transformer.Place`."""
 
     model_keys: ClassVar[tuple[str, ...]] = ()  # of the settings that only some layers read, those that reach it
 

@@ -5,19 +5,18 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 from heldout.settings.base import Positive, digest
-from heldout.settings.kinds import Kind
 from heldout.specs.at import At, at_of
 from heldout.specs.cost import Load
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
-from heldout.specs.parts import Learner, OneTransformer
+from heldout.specs.parts import Learner, OneTransformer, SmallFamily
 
 STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
 CONVERGENCE_TOKENS = 4096
 
 
-class Measure(Kind):
+class Measure(SmallFamily):
     """Its module's `measure(settings, model, scorer)` gives what to store, such as {"metrics": {NAME: VALUE}}."""
 
     home = "heldout.scoring.measures"

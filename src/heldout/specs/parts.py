@@ -1,6 +1,8 @@
 """What every part of a model answers for itself, without torch."""
 
 from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from heldout.settings.kinds import Kind
@@ -10,6 +12,13 @@ from heldout.specs.model import Checkpoint, ModelSettings, TrainSettings
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design
+
+
+class SmallFamily(Kind):
+    """Its built-in kinds share one module, `home`."""
+
+    def module(self) -> ModuleType:
+        return import_module(self.home) if self.is_built_in() else super().module()
 
 
 class Part(Kind):

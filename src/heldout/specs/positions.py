@@ -1,16 +1,16 @@
-"""The values of `model.positions`. Each kind is built by the module of its name in `models.positions`."""
+"""The values of `model.positions`. They are built in `models.positions`."""
 
 import math
 from typing import ClassVar, Literal
 
 from heldout.settings.base import Mistake
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import Part, PlainPart
+from heldout.specs.parts import Part, PlainPart, SmallFamily
 
 T5_BUCKETS, T5_FARTHEST = 32, 128
 
 
-class PositionSettings(Part):
+class PositionSettings(SmallFamily, Part):
     """Its module's `build(model, longest)` gives a `models.positions.Positions`."""
 
     home = "heldout.models.positions"

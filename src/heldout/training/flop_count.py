@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from heldout.batches.packed import Batch, Encoded, Shape
 from heldout.batches.windows import Windows
-from heldout.models.depths.module import OwnDepth
+from heldout.models.depths import OwnDepth
 from heldout.models.transformer import Transformer, device_of
 from heldout.models.user_module import seeded_everywhere
 from heldout.scoring.prediction import precision

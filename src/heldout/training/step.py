@@ -12,8 +12,7 @@ from heldout.batches.packed import Encoded, Indices, Shape
 from heldout.batches.shuffling import order_of
 from heldout.batches.windows import Windows
 from heldout.models.user_module import seed_everything, seeded_everywhere
-from heldout.scoring.divergence import BLOWN_UP, blame
-from heldout.scoring.prediction import precision
+from heldout.scoring.prediction import BLOWN_UP, blame, precision
 from heldout.specs.cost import Load
 from heldout.store.results import CURVE_FIELDS
 from heldout.study.runs import RunSettings

@@ -7,8 +7,7 @@ from unit.models.test_models import CPU, ENCODED, LLAMA, all_logits, build, run_
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.transformer import parameter_count
-from heldout.scoring.measures.convergence import convergence
-from heldout.scoring.measures.exit_below import AdaptiveExit
+from heldout.scoring.measures import AdaptiveExit, convergence
 from heldout.scoring.prediction import decode, precision
 from heldout.specs.cost import Load
 from heldout.specs.depths import draw_passes

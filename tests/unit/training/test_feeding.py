@@ -8,14 +8,13 @@ from support.layer_cases import CASES, each, forms, own
 from support.trainer import FRONT_ENDS, Trainer
 
 from heldout.batches.packed import Encoded
-from heldout.batches.ragged import ragged_batch
 from heldout.models import ragged
 from heldout.models.building import build_model
 from heldout.models.user_module import seed_everything
 from heldout.specs.depths import DepthSettings
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import Examples
-from heldout.training.feeding import Feed
+from heldout.training.feeding import Feed, ragged_batch
 from heldout.training.objective import Objective
 
 CPU = torch.device("cpu")

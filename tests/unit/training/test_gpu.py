@@ -7,8 +7,7 @@ from safetensors.torch import load_file
 from support import Project, line
 from support.trainer import Trainer, every_front_end
 
-from heldout.scoring.divergence import KernelFault
-from heldout.scoring.prediction import predict
+from heldout.scoring.prediction import KernelFault, predict
 from heldout.specs.model import TrainSettings
 from heldout.store.results import WEIGHTS, read_result
 from heldout.worker.runtime import prepare_run

@@ -23,8 +23,7 @@ from heldout.cluster.slots import WorkerProcess
 from heldout.control import probes
 from heldout.errors import HeldoutError
 from heldout.models import stack
-from heldout.scoring.divergence import Diverged, KernelFault
-from heldout.scoring.prediction import predict
+from heldout.scoring.prediction import Diverged, KernelFault, predict
 from heldout.store.claims import Holder, last_claim, take
 from heldout.store.packs import PackFolder
 from heldout.store.results import checkpoints, read_result

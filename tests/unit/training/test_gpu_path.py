@@ -17,7 +17,7 @@ from benchmarks.waits import host_waits
 from heldout.batches.packed import Encoded, Shape
 from heldout.cluster import packing
 from heldout.cluster.work_queue import WorkQueue
-from heldout.models.depths.recurrent import noise_in_one_draw
+from heldout.models.depths import noise_in_one_draw
 from heldout.specs.model import TrainSettings
 from heldout.store.claims import Holder, last_claim, take
 from heldout.store.packs import Journal

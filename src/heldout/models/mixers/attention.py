@@ -6,8 +6,7 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Layout, select
 from heldout.models.mixers.pieces import ShortConvolution
-from heldout.models.positions import Positions
-from heldout.models.positions.rotary import Rotary
+from heldout.models.positions import Positions, Rotary
 from heldout.models.ragged import Ragged
 from heldout.models.weights import branch_gain, linear
 from heldout.specs.mixers import SoftmaxAttention

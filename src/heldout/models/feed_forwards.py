@@ -1,7 +1,4 @@
-"""A mixture of experts that drops no token, with shapes that do not depend on the routing.
-
-Each expert's tokens fill whole groups of one size, and one batched product takes every group with its expert's weights.
-"""
+"""Feed-forward layers in place of the usual one."""
 
 import math
 
@@ -10,16 +7,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.models.attention import Layout
-from heldout.models.stack import activated
+from heldout.models.stack import FeedForward, activated
+from heldout.models.user_module import build_user_module
 from heldout.models.weights import branch_gain, linear
 from heldout.recording import add_loss, log
-from heldout.specs.feed_forwards import Experts
+from heldout.specs.feed_forwards import Experts, FeedForwardSettings
 from heldout.specs.model import ModelSettings
+from heldout.specs.user_module import UserModule
 
 _GROUPS_EACH = 4  # for an expert with an even share; more would pad less, but copy the weights more often
 
 
 class ExpertsLayer(nn.Module):
+    """A mixture of experts that drops no token, with shapes that do not depend on the routing.
+
+    Each expert's tokens fill whole groups of one size, and one batched product takes each with its expert's weights.
+    """
+
     def __init__(self, settings: Experts, width: int, model: ModelSettings) -> None:
         super().__init__()
         self.experts, self.active, self.balance = settings.experts, settings.active, settings.balance
@@ -71,4 +75,11 @@ def _weights(layers: nn.ModuleList, owners: Tensor) -> Tensor:
     return torch.stack(list(layers.parameters())).index_select(0, owners).mT
 
 
-build = ExpertsLayer
+def build(settings: FeedForwardSettings, width: int, model: ModelSettings, layer: int) -> nn.Module:
+    if isinstance(settings, UserModule):
+        return build_user_module(settings, width, layer=layer)
+    return (
+        ExpertsLayer(settings, width, model)
+        if isinstance(settings, Experts)
+        else FeedForward(model, branch_gain(model))
+    )

@@ -1,1 +1,0 @@
-"""Feed-forward layers. The module named for a kind has its `build`."""

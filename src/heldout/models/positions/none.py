@@ -1,5 +1,0 @@
-"""No positions."""
-
-from heldout.models.positions import Positions
-
-build = Positions

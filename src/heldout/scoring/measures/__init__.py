@@ -1,1 +1,0 @@
-"""Measures of a trained model. The module named for a kind has its `measure`."""

@@ -24,7 +24,6 @@ class SmallFamily(Kind):
 class Part(Kind):
     """The defaults are safe for any code, and cost only speed."""
 
-    cites: ClassVar[tuple[str, ...]] = ()
     can_compile: ClassVar[bool | None] = None  # None: only when the user asks
     compiles_blocks: ClassVar[bool] = False  # though it cannot be one graph, the model's repeated blocks compile
     can_cache: ClassVar[bool] = False  # it mixes tokens only by the layout's mask and cache

@@ -5,12 +5,13 @@ import safetensors.torch
 from heldout.data.datasets import DataSet, ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
-from heldout.models.user_module import forget_imports, seeded_everywhere
+from heldout.models.user_module import seeded_everywhere
 from heldout.specs.design import Design
 from heldout.specs.parts import Network
 from heldout.store.layout import Store
 from heldout.store.results import WEIGHTS, Result, read_file
 from heldout.study.runs import RunSettings
+from heldout.usercode.loading import forget_imports
 
 
 def build_model(design: Design, dataset: DataSet) -> Model:

@@ -5,8 +5,7 @@ import inspect
 from torch import Tensor, nn
 
 from heldout.errors import HeldoutError
-from heldout.models.attention import Layout
-from heldout.models.unpacking import one_a_row
+from heldout.models.attention import Layout, one_a_row
 from heldout.models.user_module import build_user_module
 from heldout.specs.user_module import UserModule
 

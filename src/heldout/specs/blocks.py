@@ -1,4 +1,4 @@
-"""Settings of whole blocks. Each kind is built by the module of its name in `models.blocks`."""
+"""Settings of whole blocks."""
 
 from typing import Literal
 
@@ -9,10 +9,10 @@ from heldout.specs.user_module import UserModule
 class BlockSettings(LayerPart):
     """What its module builds maps (x, layout) to the next state, with any norms and residuals of its own."""
 
-    home = "heldout.models.blocks"
-
 
 class ModuleBlock(UserModule, BlockSettings):
     """A whole block in your own Python file."""
+
+    built_by = "heldout.models.own_layer"
 
     kind: Literal["module"]

@@ -46,6 +46,8 @@ class MixerSettings(LayerPart):
 class ModuleMixer(UserModule, MixerSettings):
     """A mixer in your own Python file."""
 
+    built_by = "heldout.models.own_layer"
+
     kind: Literal["module"]
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import torch
 
 from heldout.batches.packed import Encoded
 from heldout.batches.sets import Sets
@@ -12,8 +13,7 @@ from heldout.scoring.prediction import predict
 from heldout.store.results import CurvePoint
 from heldout.study.runs import RunSettings
 from heldout.study.schema import Recording
-from heldout.tasks.examples import SCORED_SETS, random_stream
-from heldout.training.best_checkpoints import validate
+from heldout.tasks.examples import SCORED_SETS, random_stream, validation_split
 from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
@@ -52,7 +52,7 @@ def train(
             stepper.check()
         history.seconds += time.monotonic() - began
         if validates:
-            validate(state, run, sets, scoring)
+            _keep_if_best(state, run, sets, scoring)
         if on_curve:
             _add_curve_point(state, run, sets, record.curve_examples, stepper.values, scoring)
 
@@ -77,4 +77,18 @@ def _add_curve_point(
         )
     )
     state.loss_sum.zero_()
+    state.model.train()
+
+
+@torch.no_grad()
+def _keep_if_best(state: TrainState, run: RunSettings, sets: Sets, between: Callable[[], None]) -> None:
+    """A tie goes to the later checkpoint."""
+    share, _ = validation_split(len(sets["held_out"]), run.train.validation_share, run.data.data_seed)
+    for name, rows in (("familiar", range(len(sets["familiar"]))), ("held_out", share)):
+        score = predict(state.model, run, sets[name], np.array(rows, np.int64), between).score
+        choice = f"best_{name}"
+        if score is not None and score >= state.history.best.get(choice, (0, 0.0))[1]:
+            state.history.best[choice] = state.history.step, score
+            for key, value in state.model.state_dict().items():
+                state.best[choice][key].copy_(value)
     state.model.train()

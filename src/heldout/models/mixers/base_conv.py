@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from heldout.models.attention import Layout
+from heldout.models.attention import Layout, one_a_row
 from heldout.models.mixers.pieces import ShortConvolution, filters
-from heldout.models.unpacking import one_a_row
 from heldout.specs.mixers import BaseConv
 
 

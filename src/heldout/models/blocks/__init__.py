@@ -1,1 +1,0 @@
-"""Whole blocks. The module named for a kind has its `build`."""

@@ -1,5 +1,0 @@
-"""The user's own block."""
-
-from heldout.models.own_layer import OwnLayer
-
-build = OwnLayer

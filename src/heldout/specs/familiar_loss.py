@@ -5,13 +5,14 @@ from typing import ClassVar, Literal
 from heldout.specs.cost import Load
 from heldout.specs.design import Design
 from heldout.specs.measures import Measure
+from heldout.specs.metrics import Declared
 from heldout.specs.parts import Network
 
 
 class FamiliarLoss(Measure):
     """The mean cross-entropy of the familiar set's answer tokens."""
 
-    scores: ClassVar[dict[str, bool]] = {"familiar_loss": True}
+    scores: ClassVar[Declared] = {"familiar_loss": True}
     takes = Network
 
     kind: Literal["familiar_loss"]

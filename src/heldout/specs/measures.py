@@ -10,6 +10,7 @@ from heldout.specs.cost import Load
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
+from heldout.specs.metrics import Declared, Metric, by_name
 from heldout.specs.parts import Learner, OneTransformer, SmallFamily
 
 STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
@@ -20,7 +21,7 @@ class Measure(SmallFamily):
     """Its module's `measure(settings, model, scorer)` gives what to store, such as {"metrics": {NAME: VALUE}}."""
 
     home = "heldout.scoring.measures"
-    scores: ClassVar[dict[str, bool]] = {}  # that a hypothesis may name, each with whether lower is better
+    scores: ClassVar[Declared] = {}  # that a hypothesis may name
     takes: ClassVar[type[Learner]] = OneTransformer  # the models that its code can be given
 
     kind: str = "scores"
@@ -65,7 +66,10 @@ class Measure(SmallFamily):
 
     def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
         """Its name for that score at those numbers, if it makes it. None among them means as trained."""
-        makes = score not in scores_of(Measure) if self.kind == "scores" else score in self.scores
+        if self.kind == "scores":  # all that no other measure makes
+            makes = not any(score in kind.scores for kind in Measure.known().values())
+        else:
+            makes = score in self.scores
         return score if makes and (refine, passes) == (self.refine, self.passes) else None
 
     def name_of(self, score: str) -> str | None:
@@ -105,7 +109,7 @@ class ExitBelow(Measure):
 class Convergence(Measure):
     """The state from pass to pass, beside an untrained control."""
 
-    scores: ClassVar[dict[str, bool]] = dict.fromkeys(STEP_METRICS, True)
+    scores = by_name(*(Metric(name, unit="", lower_is_better=True, form=".2e") for name in STEP_METRICS))
 
     kind: Literal["convergence"] = "convergence"
     convergence: Passes
@@ -130,8 +134,3 @@ class Convergence(Measure):
 
 
 AS_TRAINED = Measure.model_construct()
-
-
-def scores_of(family: Any) -> dict[str, bool]:
-    """All that a family of kinds can give, each with whether lower is better."""
-    return {name: lower for kind in family.known().values() for name, lower in kind.scores.items()}

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from heldout.errors import suggest
 from heldout.settings.base import Count, Label, Mistake, NonNegative, Positive, Settings, Several, Share
 from heldout.settings.kinds import AnyKind
 from heldout.specs import at as scoring
@@ -14,8 +15,7 @@ from heldout.specs.model import Checkpoint
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
 from heldout.study.axes import Axes, OneCell, place_of
-from heldout.study.measures import is_lower_better, known_score, task_scores
-from heldout.tasks.base import FAMILIAR_SCORES
+from heldout.study.metrics import all_metrics, metric, task_metrics
 
 
 def at_words(refine: int | None, passes: int | None) -> str:
@@ -76,6 +76,12 @@ Sides = Annotated[
 ]
 
 
+def _known_score(score: str) -> str:
+    if score not in (known := all_metrics()):
+        raise Mistake(f"'{score[:40]}' is not a score. {suggest(score, known)}")
+    return score
+
+
 def _known_rule(name: str) -> str:
     DecisionRule.named(name)
     return name
@@ -84,7 +90,7 @@ def _known_rule(name: str) -> str:
 class Rule(Settings):
     """All that turns scores into an outcome."""
 
-    score: Annotated[str, AfterValidator(known_score)] = "held_out"
+    score: Annotated[str, AfterValidator(_known_score)] = "held_out"
     """held_out, familiar, held_out_labels, familiar_labels, or a measure such as perplexity or arc_easy.acc."""
     reaches: NonNegative | None = None
     """A reference line for the arm's mean, in place of `against`."""
@@ -112,16 +118,17 @@ class Rule(Settings):
 
     @property
     def lower_is_better(self) -> bool:
-        return is_lower_better(self.score)
+        return metric(self.score).lower_is_better
 
     @property
     def band(self) -> float | None:
         """A score with units of its own has no default."""
-        return self.equivalent_within or self.min_effect or (None if self.lower_is_better else 0.02)
+        return self.equivalent_within or self.min_effect or (0.02 if metric(self.score).is_share else None)
 
     @property
     def uses_familiar(self) -> bool:
-        return self.score in FAMILIAR_SCORES or self.familiar_within is not None or self.familiar_floor is not None
+        has_limits = self.familiar_within is not None or self.familiar_floor is not None
+        return has_limits or metric(self.score).set == "familiar"
 
 
 class Hypothesis(Rule):
@@ -152,9 +159,9 @@ class Hypothesis(Rule):
         if self.against in self.arm:
             raise Mistake("is the arm under test. Name another.", "against")
         for key in ("reaches", "min_effect", "equivalent_within"):
-            if (getattr(self, key) or 0) > 1 and not self.lower_is_better:
+            if (getattr(self, key) or 0) > 1 and metric(self.score).is_share:
                 raise Mistake(f"is above 1, and {self.score} is a share. Write it like 0.9 or 90%.", key)
-        if self.uses_familiar and self.score not in task_scores():
+        if self.uses_familiar and self.score not in task_metrics():
             raise Mistake(f"{self.score} has no familiar set. Remove the familiar keys.", "score")
         self._no_idle_keys()
         return self

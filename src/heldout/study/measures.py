@@ -5,33 +5,24 @@ from typing import Any
 
 from pydantic import Field
 
-from heldout.errors import suggest
-from heldout.settings.base import Items, Mistake, Positive, Settings
+from heldout.settings.base import Items, Positive, Settings
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import AnySource, Surroundings
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
-from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring, scores_of
-from heldout.tasks.base import LABEL_SCORES, Task
+from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring
+from heldout.study.metrics import metric, task_metrics
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 
 SHARES = ("held_out", "familiar")
 
 
-def task_scores() -> dict[str, bool]:
-    """All that some kind of test gives, each with whether lower is better."""
-    return scores_of(Task) | dict.fromkeys(LABEL_SCORES, False)
+task_scores = task_metrics
 
 
 def is_lower_better(score: str) -> bool:
-    return (task_scores() | scores_of(Measure))[score]
-
-
-def known_score(score: str) -> str:
-    if score not in (known := task_scores() | scores_of(Measure)):
-        raise Mistake(f"'{score[:40]}' is not a score. {suggest(score, known)}")
-    return score
+    return metric(score).lower_is_better
 
 
 class Measures(Settings):
@@ -85,6 +76,6 @@ def reading(design: Design, measures: tuple[Measure, ...], score: str, at: Any =
     """None if that score is not made."""
     varied = design.varied({**(at or {}), **keys})
     for measure in (AS_TRAINED, *measures):
-        if metric := measure.metric_at(score, varied, design):
-            return Reading(None if measure is AS_TRAINED else measure, metric)
+        if name := measure.metric_at(score, varied, design):
+            return Reading(None if measure is AS_TRAINED else measure, name)
     return None

@@ -9,8 +9,6 @@ from support.in_process import attempted, stay_in_process
 from support.layer_cases import LONGEST, VOCABULARY, design_of, model_of
 from support.trainer import FRONT_ENDS
 
-from heldout.control.launch import Launch
-from heldout.control.options import Options
 from heldout.errors import HeldoutError
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.specs.cost import Load
@@ -37,20 +35,16 @@ def test_the_formula_counts_what_is_built(case):
     assert design_of(case, layers=3).cost(Load(VOCABULARY, longest=LONGEST)).parameters == built
 
 
-def test_check_and_the_dry_run_show_what_training_finds(project, heldout, capsys, monkeypatch):
-    def dry_run():
-        Launch(Options(study=[str(project.study_file)], results=str(project.results))).preview()
-        return capsys.readouterr().out
-
+def test_check_and_the_dry_run_show_what_training_finds(project, heldout, monkeypatch):
     stay_in_process(monkeypatch)
     (project.folder / "mine.py").write_text(MLP)
     own = {"mixer": {"kind": "module", "file": "mine.py", "settings": {"hidden": 8}}}
     runs = [line(["table", "sparse", "own"])]
     project.write(arms__own=own, rounds__first__runs=runs, hypotheses=None, tests__roles__programs=301)
-    assert re.search(r"(?m)^own +~[\d,]+\+ ", dry := dry_run()) and "Your own code is left out" in dry
+    assert re.search(r"(?m)^own +~[\d,]+\+ ", dry := project.dry_run()) and "Your own code is left out" in dry
     checked = heldout("check", "study.yaml")
     assert "~" not in checked and not project.results.exists()
-    assert checked[checked.index("Arm ") : checked.index("study.yaml is valid")] in dry_run()
+    assert checked[checked.index("Arm ") : checked.index("study.yaml is valid")] in project.dry_run()
     for pack in project.packs():
         attempted(project, pack)
     for run in project.study.runs:

@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from benchmarks.waits import host_waits
 from heldout.cluster.mps import Mps
 from heldout.cluster.slots import WorkerProcess
-from heldout.control import probes
+from heldout.control import doctor
 from heldout.errors import HeldoutError
 from heldout.models import stack
 from heldout.scoring.prediction import Diverged, KernelFault, predict
@@ -191,7 +191,7 @@ def test_a_node_that_cannot_compile_gets_a_note_from_the_doctor(project, monkeyp
     monkeypatch.setattr(torch, "compile", Mock(side_effect=RuntimeError("Failed to find C compiler.")))
     self_test._try_compiler(CPU)
     (folder := PackFolder(project.folder)).pool_log.write_text(capsys.readouterr().out * 4)
-    (note,) = probes._slower(folder)
+    (note,) = doctor._slower(folder)
     assert "cannot compile" in note and "Failed to find C compiler" in note
 
 

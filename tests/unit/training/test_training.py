@@ -14,7 +14,7 @@ from heldout.scoring.prediction import decode, predict
 from heldout.specs.front_ends import Sparse
 from heldout.specs.model import TrainSettings
 from heldout.store.layout import Store
-from heldout.store.results import WEIGHTS, KitHealth, WithStatistics, read_result
+from heldout.store.results import WEIGHTS, read_result
 from heldout.study.loading import load_study
 from heldout.tasks.checking import check
 from heldout.tasks.examples import Examples
@@ -133,11 +133,11 @@ def test_two_ranks_match_one_rank_at_the_same_global_batch(project):
 
 
 def test_kit_health():
-    statistics = Sparse(kind="sparse").summary({"kit_picks": np.array([5] * 40 + [0] * 88)})
-    even = WithStatistics(statistics=statistics).kit
-    assert (even.used, even.perplexity, even.collapsed) == (40, pytest.approx(40), False)
-    assert KitHealth(parts=128, used=31, perplexity=30).collapsed
-    assert KitHealth(parts=128, used=100, perplexity=7.9).collapsed
+    kit = Sparse(kind="sparse", parts=128)
+    even = kit.summary({"kit_weights": np.array([5] * 40 + [0] * 88)})
+    assert (even["parts_used"], even["kit_perplexity"], kit.flags(even)) == (40, pytest.approx(40), [])
+    assert kit.flags({"parts_used": 31, "kit_perplexity": 30})
+    assert kit.flags({"parts_used": 100, "kit_perplexity": 7.9})
 
 
 def test_checking_needs_the_end_token_and_finds_the_first_wrong_step(tmp_path):
@@ -209,7 +209,8 @@ def test_a_new_measure_retrains_nothing(project, heldout):
     assert (project.outcomes(), set(project.attempts().values())) == (before, {1})
     assert [(row["arm"], row["refine"]) for row in project.table("measures.csv")] == [("sparse", n) for n in "208208"]
     run = project.study.runs[-1]
-    assert len({read_result(project.store, run.locate(refine=refine)[0]).kit for refine in (0, 2, 8)}) == 3
+    works = [*run.works()]
+    assert len(works) == len({read_result(project.store, work).statistics["kit_perplexity"] for work in works}) == 3
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.specs.front_ends import KitSettings
 from heldout.store.claims import Holder, take
 from heldout.store.packs import Accounting, Member, Pack, PackFolder
-from heldout.store.results import PREDICTIONS, Code, CurvePoint, KitHealth, Provenance, Result, publish, read_result
+from heldout.store.results import PREDICTIONS, Code, CurvePoint, Provenance, Result, publish, read_result
 from heldout.study.runs import work_id
 
 
@@ -38,7 +38,9 @@ def fabricate(project, score_of, runs=None, hardware="Test CPU", parts_used=16, 
             ]
         place = {"host": "n1", "job": None, "node": node, "gpu": "0", "device": "cpu", "hardware": hardware}
         front_end, steps = run.settings.front_end, run.settings.train.steps
-        has_kit = isinstance(front_end, KitSettings)
+        statistics = {}
+        if isinstance(front_end, KitSettings):
+            statistics = {"kit_parts": front_end.parts, "parts_used": parts_used, "kit_perplexity": parts_used}
         result = Result(
             **{"work": run.id, "outcome": "finished", "attempt": 1, "files": {}, "steps": steps, "tokens": 10 * steps},
             **{
@@ -51,7 +53,7 @@ def fabricate(project, score_of, runs=None, hardware="Test CPU", parts_used=16, 
             settings=run.settings.model_dump(mode="json"),
             data_id=dataset.id,
             data=dataset.checksums,
-            kit=KitHealth(parts=front_end.parts, used=parts_used, perplexity=parts_used) if has_kit else None,
+            statistics=statistics,
             provenance=[Provenance(attempt=1, code=Code(), source="abc", versions={"torch": "2"}, **place)],
         )
         for measure in (None, *run.measures) if measures else (None,):

@@ -42,7 +42,8 @@ def write_tables(store: Store, study: Study, mirror: str | None = None, patience
         write_if_changed(store.derived(study.name) / name, text.encode())
     if not study.tunings:  # a rule's outputs are the same for every study
         write_if_changed(store.derived(study.name) / TUNING_TABLE, trials(analysis).csv().encode())
-    write_if_changed(store.basis(study.name), _basis(store, study, records))
+    lines = (f"{checksum}  {name}\n" for name, checksum in _basis(store, study, records).items())
+    write_if_changed(store.basis(study.name), "".join(lines).encode())
     write_status_page(analysis)
     return analysis
 
@@ -60,8 +61,7 @@ def tables_are_current(store: Store, study: Study) -> bool:
         line.source not in (SACCT, UNKNOWN) for line in cost_lines(store, study) if line.job
     ):
         return False  # sacct may know more by now
-    path = store.basis(study.name)
-    return path.is_file() and path.read_bytes() == _basis(store, study, _records_digest(store, study))
+    return read_basis(store, study.name) == _basis(store, study, _records_digest(store, study))
 
 
 def _records_digest(store: Store, study: Study) -> str:
@@ -73,9 +73,15 @@ def _records_digest(store: Store, study: Study) -> str:
     return digest([study.sha256, files, asides, names_in(store.pilots), repr(cost_lines(store, study))])
 
 
-def _basis(store: Store, study: Study, records: str) -> bytes:
+def _basis(store: Store, study: Study, records: str) -> dict[str, str]:
     """What the tables were made from and with, and what they hold."""
     sums = {"records": records, "code": source_hash(("tasks", "statistics", "analysis", "report"))}
     tables = (*TABLES, TUNING_TABLE) if study.tunings else TABLES
-    sums |= {"study": study.sha256} | {name: str(file_sha256(store.derived(study.name) / name)) for name in tables}
-    return "".join(f"{checksum}  {name}\n" for name, checksum in sums.items()).encode()
+    sums["study"] = study.sha256
+    return sums | {name: str(file_sha256(store.derived(study.name) / name)) for name in tables}
+
+
+def read_basis(store: Store, study: str) -> dict[str, str]:
+    path = store.basis(study)
+    lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
+    return {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}

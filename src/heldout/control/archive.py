@@ -1,6 +1,5 @@
 """`heldout archive`: one file, without weights, from which a study can be verified and reported."""
 
-import io
 import tarfile
 import zipfile
 from collections.abc import Iterator
@@ -22,49 +21,45 @@ _LEFT_OUT = (".safetensors", ".damaged", ".partial", ".bin")
 
 
 def archive_study(store: Store, study: Study, mirror: str | None, target: Path) -> int:
-    """With tables and a report that are made now, even if the results are read-only."""
-    with TemporaryDirectory() as spare:
-        return write_archive(aggregate(for_reporting(store, study.name, Path(spare)), study, mirror), target)
-
-
-def write_archive(analysis: Analysis, target: Path) -> int:
-    """It unpacks to study.yaml and results/. Returns the number of files."""
+    """It unpacks to study.yaml and results/, whose tables and report are made now. Returns the number of files."""
     if target.exists():
         raise HeldoutError(f"{target} already exists. Choose another name, or remove it.")
-    root, study = analysis.store.root, {str(k): v for k, v in analysis.study.frozen(Path("study.yaml")).items()}
-    files = {f"results/{path.relative_to(root)}": path for path in sorted(set(_files(analysis)))}
-    derived = analysis.store.derived(analysis.study.name)
-    made = (path for path in sorted(derived.rglob("*")) if path.is_file() and path.suffix not in _LEFT_OUT)
-    files |= {f"results/{path.relative_to(derived.parent)}": path for path in made}
+    with TemporaryDirectory() as spare:
+        analysis = aggregate(for_reporting(store, study.name, Path(spare)), study, mirror)
+        files = {}
+        for path, content in study.frozen(Path(spare, "study.yaml")).items():
+            path.write_bytes(content)
+            files[path.name] = path
+        files |= {f"results/{path.relative_to(store.root)}": path for path in sorted(set(_records(analysis)))}
+        derived = analysis.store.derived(study.name)
+        files |= {f"results/{path.relative_to(derived.parent)}": path for path in sorted(_files_in(derived))}
+        _write(target, files)
+    return len(files)
+
+
+def _write(target: Path, files: dict[str, Path]) -> None:
+    """`shutil.make_archive` would need a copy of them all in one folder."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(target)
     try:
-        (_zip if target.suffix == ".zip" else _tar)(scratch, study, files, target.suffix)
+        with (
+            zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED)
+            if target.suffix == ".zip"
+            else tarfile.open(scratch, _TAR_MODES.get(target.suffix, "w:gz"), dereference=True)  # type: ignore[call-overload]
+        ) as archive:
+            add = archive.write if isinstance(archive, zipfile.ZipFile) else archive.add
+            for name, source in files.items():
+                add(source, name)
         scratch.rename(target)
     finally:
         scratch.unlink(missing_ok=True)
-    return len(files) + len(study)
 
 
-def _zip(path: Path, study: dict[str, bytes], files: dict[str, Path], _: str) -> None:
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in study.items():
-            archive.writestr(name, content)
-        for name, source in files.items():
-            archive.write(source, name)
+def _files_in(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*") if path.suffix not in _LEFT_OUT and path.is_file())
 
 
-def _tar(path: Path, study: dict[str, bytes], files: dict[str, Path], suffix: str) -> None:
-    with tarfile.open(path, _TAR_MODES.get(suffix, "w:gz"), dereference=True) as archive:  # type: ignore[call-overload]
-        for name, content in study.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-        for name, source in files.items():
-            archive.add(source, name)
-
-
-def _files(analysis: Analysis) -> Iterator[Path]:
+def _records(analysis: Analysis) -> Iterator[Path]:
     store, study = analysis.store, analysis.study
     plans = [entry.plan for record in analysis.registrations for entry in record.hypotheses.values()]
     runs = {run.id for run in study.runs}.union(*(plan.run_ids() for plan in plans))
@@ -77,8 +72,7 @@ def _files(analysis: Analysis) -> Iterator[Path]:
     frozen = {sha256 for _, files in kept_files(study.possible_runs) for sha256 in files.values()}
     yield from filter(Path.exists, map(store.source, frozen))
     for folder in (*folders, *map(store.work, runs), *map(store.data, data)):
-        for path in folder.rglob("*"):
-            is_left_out = path.suffix in _LEFT_OUT or path.parent.parent == store.leases(study.name)
+        for path in _files_in(folder):
             is_commands_own = folder.parent == store.runs and {"output", "code"} & set(path.relative_to(folder).parts)
-            if path.is_file() and not (is_left_out or is_commands_own):
+            if not is_commands_own and path.parent.parent != store.leases(study.name):
                 yield path

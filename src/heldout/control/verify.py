@@ -1,11 +1,13 @@
 """`heldout verify`: recompute everything from the raw records, and name each difference."""
 
 import csv
-import io
+import difflib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from heldout.analysis import exports
@@ -13,20 +15,19 @@ from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
 from heldout.analysis.tunings import doubts
-from heldout.control.study_edits import edit_since_tables
+from heldout.control.aggregate import read_basis
 from heldout.data.datasets import DataSet
+from heldout.settings.named_files import pins_of
+from heldout.store import upgrade
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
 from heldout.store.packs import Accounting, Pack, pack_folders
+from heldout.store.registrations import read_registrations
 from heldout.store.results import WEIGHTS, Evaluation, Result
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 
-_LINES_SHOWN = 5
-_LATER_KEYS = {
-    *("evidence", "because", "paired", "chance", "interval", "interval_90", "p_adjusted", "reruns"),
-    *("planned_seeds", "equivalent_within", "looks", "study_commit", "one_draw"),
-}
+_LINES_SHOWN, _CHANGES_SHOWN = 5, 10
 
 
 def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[str], int]:
@@ -35,18 +36,16 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
     found = list(dict.fromkeys([*_raw_records(store, survey), *_pack_records(store)]))
     evaluator = Evaluator(store, mirror, afresh=True)
     analysis = Analysis(study, survey, evaluator)
+    checked = [work for work in survey.statuses if (result := survey.result(work)) and evaluator.check(work, result)]
     found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
     found += [*analysis.gaps.registrations, *doubts(analysis)]
     found += [
         f"{store.pack(c.job)} has lost records, so the cost is unknown." for c in analysis.cost if c.source == UNKNOWN
     ]
-    for work in analysis.evaluated:
-        path, evaluated = store.evaluation(work), evaluator.of(work)
-        if path.exists() and evaluated and Evaluation.read(path) != evaluated.evaluation:
+    for work in checked:
+        if (path := store.evaluation(work)).exists() and Evaluation.read(path) != evaluator.evaluations.get(work):
             found.append(f"{path} differs from what the predictions give.")
-    tables = [line for name, text in exports.files(analysis).items() for line in _derived(store, study, name, text)]
-    found += [edit] if tables and (edit := edit_since_tables(store, study)) else tables
-    return found, len(analysis.evaluated)
+    return found + _tables(analysis), len(checked)
 
 
 def _raw_records(store: Store, survey: Survey) -> Iterator[str]:
@@ -85,44 +84,61 @@ def _pack_records(store: Store) -> Iterator[str]:
                 yield f"{path} is damaged or was edited."
 
 
-def _derived(store: Store, study: Study, name: str, expected: str) -> list[str]:
-    path = store.derived(study.name) / name
-    is_from_release = not store.basis(study.name).exists()  # the first one, which wrote fewer fields and no curves
-    if is_from_release and name == "curves.csv" and not path.exists():
-        return []
-    if not path.exists():
-        return [f"{path} is missing. `heldout report` builds it."]
+def _tables(analysis: Analysis) -> list[str]:
+    """An edit of the study explains only those tables that are as they were written."""
+    store, study = analysis.store, analysis.study
+    basis, edited, intact = read_basis(store, study.name), list[str](), list[str]()
+    for name, text in exports.files(analysis).items():
+        path = store.derived(study.name) / name
+        is_intact = file_sha256(path) == basis[name] if name in basis else None
+        if path.exists():
+            (edited if is_intact is False else intact).extend(_differing_lines(path, text, is_intact))
+        elif basis or name not in upgrade.TABLES_AFTER_FIRST_RELEASE:
+            (edited if name in basis else intact).append(f"{path} is missing. `heldout report` builds it.")
+    edit = _study_edit(store, study, basis) if intact else None
+    return edited + ([edit] if edit else intact)
+
+
+def _differing_lines(path: Path, expected: str, is_intact: bool | None) -> list[str]:
     stored_text = path.read_text("utf-8", "replace")
-    if is_from_release:
-        with suppress(ValueError, csv.Error):
-            expected = _with_fields_of(stored_text, expected, name)
-    elif name == "verdicts.json" and '"one_draw": [' not in stored_text:  # the second release did not write it
-        verdicts = {key: _without(one, "one_draw") for key, one in json.loads(expected).items()}
-        expected = json.dumps(verdicts, indent=2, ensure_ascii=False)
+    with suppress(ValueError, TypeError, csv.Error):
+        expected = upgrade.table_as_written(path.name, expected, stored_text, is_intact)
     pairs = zip_longest(stored_text.splitlines(), expected.splitlines(), fillvalue="(nothing)")
     lines = [
         f"{path}:{number}: differs from the records.\n    stored:     {stored.strip()}\n    recomputed: {right.strip()}"
         for number, (stored, right) in enumerate(pairs, 1)
         if stored != right
     ]
-    rest = [f"{path}: and {len(lines) - _LINES_SHOWN} more lines differ."] * (len(lines) > _LINES_SHOWN)
-    return lines[:_LINES_SHOWN] + rest
+    if len(lines) > _LINES_SHOWN:
+        return [*lines[:_LINES_SHOWN], f"{path}: and {len(lines) - _LINES_SHOWN} more lines differ."]
+    return lines
 
 
-def _without(content: dict[str, Any], key: str) -> dict[str, Any]:
-    return {name: value for name, value in content.items() if name != key}
+def _study_edit(store: Store, study: Study, basis: dict[str, str]) -> str | None:
+    """What changed and what to do, if the file is not the one that the tables came from."""
+    version = basis.get("study", study.sha256)
+    # Older tables do not say. A version that was never run is taken to be newer than they are.
+    if "study" not in basis and not store.frozen_study(study.name, version).exists():
+        version = next((record.study_sha256 for record in reversed(read_registrations(store, study.name))), version)
+    if version == study.sha256 or _has_only_moved(study, copy := store.frozen_study(study.name, version)):
+        return None
+    lines = [f"{study.document.path}, or a file that it names, has changed since the tables were made, so they differ."]
+    if copy.exists():
+        before, now = copy.read_text("utf-8").splitlines(), study.document.text.splitlines()
+        changes = [line for line in difflib.unified_diff(before, now, n=0, lineterm="") if not line.startswith("@@")]
+        lines += [f"    {line}" for line in changes[2:][:_CHANGES_SHOWN]]
+        lines.append(f"  To check them against the study as it was, name this copy in its place: {copy}")
+    return "\n".join([*lines, "  To make them again from the study as it is, use `heldout report`."])
 
 
-def _with_fields_of(stored: str, expected: str, name: str) -> str:
-    if name.endswith(".json"):
-        return json.dumps(_keys_of(json.loads(stored), json.loads(expected)), indent=2, ensure_ascii=False)
-    width, text = len(next(csv.reader(io.StringIO(stored)), [])), io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(row[:width] for row in csv.reader(io.StringIO(expected)))
-    return text.getvalue()
+def _has_only_moved(study: Study, copy: Path) -> bool:
+    """A study's hash covers the absolute paths of its files."""
 
+    def without_folders(pins: Any) -> str:
+        return re.sub(r'"/[^"]*/', '"', json.dumps(pins, sort_keys=True))
 
-def _keys_of(stored: Any, expected: Any) -> Any:
-    if not (isinstance(stored, dict) and isinstance(expected, dict)):
-        return expected
-    kept = (key for key in expected if key in stored or key not in _LATER_KEYS)
-    return {key: _keys_of(stored.get(key), expected[key]) for key in kept}
+    try:
+        text, pins = copy.read_bytes(), json.loads(pins_of(copy).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return text == study.document.text.encode() and without_folders(pins) == without_folders(study.pins)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
@@ -46,7 +46,7 @@ class Member(Fields):
     arm: str
     seed: int
     settings: dict[str, Any]
-    measures: tuple[AnyKind[Measure], ...]
+    measures: tuple[Annotated[AnyKind[Measure], BeforeValidator(upgrade.measure)], ...]
     seconds: float  # estimated, for what remains of it
     when: tuple[tuple[str, int], ...] = ()  # it is trained only if each of these decisions has that outcome
     stand_in: str = ""  # shared by alternatives, of which one is trained
@@ -118,6 +118,15 @@ class Pack(Record):
         return {member.run_id for member in self.members} | {data.id for data in self.data}
 
     @property
+    def purpose(self) -> Literal["train", "data", "probe", "report"]:
+        """A probe of `heldout doctor` has slots and no runs. The last job of `heldout submit` has neither."""
+        if self.members:
+            return "train"
+        if self.data:
+            return "data"
+        return "probe" if self.slots else "report"
+
+    @property
     def builds_report(self) -> bool:
         """The last job of `heldout submit` has nothing else to do."""
         return not (self.members or self.data or self.slots)
@@ -164,8 +173,7 @@ class Accounting(Record):
     settled: list[str]  # jobs that have ended and whose rows are all here
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """One attempt's time in a slot."""
 
     work: str
@@ -247,8 +255,6 @@ class PackFolder:
     def starts(self) -> list[PoolStart]:
         journals = (read_lines(self.path / "events" / name) for name in names_in(self.path / "events"))
         return sorted((_pool_start(events) for events in journals if events), key=lambda one: one.start)
-
-    sittings = starts  # its released name
 
 
 class Journal:

@@ -24,11 +24,13 @@ class RegisteredRun(Fields):
 class RegisteredPlan(Fields):
     plan: Plan
     finished_before: int  # of its runs, when it was recorded
-    seen_before: int | None = None  # runs that could have shown its score by then, finished or not
+    seen_before: int  # runs that could have shown its score by then, finished or not
+
+    _upgraded = model_validator(mode="before")(upgrade.registered_plan)
 
     @property
     def seen(self) -> int:
-        return self.finished_before if self.seen_before is None else self.seen_before
+        return self.seen_before
 
 
 class Registration(Record):

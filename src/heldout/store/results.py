@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import Field, computed_field, model_validator
+from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError, count, suggest
 from heldout.settings.base import Fields
+from heldout.store import upgrade
 from heldout.store.claims import Claim, claims_in
 from heldout.store.files import Record, file_sha256, names_in, read_content, sha256, write_bytes
 from heldout.store.layout import Store
@@ -19,7 +20,7 @@ from heldout.tasks.checking import SetScores
 PREDICTIONS = "predictions.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
-KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity"}
+KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity", "by": "kit_by_picks"}
 
 CURVE_FIELDS = ("loss", "familiar", "held_out")
 
@@ -44,27 +45,7 @@ class KitHealth(Fields):
         return self.used < self.parts / 4 or self.perplexity < 8
 
 
-class WithStatistics(Fields):
-    """Holds the named statistics of a model's parts. Format 1 also spells a kit's as `kit`."""
-
-    statistics: dict[str, float] = Field(default_factory=dict)
-    kit_counted: Counted = "picks"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_kit(cls, given: dict[str, Any]) -> dict[str, Any]:
-        kit = dict(given.get("kit") or {})
-        statistics = {name: kit[key] for key, name in KIT_STATISTICS.items() if kit}
-        return {"statistics": statistics, "kit_counted": kit.get("counted", "picks")} | given
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def kit(self) -> KitHealth | None:
-        found = {key: self.statistics.get(name) for key, name in KIT_STATISTICS.items()}
-        return None if None in found.values() else KitHealth.model_validate(found | {"counted": self.kit_counted})
-
-
-class CurvePoint(WithStatistics):
+class CurvePoint(Fields):
     """Scores on samples, for looking at. They never choose a checkpoint."""
 
     step: int
@@ -72,6 +53,9 @@ class CurvePoint(WithStatistics):
     familiar: float | None
     held_out: float | None
     values: dict[str, float] = Field(default_factory=dict)  # of that step's batch: the rate, and all that is logged
+    statistics: dict[str, float] = Field(default_factory=dict)  # that the model's parts report
+
+    _upgraded = model_validator(mode="before")(upgrade.with_statistics)
 
 
 class Code(Fields):
@@ -102,7 +86,7 @@ class Progress(Record):
     curve: list[CurvePoint]
 
 
-class Result(Record, WithStatistics):
+class Result(Record):
     work: str
     outcome: Ended
     attempt: int
@@ -123,6 +107,15 @@ class Result(Record, WithStatistics):
     compiled_steps: int = 0
     warnings: tuple[str, ...] = ()
     leaks: tuple[Leak, ...] = ()  # what its audit found it to read
+    statistics: dict[str, float] = Field(default_factory=dict)
+
+    _upgraded = model_validator(mode="before")(upgrade.result)
+
+    @property
+    def kit(self) -> KitHealth | None:
+        found = {key: self.statistics.get(name) for key, name in KIT_STATISTICS.items()}
+        counted = "picks" if found.pop("by") else "weights"
+        return None if None in found.values() else KitHealth.model_validate(found | {"counted": counted})
 
     @property
     def cause(self) -> str:
@@ -133,8 +126,7 @@ class Result(Record, WithStatistics):
 
     @property
     def run(self) -> RunSettings:
-        run = RunSettings(**self.settings)
-        return run.model_copy(update={"data": run.data.as_recorded()})
+        return RunSettings(**self.settings)
 
     def path(self, store: Store, name: str) -> Path:
         return store.runs / f"{self.work}/attempts/{self.attempt}/{name}"

@@ -2,9 +2,10 @@ import json
 import shutil
 
 import pytest
-from support import shell
+from support import ROOT, shell
 
 from heldout.control import code_version
+from heldout.store.files import file_sha256
 from heldout.store.results import PREDICTIONS, WEIGHTS, Evaluation, read_result
 
 
@@ -68,11 +69,41 @@ def test_an_archive_verifies_and_reports_elsewhere(finished, heldout, tmp_path, 
     assert json.loads(heldout("verdict", *where, "--json")) == verdicts
 
 
-def test_verdicts_stored_without_their_note_on_draws_still_verify(finished, heldout):
+def write_as_a_release(path, text):
+    basis, before = path.with_name("basis.txt"), file_sha256(path)
+    path.write_text(text)
+    basis.write_text(basis.read_text().replace(before, file_sha256(path)))
+
+
+def test_verdicts_may_lack_a_key_only_if_they_were_written_so(finished, heldout):
     path, verdict = finished.results / "tiny/verdicts.json", finished.verdicts()["better"]
     assert verdict.pop("one_draw") == ["roles"]
-    path.write_text(json.dumps({"better": verdict}, indent=2) + "\n")
+    whole, lacking = path.read_text(), json.dumps({"better": verdict}, indent=2) + "\n"
+    path.write_text(lacking)
+    assert "verdicts.json" in heldout("verify", "study.yaml", code=1)
+    path.write_text(whole)
+    write_as_a_release(path, lacking)
     assert "0 differences" in heldout("verify", "study.yaml")
-    for edit in ({"wins": 7}, {"one_draw": []}):
-        path.write_text(json.dumps({"better": verdict | edit}, indent=2) + "\n")
+    for edited in ({"better": verdict | {"wins": 7}}, {"better": verdict | {"one_draw": []}}, {}):
+        write_as_a_release(path, json.dumps(edited, indent=2) + "\n")
         assert "verdicts.json" in heldout("verify", "study.yaml", code=1)
+
+
+def test_a_table_may_lack_a_column_only_if_it_was_written_so(finished, heldout):
+    whole = (path := finished.results / "tiny/scores.csv").read_text()
+    lacking = "".join(line.rpartition(",")[0] + "\n" for line in whole.splitlines())
+    path.write_text(lacking)
+    assert "scores.csv" in heldout("verify", "study.yaml", code=1)
+    path.write_text(whole)
+    write_as_a_release(path, lacking)
+    assert "0 differences" in heldout("verify", "study.yaml")
+
+
+@pytest.mark.parametrize("edit", [lambda path, text: path.write_text(text), write_as_a_release])
+def test_a_moved_study_is_not_blamed_for_an_edited_table(project, heldout, edit):
+    shutil.copytree(ROOT / "tests/fixtures/format-1-second-release", copy := project.folder / "copy", symlinks=True)
+    path = copy / "results/parts/scores.csv"
+    edit(path, path.read_text().replace(",0.", ",1.", 1))
+    output = heldout("verify", copy / "study.yaml", "--results", copy / "results", code=1)
+    assert f"{path}:2: differs" in output
+    assert "has changed" not in output

@@ -1,13 +1,17 @@
 """The base of all typed settings, and the kinds of value that they hold."""
 
+import ast
 import hashlib
+import inspect
 import json
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import Annotated, Any, TypeVar
 
@@ -23,7 +27,6 @@ from pydantic import (
 from pydantic_core import CoreSchema
 
 from heldout.errors import suggest
-from heldout.settings.descriptions import described
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"([+-]?(?:\d{1,40}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?)\s*(%?)")
@@ -60,7 +63,7 @@ class Settings(BaseModel):
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         keys = handler.resolve_ref_schema(made := handler(schema)).get("properties", {})
-        for name, text in described(cls).items():
+        for name, text in _descriptions(cls).items():
             if (field := cls.model_fields.get(name)) and (key := field.alias or name) in keys:
                 keys[key].setdefault("description", text)
         return made
@@ -175,3 +178,29 @@ Label = Annotated[str, AfterValidator(_label)]
 # One value may stand for a list of one.
 Items = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Several = Annotated[Items[T], Field(min_length=1), AfterValidator(_distinct)]
+
+
+def _descriptions(settings: type) -> dict[str, str]:
+    """The docstring below each setting. A class that declares a field again also replaces its description.
+
+    Only a schema needs these. pydantic would parse each class's source on import, in every command and worker.
+    """
+    found: dict[str, str] = {}
+    for base in reversed(settings.__mro__):
+        inherited = {name: text for name, text in found.items() if name not in inspect.get_annotations(base)}
+        found = inherited | _docstrings(base)
+    return found
+
+
+@cache
+def _docstrings(settings: type) -> dict[str, str]:
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(settings))).body
+    except (OSError, TypeError, SyntaxError):  # it has no source file
+        return {}
+    found = {}
+    for pair in pairwise(getattr(definition, "body", ())):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found

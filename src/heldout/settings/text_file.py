@@ -13,8 +13,6 @@ from typing import IO, Any
 
 from heldout.errors import HeldoutError
 
-POINTER_START = "version https://git-lfs.github.com/spec/"
-POINTER = "is a Git LFS pointer, not the file itself. Fetch the file with `git lfs pull`."
 _GAP = re.compile(r"\s*(,?)\s*")
 
 
@@ -48,8 +46,8 @@ def read_text(path: Path, max_bytes: int) -> str:
     except OSError as error:
         raise HeldoutError(f"{path}: cannot be read: {error.strerror}.") from None
     require_within(path, len(raw), max_bytes)
-    if raw.startswith(POINTER_START.encode()):
-        raise HeldoutError(f"{path}: {POINTER}")
+    if cause := pointer_in(path, raw):
+        raise HeldoutError(cause)
     with _decoded(path, io.BytesIO(raw)) as text:
         return unicodedata.normalize("NFC", text.read())
 
@@ -66,9 +64,14 @@ def start_of(path: Path) -> bytes:
         return file.read(1 << 16)
 
 
+def pointer_in(path: Path, start: bytes) -> str | None:
+    cause = f"{path}: is a Git LFS pointer, not the file itself. Fetch the file with `git lfs pull`."
+    return cause if start.startswith(b"version https://git-lfs.github.com/spec/") else None
+
+
 def require_no_pointer(path: Path) -> None:
-    if start_of(path).startswith(POINTER_START.encode()):
-        raise HeldoutError(f"{path}: {POINTER}")
+    if cause := pointer_in(path, start_of(path)):
+        raise HeldoutError(cause)
 
 
 def require_within(path: Path, size: int, max_bytes: int) -> None:

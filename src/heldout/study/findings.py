@@ -14,6 +14,7 @@ from heldout.study.schema import given_keys
 
 _At = tuple[str | int, ...]
 _DEFAULTS = {"model": ModelSettings(), "train": TrainSettings()}
+_KEYS = [f"{section}.{key}" for section, defaults in _DEFAULTS.items() for key in type(defaults).model_fields]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def lines_or_refusal(study: Study, findings: Iterable[Finding]) -> list[str]:
 def run_warnings(run: RunSettings, lengths: tuple[int, int] | None) -> dict[str, str]:
     """By code. `lengths` are those of the longest training and held-out examples, if known."""
     warnings, train = {}, run.train
-    if "positions" in run.learner.model_keys and "positions" in run.idle_keys(run.model):
+    if run.learner.reads("model.positions") and "positions" in run.idle_keys(run.model):
         warnings["no_positions"] = (
             f"the model gets no positions, since {run.model.positions} acts only on built-in attention. "
             "Give the arm positions of another kind, or positions: none if that is meant"
@@ -49,7 +50,7 @@ def run_warnings(run: RunSettings, lengths: tuple[int, int] | None) -> dict[str,
             f"held-out examples have up to {lengths[1]} tokens and training ones {lengths[0]}, so some are scored "
             "with weights for positions that never learn. A low score may show only that"
         )
-    if "warmup_steps" in run.learner.train_keys and train.warmup_steps >= train.steps:
+    if run.learner.reads("train.warmup_steps") and train.warmup_steps >= train.steps:
         warnings["endless_warmup"] = (
             f"the warm-up of {train.warmup_steps:,} steps lasts the whole run of {train.steps:,}, so it never trains "
             f"at its learning rate of {train.learning_rate:g}. Lower warmup_steps"
@@ -92,11 +93,7 @@ def _idle_keys(run: RunSettings) -> dict[str, str]:
         (train.batch_tokens, "batch_tokens takes its place", "train.batch_size"),
         (not (train.validate_every or run.data.portion), "there is no validate_every", "train.validation_share"),
         (True, "no layer reads it", *(f"model.{key}" for key in run.idle_keys(model) if key != "positions")),
-        *(
-            (key not in used, f"it does not reach {learner.called}", f"{section}.{key}")
-            for section, used in (("model", learner.model_keys), ("train", learner.train_keys))
-            for key in type(_DEFAULTS[section]).model_fields
-        ),
+        (True, f"it does not reach {learner.called}", *(key for key in _KEYS if not learner.reads(key))),
     ]
     return {key: why for applies, why, *keys in rules if applies for key in keys}
 

@@ -12,6 +12,7 @@ from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Count, Fields, Label, Mistake, Natural, Settings, Share, digest
 from heldout.settings.kinds import AnyKind, Kind
 from heldout.settings.named_files import Source, Surroundings
+from heldout.specs.metrics import CHECKED, Declared, by_name
 from heldout.specs.model import Overrides
 from heldout.tasks.checking import check
 from heldout.tasks.examples import END, SCORED_SETS, SEPARATOR, Examples, labels_in, random_stream, validation_split
@@ -171,7 +172,7 @@ class Task(DataSettings):
     """A kind of test. One with inputs and targets needs only `sets`."""
 
     model_defaults: ClassVar[dict[str, Any]] = {}
-    scores: ClassVar[dict[str, bool]] = {"held_out": False, "familiar": False}  # each with whether lower is better
+    scores: ClassVar[Declared] = by_name(*CHECKED)
     main_score: ClassVar[str] = "held_out"
     batched_by: ClassVar[str] = "heldout.batches.packed"  # a module with `load(store, dataset, name)`
     learned_above: ClassVar[float] = 0.5  # an arm with a lower familiar score has not learned the task
@@ -194,7 +195,7 @@ class Task(DataSettings):
         raise NotImplementedError
 
     def gives(self, score: str) -> bool:
-        return score in self.scores or (self.has_labels and score in LABEL_SCORES)
+        return self.has_labels if score in LABEL_SCORES else score in self.scores
 
     def chance(self, score: str, answers: Callable[[], Any]) -> float:
         """What a model scores without the skill. With no formula: the share of the set's commonest target or label."""

@@ -13,8 +13,18 @@ from heldout.settings.base import Count, Mistake, Natural, Several, Whole, diges
 from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import Size, Supply, Task
 from heldout.tasks.examples import Examples, random_stream
-from heldout.tasks.grid_programs import Programs, match_lengths, share_evenly
-from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, POINTS, ROLES, SHIFTS, count_programs
+from heldout.tasks.grid_world import (
+    MAP_OF,
+    OPERATIONS,
+    PAIRS,
+    POINTS,
+    ROLES,
+    SHIFTS,
+    Programs,
+    count_programs,
+    match_lengths,
+    share_evenly,
+)
 
 
 class GridSettings(Task):

@@ -10,8 +10,7 @@ from heldout.settings.base import Count, Mistake, Whole
 from heldout.tasks.base import Size
 from heldout.tasks.examples import SEEN
 from heldout.tasks.grid import GridSettings, first_absent
-from heldout.tasks.grid_programs import LANDING, POINT_TEXT, STEP_CHANCE, Indices, answers
-from heldout.tasks.grid_world import MAP_OF, MAPS, POINTS, STEPS
+from heldout.tasks.grid_world import LANDING, MAP_OF, MAPS, POINT_TEXT, POINTS, STEP_CHANCE, STEPS, Indices, answers
 
 WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
 

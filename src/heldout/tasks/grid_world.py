@@ -1,7 +1,13 @@
-"""The grid world's steps, and how many programs they make."""
+"""The grid world: its steps, how many programs they make, and the drawing of programs."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heldout.errors import HeldoutError
+from heldout.tasks.examples import SEEN
 
 SIDE = 7
 POINTS = tuple((x, y) for x in range(SIDE) for y in range(SIDE))
@@ -55,3 +61,104 @@ def count_programs(held_out: Collection[str], max_steps: int, combinations: int)
         ways = longer
         counts.append(sum(number for (_, found), number in ways.items() if found == combinations))
     return counts
+
+
+Indices = NDArray[np.int64]
+
+POINT_TEXT = [f"{x} {y}" for x, y in POINTS]
+LANDING = np.array([LANDINGS[step] for step in STEPS])  # [step, point]
+_OPERATION = np.array([OPERATIONS.index(OPERATION_OF[step]) for step in STEPS])
+# An operation is drawn uniformly, then its argument.
+STEP_CHANCE = 1 / len(OPERATIONS) / np.bincount(_OPERATION)[_OPERATION]
+
+_LISTED_UP_TO = 3  # lengths with so few programs that they may run out are listed whole
+_MOST_DRAWS = 200_000_000
+_CHUNK = 100_000
+
+
+def share_evenly(total: int, supply: Sequence[int]) -> list[int]:
+    """As many programs of each length; what a scarce length cannot give is shared among the rest."""
+    counts = [0] * len(supply)
+    for done, index in enumerate(sorted(range(len(supply)), key=supply.__getitem__)):
+        counts[index] = min(supply[index], (total - sum(counts)) // (len(supply) - done))
+    return counts
+
+
+def match_lengths(wanted: Sequence[int], supply: Sequence[int]) -> list[int]:
+    """The wanted counts where they exist, with any shortfall moved to the nearest lengths."""
+    counts = [min(pair) for pair in zip(wanted, supply, strict=True)]
+    for index, shortfall in enumerate(np.subtract(wanted, counts).tolist()):
+        for other in sorted(range(len(supply)), key=lambda other: (abs(other - index), -other)):
+            moved = min(shortfall, supply[other] - counts[other])
+            counts[other] += moved
+            shortfall -= moved
+    return counts
+
+
+def answers(starts: Indices, steps: Indices, form: str) -> list[str]:
+    """The target of each program. `starts` is [programs] and `steps` [programs, length]."""
+    points, landed = starts, []
+    for column in steps.T:
+        points = LANDING[column, points]
+        landed.append(points)
+    shown = np.stack(landed if form == "steps" else landed[-1:], axis=1)
+    return [" ".join([POINT_TEXT[point] for point in row]) for row in shown.tolist()]
+
+
+class Programs:
+    """Draws distinct programs that hold a given number of held-out combinations."""
+
+    def __init__(self, names: list[str], random: np.random.RandomState) -> None:
+        self.categories, self.random = [SEEN, *names], random
+        made = [[combination(before, step, names) or SEEN for step in STEPS] for before in (*OPERATIONS, None)]
+        self.made = np.array([[self.categories.index(name) for name in row] for row in made])
+
+    def rows(self, length: int, count: int, found: int, form: str) -> Iterator[tuple[str, str, str]]:
+        if not count:
+            return
+        codes = (self._from_list if length <= _LISTED_UP_TO else self._from_draws)(length, count, found)
+        for begin in range(0, count, _CHUNK):
+            sequences, starts = np.divmod(codes[begin : begin + _CHUNK], len(POINTS))
+            steps = _decode(sequences, length)
+            inputs = (
+                " ".join([POINT_TEXT[start], *[STEPS[step] for step in row]])
+                for start, row in zip(starts.tolist(), steps.tolist(), strict=True)
+            )
+            categories = (self.categories[index] for index in self._marks(steps).max(axis=1).tolist())
+            yield from zip(inputs, answers(starts, steps, form), categories, strict=True)
+
+    def _marks(self, steps: Indices) -> Indices:
+        """[programs, length]: the category that each step makes, or 0."""
+        before = np.roll(_OPERATION[steps], 1, axis=1)
+        before[:, 0] = len(OPERATIONS)
+        marks: Indices = self.made[before, steps]
+        return marks
+
+    def _from_list(self, length: int, count: int, found: int) -> Indices:
+        steps = _decode(np.arange(len(STEPS) ** length), length)
+        sequences = np.flatnonzero(np.count_nonzero(self._marks(steps), axis=1) == found)
+        chances = STEP_CHANCE[steps[sequences]].prod(axis=1, keepdims=True)
+        # Taking the earliest of exponential waiting times is drawing without replacement.
+        waits = self.random.standard_exponential((len(sequences), len(POINTS))) / chances
+        rows, starts = np.divmod(np.argsort(waits, axis=None, kind="stable")[:count], len(POINTS))
+        codes: Indices = sequences[rows] * len(POINTS) + starts
+        return codes
+
+    def _from_draws(self, length: int, count: int, found: int) -> Indices:
+        codes: dict[int, None] = {}
+        size = min(_CHUNK, 1000 + 4 * count)
+        for _ in range(_MOST_DRAWS // size):
+            steps = self.random.choice(len(STEPS), (size, length), p=STEP_CHANCE)
+            steps = steps[np.count_nonzero(self._marks(steps), axis=1) == found]
+            starts = self.random.randint(len(POINTS), size=len(steps))
+            codes.update(dict.fromkeys((steps @ len(STEPS) ** np.arange(length) * len(POINTS) + starts).tolist()))
+            if len(codes) >= count:
+                return np.fromiter(codes, np.int64, count)
+        raise HeldoutError(
+            f"Programs of {length} steps that fit this choice are too rare to draw {count:,} of them. "
+            "Hold out fewer combinations, or lower max_steps."
+        )
+
+
+def _decode(sequences: Indices, length: int) -> Indices:
+    return sequences[:, None] // len(STEPS) ** np.arange(length) % len(STEPS)

@@ -13,17 +13,25 @@ from pydantic import Field, model_serializer
 from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Whole
 from heldout.settings.named_files import AnySource, Source, Sources, Surroundings
-from heldout.tasks.base import Contents, Prompt, Save, Size, Supply, Task
+from heldout.specs.metrics import CHECKED, Declared, Metric, by_name
+from heldout.tasks.base import Contents, Prompt, Save, Size, Supply
 from heldout.tasks.checking import SetScores
-from heldout.tasks.documents import ids_of, not_text
 from heldout.tasks.examples import SCORED_SETS, Examples
-from heldout.tasks.overlap import PASSAGE, Overlap
 from heldout.tasks.own_data import OwnData
 from heldout.tasks.remarks import shown_tokens
-from heldout.tasks.token_stream import Position, Stream, Tokens, rough_tokens, tokenised
+from heldout.tasks.token_stream import (
+    PASSAGE,
+    Overlap,
+    Position,
+    Stream,
+    Tokens,
+    ids_of,
+    not_text,
+    rough_tokens,
+    tokenised,
+)
 from heldout.tasks.tokenizer import BYTE_VOCABULARY, TOKENIZER, Tokenizer
 
-TEXT_METRICS = ("perplexity", "loss")
 _CONTINUED_TOKENS = 100
 SHARD_TOKENS = 1 << 24
 _LOOKED_AT = 2_000_000  # tokens of train before any job, and of held-out text for its overlap
@@ -38,7 +46,11 @@ TokenCount = Annotated[int, Field(ge=1, le=10**15), Whole]
 class Text(OwnData):
     """Language modelling. Its scores are next-token accuracy, with held-out `perplexity` and `loss` beside them."""
 
-    scores: ClassVar[dict[str, bool]] = Task.scores | dict.fromkeys(TEXT_METRICS, True)
+    scores: ClassVar[Declared] = by_name(
+        *CHECKED,
+        Metric("perplexity", title="Held-out perplexity", unit="", lower_is_better=True),
+        Metric("loss", unit="nats", lower_is_better=True),
+    )
     main_score = "perplexity"
     batched_by = "heldout.batches.windows"
     learned_above = 0.05  # most tokens cannot be foretold

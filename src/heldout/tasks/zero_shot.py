@@ -12,11 +12,11 @@ from pydantic import BeforeValidator
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields, Mistake
 from heldout.settings.named_files import Source
+from heldout.specs.cost import Load
 from heldout.specs.design import Design
-from heldout.specs.flops import Load
 from heldout.specs.measures import Measure
 from heldout.tasks.base import Contents, DataSettings, Save, Size, Supply
-from heldout.tasks.documents import rows_of
+from heldout.tasks.token_stream import rows_of
 
 QUESTIONS = "questions.jsonl"
 
@@ -116,9 +116,9 @@ class ZeroShot(Measure):
     def cells(self) -> dict[str, Any]:
         return {"benchmark": self.zero_shot.task}
 
-    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
+    def name_of(self, score: str) -> str | None:
         task, _, name = score.partition(".")
-        return name if (task, refine, passes) == (self.zero_shot.task, None, self.passes) else None
+        return name if task == self.zero_shot.task else None
 
     def flops(self, design: Design, example: Load, examples: int) -> float:
         size = self.zero_shot.size()

@@ -4,8 +4,6 @@ import pytest
 from support import line
 from support.in_process import attempted, stay_in_process
 
-from heldout.control.launch import Launch
-from heldout.control.options import Options
 from heldout.store.results import read_result
 
 KEEPS_A_LOSS = """import heldout, torch
@@ -23,8 +21,7 @@ ONE_RUN = {"rounds__first__runs": [line()], "hypotheses": None, "train__steps": 
 
 def said(project, heldout, capsys):
     """By the dry run, by check, before the first job, and by the result."""
-    Launch(Options(study=[str(project.study_file)], results=str(project.results))).preview()
-    dry, checked = capsys.readouterr().out, heldout("check", "study.yaml")
+    dry, checked = project.dry_run(), heldout("check", "study.yaml")
     (pack,), before = project.packs(), capsys.readouterr().out
     attempted(project, pack)
     result = read_result(project.store, project.study.runs[0].id)

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from heldout.analysis.gaps import expected_packs
 from heldout.store.choices import read_choices
-from heldout.store.inventory import Inventory
+from heldout.store.claims import claims_in
+from heldout.store.inventory import Inventory, read_inventory
 from heldout.store.layout import Store
-from heldout.store.packs import LOCAL, Accounting, Pack, PackFolder, PoolStart, pack_folders
+from heldout.store.packs import LOCAL, Accounting, Pack, PackFolder, PoolStart, pack_folders, stored_packs
 from heldout.store.registrations import registration_numbers
 from heldout.store.requests import gpus_in
 from heldout.study.loading import Study
@@ -21,6 +21,7 @@ from heldout.study.runs import Run
 USES = ("training", "measuring", "failed", "unfinished", "idle")
 SACCT, PROVISIONAL, CLOCK = "sacct", "sacct (not final)", "clock"
 UNKNOWN = "unknown"  # its hours are NaN, and so is every total that they belong to
+_SOME_HOURS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -50,35 +51,40 @@ class _Charge:
 
 def cost_lines(store: Store, study: Study, unsaved: dict[str, Accounting] | None = None) -> list[CostLine]:
     """Every second of every job is in exactly one line. Runs that the study no longer lists still count."""
-    by_pack = _lines_by_pack(store, study, unsaved or {})
-    lines = [line for own in by_pack.values() for line in own]
-    gone = _shrunk(store, study, by_pack)
+    by_pack, gone = _lines_by_pack(store, study, unsaved or {})
+    lines = [line for pack_lines in by_pack.values() for line in pack_lines]
     return lines + [CostLine("", UNKNOWN, id_, UNKNOWN, "", "", None, "", *(math.nan,) * 3, UNKNOWN) for id_ in gone]
 
 
-def _lines_by_pack(store: Store, study: Study, unsaved: dict[str, Accounting]) -> dict[str, list[CostLine]]:
-    current, lines = {run.id: run for run in reversed(study.possible_runs)}, {}
-    for folder in pack_folders(store):
-        if (pack := Pack.read(folder.file)) and pack.study == study.name:
-            renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
-            round_ = pack.round if pack.round in study.settings.rounds else next(renamed, pack.round)
-            lines[pack.id] = list(_pack_lines(folder, pack, round_, current, unsaved.get(pack.id)))
-    return lines
-
-
-def _shrunk(store: Store, study: Study, by_pack: dict[str, list[CostLine]]) -> list[str]:
-    """Packs whose records now show less than they once did. Only sacct's final word may lower a cost."""
-    return [
-        id_
-        for id_, hours in expected_packs(store, study).items()
+def _lines_by_pack(
+    store: Store, study: Study, unsaved: dict[str, Accounting]
+) -> tuple[dict[str, list[CostLine]], dict[str, float]]:
+    """Also the earlier hours of each pack whose records have shrunk. Only sacct's final word may lower a cost."""
+    current, by_pack = {run.id: run for run in reversed(study.possible_runs)}, {}
+    for folder, pack in stored_packs(store, study.name):
+        renamed = (current[member.run_id].round for member in pack.members if member.run_id in current)
+        round_ = pack.round if pack.round in study.settings.rounds else next(renamed, pack.round)
+        by_pack[pack.id] = list(_pack_lines(folder, pack, round_, current, unsaved.get(pack.id)))
+    return by_pack, {
+        id_: hours
+        for id_, hours in _expected_packs(store, study).items()
         if (lines := by_pack.get(id_)) is None
         or (node_hours(lines) < hours * (1 - 1e-9) and {line.source for line in lines} != {SACCT})
-    ]
+    }
+
+
+def _expected_packs(store: Store, study: Study) -> dict[str, float]:
+    """Each with the node-hours that it is known to have cost. With no inventory, the runs' attempts name them."""
+    if inventory := read_inventory(store, study.name):
+        return inventory.packs
+    claims = (claim for run in study.possible_runs for work in run.works() for claim in claims_in(store.attempts(work)))
+    named = {holder.pack for claim in claims if (holder := claim.holder()) and holder.pack}
+    of_others = {folder.id for folder, pack in stored_packs(store) if pack.study != study.name}
+    return dict.fromkeys(sorted(named - of_others), _SOME_HOURS)
 
 
 def save_inventory(store: Store, study: Study) -> None:
-    by_pack, expected = _lines_by_pack(store, study, {}), expected_packs(store, study)
-    gone = {id_: expected[id_] for id_ in _shrunk(store, study, by_pack)}
+    by_pack, gone = _lines_by_pack(store, study, {})
     packs = {id_: node_hours(lines) for id_, lines in by_pack.items()} | gone
     highest, choices = registration_numbers(store, study.name)[1], read_choices(store, study.name)
     Inventory(registrations=highest, packs=packs, choices=choices).write(store.inventory(study.name))
@@ -90,7 +96,7 @@ def hours_text(hours: float, form: str = ".3f") -> str:
 
 def damaged_packs(store: Store) -> list[str]:
     """Packs that ran, but whose record is gone, so that their cost is in no total."""
-    return [folder.id for folder in pack_folders(store) if not Pack.read(folder.file) and folder.starts()]
+    return [folder.id for folder in pack_folders(store) if not folder.record() and folder.starts()]
 
 
 def node_hours(lines: Iterable[CostLine]) -> float:

@@ -54,7 +54,7 @@ def _asked(store: Store) -> tuple[dict[str, Accounting], list[str]]:
     rows = [dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=False)) for line in table.splitlines()]
     latest, late, size_of = {}, [], cache(_node_size)
     for folder, jobs in unsettled.items():
-        if jobs and (pack := Pack.read(folder.file)):
+        if jobs and (pack := folder.record()):
             own = [row for row in rows if _is_ours(row, pack, jobs)]
             if pack.request and not pack.request.exclusive:
                 own = [row | size_of(row["NodeList"]) for row in own]

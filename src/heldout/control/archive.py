@@ -12,7 +12,7 @@ from heldout.control.results_folder import for_reporting
 from heldout.errors import HeldoutError
 from heldout.store.files import scratch_name
 from heldout.store.layout import Store
-from heldout.store.packs import Pack, pack_folders
+from heldout.store.packs import stored_packs
 from heldout.study.loading import Study
 from heldout.study.runs import kept_files
 
@@ -63,10 +63,9 @@ def _records(analysis: Analysis) -> Iterator[Path]:
     store, study = analysis.store, analysis.study
     plans = [entry.plan for record in analysis.registrations for entry in record.hypotheses.values()]
     runs = {run.id for run in study.runs}.union(*(plan.run_ids() for plan in plans))
-    data = {one.result.data_id for run in runs if (one := analysis.evaluator.of(run))}
+    data = {result.data_id for run in runs if (result := analysis.evaluator.check(run))}
     data.update(benchmark.id for benchmark in study.benchmarks.values())
-    packs = [f.path for f in pack_folders(store) if (pack := Pack.read(f.file)) and pack.study == study.name]
-    folders = [store.ledger(study.name).parent, *packs]
+    folders = [store.ledger(study.name).parent, *(folder.path for folder, _ in stored_packs(store, study.name))]
     yield from filter(Path.exists, [store.format_file])
     yield from filter(Path.exists, (store.pilots / run for run in runs))
     frozen = {sha256 for _, files in kept_files(study.possible_runs) for sha256 in files.values()}

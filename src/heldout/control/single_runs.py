@@ -9,7 +9,7 @@ from heldout.store.choices import read_choices
 from heldout.store.claims import last_claim
 from heldout.store.files import names_in
 from heldout.store.layout import Store
-from heldout.store.packs import Member, Pack, PackFolder, count_runs, pack_folders
+from heldout.store.packs import Member, Pack, PackFolder, count_runs, stored_packs
 from heldout.store.results import read_result, set_aside
 from heldout.study.axes import shown, words
 from heldout.study.loading import Study
@@ -109,8 +109,7 @@ def _open_packs(store: Store, study: Study, job_of: dict[str, str]) -> Iterator[
     lease = last_claim(store.leases(study.name))
     controller = lease.holder() if lease and lease.is_live() else None
     running = {pack for run in names_in(store.runs) for pack in _live_packs(store, [run])}
-    for folder in pack_folders(store):
-        if pack := Pack.read(folder.file):
-            is_coming = controller and pack.study == study.name and pack.created >= controller.time
-            if is_coming or pack.id in job_of or pack.id in running:
-                yield folder, pack
+    for folder, pack in stored_packs(store):
+        is_coming = controller and pack.study == study.name and pack.created >= controller.time
+        if is_coming or pack.id in job_of or pack.id in running:
+            yield folder, pack

@@ -1,72 +1,101 @@
 """`heldout status`: the status page's content, for a terminal or a script."""
 
+import gc
+import json
 import math
+import sys
+import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.evaluation import Evaluator
+from heldout.analysis.study import Analysis
 from heldout.cluster import slurm, waiting
-from heldout.control.lookout import Lookout
 from heldout.report import progress
-from heldout.report.run_rows import RunRow, is_live, run_rows
+from heldout.report.run_rows import RunRow, run_rows
 from heldout.store.layout import Store
 from heldout.store.results import ENDED
-from heldout.store.states import State
+from heldout.store.states import State, Survey
 from heldout.study.loading import Study
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_RUNNING = 40
+_CLEAR = "\033[H\033[2J"
+_WATCH_SECONDS, _ANALYSIS_SECONDS = 10, 120
 
 
-class StatusView:
-    def __init__(self, study: Study, store: Store, mirror: str | None, brief: bool = False) -> None:
-        """A `brief` view has all but the page and the list of finished runs, and is quicker."""
-        self.study, self.evaluator = study, Evaluator(store, mirror)
-        needs_verdicts = any(test.withhold_until for test in study.settings.tests.values())
-        self.lookout = Lookout(study, store, self.evaluator, brief and not needs_verdicts)
-        self.survey = self.lookout.survey
+class Lookout:
+    """Follows a study while it runs. States and progress are current; scores and cost may be two minutes old."""
 
-    def refresh(self, page: bool) -> None:
-        jobs = slurm.known_jobs(self.survey.store)
-        self.jobs = [job for job, pack in jobs.items() if pack.study == self.study.name]
-        self.analysis = self.lookout.look(slurm.queued_runs(jobs))
+    def __init__(self, study: Study, store: Store, evaluator: Evaluator) -> None:
+        self.study, self.store, self.evaluator = study, store, evaluator
+        self._analysis: Analysis | None = None
+        self._analysed_at, self._analysed_for = 0.0, (0, 0)
+
+    def look(self, queued: Mapping[str, str]) -> Analysis:
+        if self._analysis:
+            self.survey.refresh(queued)
+        else:
+            self.survey: Survey = Survey(self.store, self.study, queued)
+        # A choice gives runs their ids, and the last result should not wait.
+        ended = 0 if self.survey.is_live() else sum(status.is_done for status in self.survey.statuses.values())
+        is_old = time.monotonic() - self._analysed_at > _ANALYSIS_SECONDS
+        if not self._analysis or is_old or self._analysed_for != (len(self.survey.choices), ended):
+            self._analysis = Analysis(self.study, self.survey, self.evaluator)
+            self._analysed_at, self._analysed_for = time.monotonic(), (len(self.survey.choices), ended)
+        return self._analysis
+
+
+def as_data(analysis: Analysis, jobs: list[str]) -> dict[str, Any]:
+    survey = analysis.survey
+    runs = survey.distinct()
+    states = Counter(survey.statuses[run.id].state for run in runs)
+    return {
+        "study": survey.study,
+        "total": len(runs),
+        "remaining": len(survey.remaining()),
+        "measures_remaining": sum(len(survey.remaining_measures(run)) for run in runs),
+        **{state: states[state] for state in get_args(State)},
+        "node_hours": None if math.isnan(hours := node_hours(analysis.cost)) else hours,
+        "waiting": waiting.reasons(jobs),
+        "notes": analysis.caveats(),
+        "runs": [{key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(analysis)],
+    }
+
+
+def as_text(analysis: Analysis, jobs: list[str], every: bool) -> str:
+    survey = analysis.survey
+    rows = run_rows(analysis) if every or survey.is_live() else []
+    lines = [*progress.remaining(survey, every=every), *waiting.lines(jobs)]
+    if running := [row for row in rows if row.state == "running"]:
+        lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
+    if every:
+        lines += ["Finished:", *(_line(row) for row in rows if row.state in ENDED)]
+    states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
+    lines.append(f"{states}. So far {hours_text(node_hours(analysis.cost))} node-hours.")
+    return "\n".join([*lines, *analysis.caveats()])
+
+
+def show_status(
+    study: Study, store: Store, mirror: str | None, *, every: bool, watch: bool, page: bool, as_json: bool
+) -> None:
+    gc.set_threshold(200_000)  # it keeps nearly all that it reads, which the collector would go through again and again
+    lookout = Lookout(study, store, Evaluator(store, mirror))
+    while True:
+        packs = slurm.known_jobs(store)
+        analysis = lookout.look(slurm.queued_runs(packs))
         if page:
             from heldout.report.status_page import write_status_page  # jinja2 is slow to import
 
-            write_status_page(self.analysis)
-
-    def is_live(self) -> bool:
-        return is_live(self.survey)
-
-    def as_data(self) -> dict[str, Any]:
-        runs = self.survey.distinct()
-        states = Counter(self.survey.statuses[run.id].state for run in runs)
-        return {
-            "study": self.study.name,
-            "total": len(runs),
-            "remaining": len(self.survey.remaining()),
-            "measures_remaining": sum(len(self.survey.remaining_measures(run)) for run in runs),
-            **{state: states[state] for state in get_args(State)},
-            "node_hours": None if math.isnan(hours := node_hours(self.analysis.cost)) else hours,
-            "waiting": waiting.reasons(self.jobs),
-            "notes": self.analysis.caveats(),
-            "runs": [
-                {key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(self.analysis)
-            ],
-        }
-
-    def as_text(self, every: bool) -> str:
-        survey = self.survey
-        rows = run_rows(self.analysis) if every or self.is_live() else []
-        lines = [*progress.remaining(survey, every=every), *waiting.lines(self.jobs)]
-        if running := [row for row in rows if row.state == "running"]:
-            lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
-        if every:
-            lines += ["Finished:", *(_line(row) for row in rows if row.state in ENDED)]
-        states = progress.tally(survey.statuses[run.id].state for run in survey.distinct())
-        lines.append(f"{states}. So far {hours_text(node_hours(self.analysis.cost))} node-hours.")
-        return "\n".join([*lines, *self.analysis.caveats()])
+            write_status_page(analysis)
+        jobs = [job for job, pack in packs.items() if pack.study == study.name]
+        text = json.dumps(as_data(analysis, jobs), indent=2) if as_json else as_text(analysis, jobs, every)
+        progress.say(_CLEAR + text if watch and sys.stdout.isatty() else text)
+        if not (watch and analysis.survey.is_live()):
+            return
+        time.sleep(_WATCH_SECONDS)
 
 
 def _line(row: RunRow) -> str:
@@ -76,3 +105,26 @@ def _line(row: RunRow) -> str:
     if row.held_out is not None:
         state = f"held-out {row.held_out:.3f}" + "".join(f" [{mark}]" for mark in row.marks)
     return f"  {row.round} / {row.test} / {row.arm} / seed {row.seed}  {state}  {row.where}  {bars}"
+
+
+class StatusView:
+    def __init__(self, study: Study, store: Store, mirror: str | None, brief: bool = False) -> None:
+        self.lookout = Lookout(study, store, Evaluator(store, mirror))
+
+    def refresh(self, page: bool) -> None:
+        packs = slurm.known_jobs(self.lookout.store)
+        self.jobs = [job for job, pack in packs.items() if pack.study == self.lookout.study.name]
+        self.analysis = self.lookout.look(slurm.queued_runs(packs))
+        if page:
+            from heldout.report.status_page import write_status_page
+
+            write_status_page(self.analysis)
+
+    def is_live(self) -> bool:
+        return self.analysis.survey.is_live()
+
+    def as_data(self) -> dict[str, Any]:
+        return as_data(self.analysis, self.jobs)
+
+    def as_text(self, every: bool) -> str:
+        return as_text(self.analysis, self.jobs, every)

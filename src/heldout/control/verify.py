@@ -21,7 +21,7 @@ from heldout.settings.named_files import pins_of
 from heldout.store import upgrade
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
-from heldout.store.packs import Accounting, Pack, pack_folders
+from heldout.store.packs import Accounting, pack_folders
 from heldout.store.registrations import read_registrations
 from heldout.store.results import WEIGHTS, Evaluation, Result
 from heldout.store.states import Survey
@@ -79,8 +79,11 @@ def _data(store: Store, result: Result) -> Iterator[str]:
 
 def _pack_records(store: Store) -> Iterator[str]:
     for folder in pack_folders(store):
-        for kind, path in ((Pack, folder.file), (Accounting, folder.accounting_file)):
-            if path.exists() and not kind.read(path):
+        for record, path in (
+            (folder.record(), folder.file),
+            (Accounting.read(folder.accounting_file), folder.accounting_file),
+        ):
+            if path.exists() and not record:
                 yield f"{path} is damaged or was edited."
 
 
@@ -134,11 +137,11 @@ def _study_edit(store: Store, study: Study, basis: dict[str, str]) -> str | None
 def _has_only_moved(study: Study, copy: Path) -> bool:
     """A study's hash covers the absolute paths of its files."""
 
-    def without_folders(pins: Any) -> str:
-        return re.sub(r'"/[^"]*/', '"', json.dumps(pins, sort_keys=True))
+    def without_paths(pins: Any) -> str:
+        return re.sub(r'(?<!\\)"/[^"]*"', "", json.dumps(pins, sort_keys=True))
 
     try:
         text, pins = copy.read_bytes(), json.loads(pins_of(copy).read_bytes())
     except (OSError, ValueError):
         return False
-    return text == study.document.text.encode() and without_folders(pins) == without_folders(study.pins)
+    return text == study.document.text.encode() and without_paths(pins) == without_paths(study.pins)

@@ -63,7 +63,7 @@ def _grouped(survey: Survey, runs: list[Run]) -> list[str]:
         arms, seeds = dict.fromkeys(run.arm for run in members), sorted({run.seed for run in members})
         which = f"{some(arms, 2)}; seed {some(map(str, seeds))}"
         lines.append(f"  {state:<11} {round_} / {test}: {count(len(members), 'run')} ({which})")
-    return lines[:_MOST_LINES] + ["  `heldout status STUDY --all` lists every run."] * bool(lines)
+    return [*lines[:_MOST_LINES], "  `heldout status STUDY --all` lists every run."] if lines else []
 
 
 def progress(survey: Survey) -> str:

@@ -33,20 +33,18 @@ class RunRow:
 
 
 def is_live(survey: Survey) -> bool:
-    return any(status.state in ("running", "queued") for status in survey.statuses.values())
+    return survey.is_live()
 
 
 def run_rows(analysis: Analysis) -> list[RunRow]:
-    leaking = {(run.round, run.place, run.arm) for run, one in analysis.scored if one.score.leaked}
-    return [_row(analysis, run, (run.round, run.place, run.arm) in leaking) for run in analysis.study.runs]
+    return [_row(analysis, run) for run in analysis.study.runs]
 
 
-def _row(analysis: Analysis, run: Run, arm_leaks: bool) -> RunRow:
-    status, evaluated = analysis.survey.statuses[run.id], analysis.of(run)
-    result, progress, score = status.result, status.progress, evaluated.score if evaluated else None
+def _row(analysis: Analysis, run: Run) -> RunRow:
+    status, score = analysis.survey.statuses[run.id], analysis.of(run)
+    result, progress = status.result, status.progress
     is_going = status.state == "running" and progress and progress.step
-    is_withheld = run.id in analysis.withheld
-    curve = [] if is_withheld else result.curve if result else progress.curve if progress else []
+    curve = [] if run.id in analysis.withheld else result.curve if result else progress.curve if progress else []
     return RunRow(
         round=run.round,
         test=run.place,
@@ -54,25 +52,25 @@ def _row(analysis: Analysis, run: Run, arm_leaks: bool) -> RunRow:
         seed=run.seed,
         run_id=run.id,
         state=status.state,
-        cause=status.cause
-        or _measures_left(analysis.survey, run)
-        or "its scores are withheld" * is_withheld
-        or "another seed of this arm leaks, so its scores are in doubt" * (arm_leaks and result is not None)
-        or _stage(run),
+        cause=status.cause or _measures_left(analysis.survey, run) or _remark(analysis, run),
         step=result.steps if result else progress.step if progress else 0,
-        steps=run.settings.train.steps * run.settings.learner.has_model,
+        steps=run.settings.train.steps if run.settings.learner.reads("train.steps") else 0,
         seconds_left=progress.seconds * (progress.steps / progress.step - 1) if is_going and progress else None,
         where=_where(status),
-        familiar=score.familiar if score else None,
-        held_out=score.held_out if score else None,
-        marks=score.marks if score else [],
+        familiar=score.value("familiar") if score else None,
+        held_out=score.value("held_out") if score else None,
+        marks=list(score.marks) if score else [],
         log=str(status.log) if status.log else None,
         curve=familiar_curve(curve) if run.id in analysis.hidden else curve,
         loss=curve[-1].loss if curve and math.isfinite(curve[-1].loss) and status.state != "diverged" else None,
     )
 
 
-def _stage(run: Run) -> str:
+def _remark(analysis: Analysis, run: Run) -> str:
+    if run.id in analysis.withheld:
+        return "its scores are withheld"
+    if (run.round, run.place, run.arm) in analysis.leaking and analysis.survey.statuses[run.id].result:
+        return "another seed of this arm leaks, so its scores are in doubt"
     if run.is_waiting:
         return "waits on a choice"
     return f"{'tuning at' if run.is_trial else 'tuned to'} {words(run.tuned)}" if run.tuning else ""

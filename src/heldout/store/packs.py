@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ from heldout.study.schema import Recording
 from heldout.study.site import Device
 from heldout.tasks.base import DataSettings
 
-R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 
 PACK_ID = r"\d{8}-\d{6}-[0-9a-f]{6}-\d+"
 LOCAL = "local"  # the kind of node when there is no cluster
@@ -198,6 +198,22 @@ def new_invocation_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
+_parsed: dict[Path, tuple[tuple[int, int, int], Any]] = {}
+
+
+def _once(parse: Callable[[Path], T], path: Path) -> T | None:
+    """States, cost and the queue all ask for a pack's files, and a watcher asks again. Each version is opened once."""
+    try:
+        stat = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    version = stat.st_ino, stat.st_size, stat.st_ctime_ns
+    if path not in _parsed or _parsed[path][0] != version:
+        _parsed[path] = version, parse(path)
+    content: T = _parsed[path][1]
+    return content
+
+
 class PackFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -215,16 +231,20 @@ class PackFolder:
         write_bytes(self.file, pack.encode(), overwrite=False)
         self.job_logs.mkdir()
 
+    def record(self) -> Pack | None:
+        """None if it is missing or damaged."""
+        return _once(Pack.read, self.file)
+
     def read(self) -> Pack:
-        return self._read_as(Pack)
+        return self._required(self.record())
 
     def unread(self) -> UnreadPack:
-        return self._read_as(UnreadPack)
+        return self._required(UnreadPack.read(self.file))
 
-    def _read_as(self, kind: type[R]) -> R:
-        if pack := kind.read(self.file):
-            return pack
-        raise HeldoutError(f"{self.file} is missing or damaged. Start the study again to make a new pack.")
+    def _required(self, pack: T | None) -> T:
+        if pack is None:
+            raise HeldoutError(f"{self.file} is missing or damaged. Start the study again to make a new pack.")
+        return pack
 
     def say(self, text: str) -> None:
         """Print a line and log it. A full disk must not keep the pool from stopping in order."""
@@ -235,13 +255,19 @@ class PackFolder:
             print(line, file=log)
 
     def accounting(self) -> Accounting:
-        return Accounting.read(self.accounting_file) or Accounting(rows=[], settled=[])
+        return _once(Accounting.read, self.accounting_file) or Accounting(rows=[], settled=[])
 
     def job_ids(self) -> set[str]:
         """Every job that ran this pack, even one that died before its pool started."""
         logged = {name.partition(".")[0] for name in names_in(self.job_logs)}
         pooled = {name.partition("-")[0] for name in names_in(self.path / "events")}
         return {job for job in logged | pooled if job.isdigit()}
+
+    def is_over(self) -> bool:
+        """Whether its own files show that Slurm has no job for it."""
+        if jobs := self.job_ids():
+            return jobs <= set(self.accounting().settled)
+        return (self.path / "events").exists() or not (pack := self.record()) or not pack.request  # local
 
     def note_job(self, job: str) -> None:
         (self.job_logs / f"{job}.log").touch()
@@ -253,8 +279,8 @@ class PackFolder:
         return set(names_in(self.path / "cancelled"))
 
     def starts(self) -> list[PoolStart]:
-        journals = (read_lines(self.path / "events" / name) for name in names_in(self.path / "events"))
-        return sorted((_pool_start(events) for events in journals if events), key=lambda one: one.start)
+        starts = (_once(_pool_start, self.path / "events" / name) for name in names_in(self.path / "events"))
+        return sorted(filter(None, starts), key=lambda start: start.start)
 
 
 class Journal:
@@ -269,7 +295,9 @@ class Journal:
         append_line(self.path, {"event": event, "time": round(time.time(), 3), **facts})
 
 
-def _pool_start(events: list[dict[str, Any]]) -> PoolStart:
+def _pool_start(journal: Path) -> PoolStart | None:
+    if not (events := read_lines(journal)):
+        return None
     end, begun, spans = events[-1]["time"], {}, []
     for event in events:
         if event["event"] == "begin":
@@ -283,3 +311,10 @@ def _pool_start(events: list[dict[str, Any]]) -> PoolStart:
 
 def pack_folders(store: Store) -> list[PackFolder]:
     return [PackFolder(store.pack(name)) for name in names_in(store.packs) if re.fullmatch(PACK_ID, name)]
+
+
+def stored_packs(store: Store, study: str | None = None) -> Iterator[tuple[PackFolder, Pack]]:
+    """Those whose record is sound, oldest first: of one study, or of all."""
+    for folder in pack_folders(store):
+        if (pack := folder.record()) and study in (None, pack.study):
+            yield folder, pack

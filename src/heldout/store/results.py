@@ -163,8 +163,8 @@ def finished_content(store: Store, work: str, trained: Result | None = None) -> 
     if content is None or content["work"] != work:
         return None
     if content.get("measure"):  # it holds only for the very weights that it measured
-        trained = trained or Result.read(store.result(run_id_of(work)))
-        if trained is None or trained.files.get(WEIGHTS) != content.get("measured_weights"):
+        files = trained.files if trained else (read_content(store.result(run_id_of(work))) or {}).get("files")
+        if files is None or files.get(WEIGHTS) != content.get("measured_weights"):
             return None
     expected, predictions = content["files"].get(PREDICTIONS), f"{folder}/attempts/{content['attempt']}/{PREDICTIONS}"
     return content if expected is None or file_sha256(predictions) == expected else None

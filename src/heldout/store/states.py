@@ -1,7 +1,8 @@
-"""The state of each run. The dry run, `status`, the status page and the report all read this."""
+"""One snapshot of a study's runs. The dry run, `status`, the watcher, `verify` and the report all read it."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,17 @@ from heldout.store.choices import read_choices
 from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
-from heldout.store.packs import Pack, pack_folders
-from heldout.store.results import ENDED, Progress, Result, finished_content, progress_file, read_result
-from heldout.store.stamps import save_stamps, unchanged
+from heldout.store.packs import PackFolder, Span, pack_folders
+from heldout.store.results import (
+    ENDED,
+    PREDICTIONS,
+    Ended,
+    Progress,
+    Result,
+    finished_content,
+    progress_file,
+    read_result,
+)
 from heldout.study.loading import Study
 from heldout.study.runs import Run, run_id_of, work_id
 
@@ -27,11 +36,17 @@ class Ledger(Record):
     runs: list[str]
 
 
+class Stamps(Record):
+    """For a dry run alone: work that was found finished still is, while its files' sizes and times are the same."""
+
+    works: dict[str, tuple[Ended, int, str]]  # outcome, attempt, stamp
+
+
 @dataclass(frozen=True)
 class Status:
     state: State
     cause: str = ""
-    result: Result | None = None
+    result: Result | None = None  # of all ended work, except a measure that is already scored
     progress: Progress | None = None
     holder: Holder | None = None
     log: Path | None = None
@@ -45,70 +60,79 @@ _DONE = {"finished": Status("finished"), "diverged": Status("diverged")}  # a le
 _CANCELLED = Status("interrupted", "cancelled before it began")
 
 
-def _noted_finished(store: Store) -> set[str]:
-    ledgers = filter(None, (Ledger.read(store.ledger(study)) for study in names_in(store.studies)))
-    spans = (span for folder in pack_folders(store) for start in folder.starts() for span in start.spans)
-    return {
-        *(run for ledger in ledgers for run in ledger.runs),
-        *(span.work for span in spans if span.outcome in ENDED),
-    }
-
-
-def ever_finished(store: Store) -> set[str]:
-    """Runs whose result anyone could have seen, even if it has since been purged or set aside."""
-    return {
-        *_noted_finished(store),
-        *(run for run in names_in(store.runs) if store.result(run).exists()),
-        *(path.parents[2].name for path in store.runs.glob("*/set-aside/*/result.json")),
-    }
-
-
 class Survey:
     def __init__(
         self,
         store: Store,
         study: Study,
         queued: Mapping[str, str],
-        glance: bool = False,
-        brief: bool = False,
+        trusts_stamps: bool = False,
         rounds: Sequence[str] | None = None,
     ) -> None:
-        """`queued` maps the runs in live Slurm jobs to those jobs. At a `glance`, unchanged results are not read.
+        """`queued` maps the runs in live Slurm jobs to those jobs. Every checksum is checked, or stamps are trusted."""
+        self.store, self.study, self.decided, self.rounds = store, study.name, study, rounds
+        self.statuses = _stamped(store, study.name) if trusts_stamps else {}
+        self._checked: dict[str, tuple[Ended, int]] = {}  # ended work, with its outcome and attempt
+        self._left: dict[str, Status | None] = {}  # all other work, as the disk has it; None until that is read
+        self._pack_runs: dict[str, set[str]] = {}
+        self._ended_spans: set[Span] = set()
+        self._read_choices()
+        self._read_statuses(queued)
 
-        A `brief` survey checks every file, but keeps only the end of a finished curve, and no scored measure's result.
+    def refresh(self, queued: Mapping[str, str]) -> None:
+        """It opens only the files of running work, and of work that a pool's journal shows to have begun or ended.
+
+        A shared file system's servers answer for every file that is opened, and sites warn users who open many.
         """
-        self.store, self.study, self.queued, self.is_brief = store, study.name, queued, brief
-        self.decided, self.rounds = study, rounds
-        known = unchanged(store, study.name) if glance else {}
-        self.statuses = {work: _DONE[ended] for work, ended in known.items() if ended in _DONE}
-        self._on_disk: dict[str, Status] = {}
-        self.refresh(queued)
+        if any(map(self.decided.open_decisions, self.decided.runs)):
+            self._read_choices()
+        self._left |= dict.fromkeys(self._left.keys() & self._changed_works())
+        self._read_statuses(queued)
 
-    def refresh(self, queued: Mapping[str, str], only: Collection[str] | None = None) -> None:
-        """Look again at all that had not finished, or at `only` those of them."""
-        if only is None or any(map(self.decided.open_decisions, self.decided.runs)):
-            self.choices = read_choices(self.store, self.study)
-            self.decided = self.decided.chosen(self.choices)
-        self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
+    def _read_choices(self) -> None:
+        self.choices = read_choices(self.store, self.study)
+        self.decided = self.decided.chosen(self.choices)
         self.runs = self.decided.runs
         if (rounds := self.rounds) is not None:
             self.runs = sorted((run for run in self.runs if run.round in rounds), key=lambda r: rounds.index(r.round))
+        self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
+        works = (work for run in self.runs for work in run.works())
+        self._left = {work: self._left.get(work) for work in works if work not in self.statuses}
+
+    def _read_statuses(self, queued: Mapping[str, str]) -> None:
         self.queued = dict(queued)
         for run in self.runs:
             if run.is_waiting and all(jobs := [queued.get(one.id, "") for one in self.decided.possible([run])]):
                 self.queued[run.id] = jobs[0]
-        if only is None:
-            vars(self).pop("_never_begun", None)
-        works = (work for run in self.runs for work in run.works())
-        for work in dict.fromkeys(works):
-            if work not in self.statuses or not self.statuses[work].is_done:
-                if only is None or work in only or work not in self._on_disk:
-                    self._on_disk[work] = self._status(work)
-                self.statuses[work] = self._in_queue(work, self._on_disk[work])
+        left: dict[str, Status | None] = {}
+        for work, known in self._left.items():
+            if not (status := known or self._status(work)).is_done:
+                left[work], status = status, self._in_queue(work, status)
+            self.statuses[work] = status
+        self._left = left
+
+    def _changed_works(self) -> set[str]:
+        folders, packs_before = pack_folders(self.store), len(self._pack_runs)
+        for folder in folders:
+            if folder.id not in self._pack_runs and (pack := folder.record()):
+                self._pack_runs[folder.id] = pack.makes
+        left = {run_id_of(work) for work in self._left}
+        left |= {run.id for run in self.decided.possible(run for run in self.runs if run.is_waiting)}
+        folders = [folder for folder in folders if not left.isdisjoint(self._pack_runs.get(folder.id, ()))]
+        spans = {span for folder in folders for start in folder.starts() for span in start.spans} - self._ended_spans
+        self._ended_spans |= {span for span in spans if span.outcome}
+        before, self._never_begun = self._never_begun, _never_begun(folders)
+        if len(self._pack_runs) > packs_before or self._never_begun != before:
+            return set(self._left)
+        running = {work for work, status in self._left.items() if status and status.state == "running"}
+        return {span.work for span in spans} | running
 
     def result(self, work: str) -> Result | None:
         status = self.statuses[work]
         return status.result or (read_result(self.store, work) if status.is_done else None)
+
+    def is_live(self) -> bool:
+        return any(self.statuses[work].state in ("running", "queued") for work in self._left)
 
     def distinct(self) -> list[Run]:
         """Each run once, in its first place."""
@@ -131,24 +155,15 @@ class Survey:
         finished = {run.id for run in self.runs if self.statuses[run.id].is_done}
         earlier = Ledger.read(path := self.store.ledger(self.study))
         Ledger(runs=sorted(finished.union(earlier.runs if earlier else ()))).write(path)
-        save_stamps(self.store, self.study, {work: one.result for work, one in self.statuses.items() if one.result})
+        runs = str(self.store.runs)
+        works = {
+            work: (outcome, attempt, _stamp(runs, work, attempt)) for work, (outcome, attempt) in self._checked.items()
+        }
+        Stamps(works={work: entry for work, entry in works.items() if entry[2]}).write(self.store.stamps(self.study))
 
     @cached_property
     def _never_begun(self) -> dict[str, Status]:
-        """Runs whose latest pack failed as a whole, as when its node showed no GPU, or in which they were cancelled."""
-        found: dict[str, Status] = {}
-        for folder in pack_folders(self.store):
-            problem = starts[-1].problem if (starts := folder.starts()) else ""
-            cancelled, rows = folder.cancelled(), folder.accounting().rows
-            is_all_cancelled = bool(rows) and rows[-1]["State"].startswith("CANCELLED")
-            pack = Pack.read(folder.file) if problem or cancelled or is_all_cancelled or found else None
-            for member in pack.members if pack else ():
-                found.pop(member.run_id, None)
-                if member.run_id in cancelled or (is_all_cancelled and not problem):
-                    found[member.run_id] = _CANCELLED
-                elif problem:
-                    found[member.run_id] = Status("failed", problem, log=folder.pool_log)
-        return found
+        return _never_begun(pack_folders(self.store))
 
     @cached_property
     def _once_finished(self) -> set[str]:
@@ -156,21 +171,20 @@ class Survey:
 
     def _status(self, work: str) -> Status:
         trained = self.statuses.get(run_id_of(work))
-        if content := finished_content(self.store, work, trained.result if trained else None):
-            if self.is_brief and content.get("measure") and content["outcome"] == "finished" and self._is_scored(work):
-                return _DONE["finished"]
-            result = Result.model_validate(content | {"curve": content["curve"][-1:]} if self.is_brief else content)
-            return Status(result.outcome, result.cause, result, log=result.path(self.store, "log.txt"))
-        attempts = claims_in(self.store.attempts(work))
-        return self._attempted(work, attempts) if attempts else self._unattempted(work)
-
-    def _is_scored(self, work: str) -> bool:
-        return os.access(f"{self.store.runs}/{work}/evaluation.json", os.F_OK)
+        if not (content := finished_content(self.store, work, trained.result if trained else None)):
+            attempts = claims_in(self.store.attempts(work))
+            return self._attempted(work, attempts) if attempts else self._unattempted(work)
+        self._checked[work] = content["outcome"], content["attempt"]
+        is_measured = content.get("measure") and content["outcome"] == "finished"
+        if is_measured and os.access(f"{self.store.runs}/{work}/evaluation.json", os.F_OK):
+            return _DONE["finished"]  # they outnumber the runs, and few commands show them
+        result = Result.model_validate(content)
+        return Status(result.outcome, result.cause, result, log=result.path(self.store, "log.txt"))
 
     def _in_queue(self, work: str, status: Status) -> Status:
         job = self.queued.get(run_id_of(work))
         failed_there = status.state == "failed" and status.holder and status.holder.job == job
-        if job and status.state != "running" and not (status.is_done or failed_there or status is _CANCELLED):
+        if job and status.state != "running" and not (failed_there or status is _CANCELLED):
             why = getattr(job, "reason", "")  # an id that comes from squeue has one
             return replace(status, state="queued", cause=f"in job {job}" + (f", which waits: {why}" if why else ""))
         return status
@@ -198,3 +212,53 @@ class Survey:
         if work in self._once_finished or self.store.result(work).exists():
             return Status("lost", "it had finished, and its files are gone")
         return self._never_begun.get(work, Status("new"))
+
+
+def _never_begun(folders: Iterable[PackFolder]) -> dict[str, Status]:
+    """Runs whose latest pack failed as a whole, as when its node showed no GPU, or in which they were cancelled."""
+    found: dict[str, Status] = {}
+    for folder in folders:
+        problem = starts[-1].problem if (starts := folder.starts()) else ""
+        cancelled, rows = folder.cancelled(), folder.accounting().rows
+        is_all_cancelled = bool(rows) and rows[-1]["State"].startswith("CANCELLED")
+        pack = folder.record() if problem or cancelled or is_all_cancelled or found else None
+        for member in pack.members if pack else ():
+            found.pop(member.run_id, None)
+            if member.run_id in cancelled or (is_all_cancelled and not problem):
+                found[member.run_id] = _CANCELLED
+            elif problem:
+                found[member.run_id] = Status("failed", problem, log=folder.pool_log)
+    return found
+
+
+def _noted_finished(store: Store) -> set[str]:
+    ledgers = filter(None, (Ledger.read(store.ledger(study)) for study in names_in(store.studies)))
+    spans = (span for folder in pack_folders(store) for start in folder.starts() for span in start.spans)
+    return {run for ledger in ledgers for run in ledger.runs} | {span.work for span in spans if span.outcome in ENDED}
+
+
+def ever_finished(store: Store) -> set[str]:
+    """Runs whose result anyone could have seen, even if it has since been purged or set aside."""
+    return {
+        *_noted_finished(store),
+        *(run for run in names_in(store.runs) if store.result(run).exists()),
+        *(path.parents[2].name for path in store.runs.glob("*/set-aside/*/result.json")),
+    }
+
+
+def _stamp(runs: str, work: str, attempt: int) -> str:
+    """On strings, since building `Path`s would take longer than the rest."""
+    stamp = ""
+    for name in ("result.json", f"attempts/{attempt}/{PREDICTIONS}"):
+        with suppress(OSError):
+            stat = os.stat(f"{runs}/{work}/{name}")  # noqa: PTH116
+            stamp += f"{stat.st_size} {stat.st_ctime_ns} "
+    return stamp
+
+
+def _stamped(store: Store, study: str) -> dict[str, Status]:
+    """A measure counts only with the run that it measured."""
+    stamps, runs = Stamps.read(store.stamps(study)), str(store.runs)
+    listed = stamps.works.items() if stamps else ()
+    same = {work: outcome for work, (outcome, attempt, stamp) in listed if stamp == _stamp(runs, work, attempt)}
+    return {work: _DONE[outcome] for work, outcome in same.items() if outcome in _DONE and run_id_of(work) in same}

@@ -7,8 +7,6 @@ from support.fabricate import fabricate, sparse_wins
 from heldout.analysis.cost import cost_lines, node_hours
 from heldout.analysis.exports import cost_by
 from heldout.control.aggregate import analyse
-from heldout.control.launch import Launch
-from heldout.control.options import Options
 from heldout.store.packs import Accounting, PackFolder
 
 # Real rows of one job, preempted and requeued.
@@ -17,16 +15,9 @@ TRES = "billing=32,cpu=32,gres/gpu:h100=4,gres/gpu=4,mem=34000M,node=1"
 ROWS = [("18", "PREEMPTED", "80", "1", "2560", TRES), ("18", "COMPLETED", "280", "1", "8960", TRES)]
 
 
-def planned(project):
-    options = {"study": [str(project.study_file)], "results": str(project.results), "cluster": True}
-    launch = Launch(Options(site=str(project.folder / "site.yaml"), **options))
-    launch.preview()
-    return launch.schedule.packs
-
-
 def charged(project, rows=ROWS):
     """One pack of the tiny study, with a journal of two starts."""
-    (pack,) = planned(project)
+    (pack,) = project.plan(cluster=True).packs
     (folder := PackFolder(project.store.pack(pack.id))).freeze(pack)
     a, b, c, _ = (run.id for run in project.study.runs)
     starts = [
@@ -70,7 +61,7 @@ def test_without_sacct_the_clocks_stand_in_and_it_says_so(project, heldout):
 def test_a_shared_node_counts_as_its_share_and_the_last_runs_ask_for_few_gpus(project):
     project.write_site(nodes__a100__allocation="shared", nodes__a100__runs_per_gpu=2)
     charged(project, rows=[("18", "COMPLETED", "360", "1", "5760", "cpu=16,node=1")])
-    (pack,) = planned(project)
+    (pack,) = project.plan(cluster=True).packs
     assert (pack.request.gres, pack.request.cores, pack.request.exclusive, pack.slots) == ("gpu:2", 16, False, 4)
     lines = cost_lines(project.store, project.study)
     assert (node_hours(lines), sum(one.gpu_hours for one in lines)) == pytest.approx((0.05, 0.2))
@@ -91,7 +82,7 @@ def many(project, **changes):
     """96 runs to come, after 4 that took 6 minutes each."""
     project.write(rounds__first__runs=[line(seeds=range(100))], hypotheses=None, **changes)
     fabricate(project, sparse_wins, project.study.runs[:4])
-    return planned(project)
+    return project.plan(cluster=True).packs
 
 
 def test_pack_size_and_time_limit_follow_from_finished_runs(project, heldout):
@@ -100,7 +91,7 @@ def test_pack_size_and_time_limit_follow_from_finished_runs(project, heldout):
     plan = json.loads(heldout("plan", "study.yaml", "--site", "site.yaml", "--json"))
     assert (plan["basis"], plan["node_hours"]) == ("from 4 finished runs on a100", pytest.approx(2.4, rel=0.01))
     project.write_site(max_jobs=3, nodes__a100__max_minutes=90)
-    assert [(len(pack.members), pack.request.minutes) for pack in planned(project)] == [(48, 90)] * 2
+    assert [(len(pack.members), pack.request.minutes) for pack in project.plan(cluster=True).packs] == [(48, 90)] * 2
 
 
 def test_a_budget_bounds_what_is_submitted(project, capsys):

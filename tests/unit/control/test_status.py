@@ -1,4 +1,4 @@
-"""`heldout status` keeps little of what it reads. It must still say what a whole reading does."""
+"""`heldout status` keeps little of what it reads. It must still check all of it."""
 
 import json
 
@@ -6,16 +6,17 @@ import pytest
 from support import line
 from support.fabricate import fabricate, register_all, sparse_wins
 
-from heldout.control.status import StatusView
+from heldout.control.aggregate import analyse, write_tables
+from heldout.control.status import as_data, as_text
 from heldout.settings.base import digest
 from heldout.store.files import read_content
+from heldout.store.packs import Journal, stored_packs
 from heldout.store.results import PREDICTIONS, WEIGHTS, read_result
 
 
-def said(project, brief):
-    view = StatusView(project.study, project.store, None, brief)
-    view.refresh(page=False)
-    return view.as_text(every=False), view.as_data()
+def said(project):
+    analysis = analyse(project.store, project.study)
+    return as_text(analysis, [], every=False), as_data(analysis, [])
 
 
 @pytest.fixture
@@ -28,23 +29,23 @@ def measured(project):
 
 def test_it_sees_each_damaged_file_at_once(measured):
     store, (run, measure) = measured.store, measured.study.runs[-1].works()
-    assert said(measured, False) == said(measured, True) and said(measured, True)[1]["measures_remaining"] == 0
+    assert said(measured)[1]["measures_remaining"] == 0
     for work, left in ((run, "remaining"), (measure, "measures_remaining")):
         for path in (store.result(work), read_result(store, work).path(store, PREDICTIONS)):
             whole = path.read_bytes()
             path.write_bytes(whole.replace(b"e", b"E", 1))
-            assert said(measured, True) == said(measured, False) and said(measured, True)[1][left] == 1
+            assert said(measured)[1][left] == 1
             path.write_bytes(whole)
 
     result = read_result(store, run)
     result.model_copy(update={"files": result.files | {WEIGHTS: "of a later training"}}).write(store.result(run))
-    assert said(measured, True) == said(measured, False) and said(measured, True)[1]["measures_remaining"] == 1
+    assert said(measured)[1]["measures_remaining"] == 1
 
 
 def test_it_says_when_a_measure_cannot_be_scored(measured):
     _, measure = measured.study.runs[-1].works()
     read_result(measured.store, measure).model_copy(update={"data": {}}).write(measured.store.result(measure))
-    assert f"{measure} finished but cannot be scored" in said(measured, True)[0]
+    assert f"{measure} finished but cannot be scored" in said(measured)[0]
 
 
 def test_a_verdict_on_a_measure_releases_withheld_scores(project):
@@ -58,7 +59,30 @@ def test_a_verdict_on_a_measure_releases_withheld_scores(project):
     )
     register_all(project)
     fabricate(project, sparse_wins, measures=True)
-    assert said(project, False) == said(project, True) and "withheld" not in said(project, True)[0]
+    first = said(project)
+    assert "withheld" not in first[0]
+    assert said(project) == first  # now that its measures are scored
+
+
+def test_tables_hold_the_measures_that_were_scored_before(measured):
+    tables = []
+    for _ in range(2):
+        write_tables(measured.store, measured.study)
+        tables.append(measured.table("measures.csv"))
+    assert tables[0] == tables[1]
+    assert any(row["refine"] == "0" for row in tables[1])
+
+
+def test_a_packs_files_are_parsed_again_only_when_they_change(project):
+    (folder,) = project.packs()
+    journal = Journal(folder, "7")
+    ((scanned, pack),) = stored_packs(project.store, "tiny")
+    assert pack is folder.record() and pack.purpose == "train"
+    assert scanned.starts()[0] is folder.starts()[0]
+    journal.add("begin", work="a run")
+    assert [span.work for span in folder.starts()[0].spans] == ["a run"]
+    folder.file.write_text("{}")
+    assert not list(stored_packs(project.store))
 
 
 @pytest.mark.parametrize("value", ["half a pair: \ud800", "é", 1e-05, 5e-324, 0.1 + 0.2])

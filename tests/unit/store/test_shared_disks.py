@@ -19,7 +19,7 @@ from support.fabricate import fabricate, sparse_wins
 from support.in_process import attempted
 
 from heldout.analysis.evaluation import Evaluator
-from heldout.control import lookout
+from heldout.control.status import Lookout
 from heldout.data.downloads import fetch
 from heldout.data.hub import local_files
 from heldout.report.status_page import write_status_page
@@ -198,7 +198,7 @@ def test_a_look_at_447_runs_opens_as_many_files_as_one_at_9(project):
         project.results = project.folder / f"results-{total}"
         project.write(rounds__first__runs=[line(seeds=range(total))], hypotheses=None)
         (folder,), study, store = project.packs(), project.study, project.store
-        journal, watching = Journal(folder, None), lookout.Lookout(study, store, Evaluator(store))
+        journal, watching = Journal(folder, None), Lookout(study, store, Evaluator(store))
         watching.look({})
         for run in study.runs[:8]:
             begin(project, folder, journal, run)
@@ -213,7 +213,7 @@ def test_a_look_at_447_runs_opens_as_many_files_as_one_at_9(project):
 
 def test_the_watcher_sees_all_that_a_full_survey_does(project):
     study, store = project.study, project.store
-    watching = lookout.Lookout(study, store, Evaluator(store))
+    watching = Lookout(study, store, Evaluator(store))
 
     def states():
         for _ in range(3):  # until it takes the pack to be quiet
@@ -235,4 +235,4 @@ def test_the_watcher_sees_all_that_a_full_survey_does(project):
     folder.say("No GPU")
     journal.add("stop", problem="No GPU")
     assert states() == ["finished", "failed", "interrupted", "failed"]
-    assert watching.look({}).of(first).score.held_out == pytest.approx(0.2, abs=0.02)
+    assert watching.look({}).of(first).value("held_out") == pytest.approx(0.2, abs=0.02)

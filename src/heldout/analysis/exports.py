@@ -1,7 +1,7 @@
 """The tables and verdicts that are written beside a study's report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 
 from heldout.analysis.cost import USES, CostLine, node_hours
@@ -15,7 +15,7 @@ from heldout.analysis.tunings import trials
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
 from heldout.store.layout import TUNING_TABLE
-from heldout.store.results import KIT_STATISTICS, read_predictions
+from heldout.store.results import read_predictions
 from heldout.study.metrics import metrics_of
 from heldout.study.runs import Run
 from heldout.tasks.checking import marks
@@ -27,13 +27,12 @@ _SCORES = (
     *("held_out_examples", "steps", "parameters", "tokens", "flops", "perplexity", "loss", "parts_used"),
     *("kit_perplexity", "collapsed", "hardware", "source", "reruns", "kit_use_by"),
 )
+_OF_PARTS = ("parts_used", "kit_perplexity", "collapsed", "kit_use_by")  # the statistics among them
 _MEASURES = (
     *("refine", "passes", "exit_below", "benchmark", "familiar", "held_out", "perplexity", "loss", "mean_passes"),
     *("acc", "acc_stderr", "acc_norm", "acc_norm_stderr", "perplexity_stderr", "state", "capped"),
 )
 _PREDICTIONS = ("round", "test", "arm", "seed", "run_id", "input", "target", "answer", "category", "right")
-
-Row = Mapping[str, Value]
 
 
 def files(analysis: Analysis) -> dict[str, str]:
@@ -60,12 +59,12 @@ def by_run(analysis: Analysis, columns: Sequence[str], rows: Iterable[tuple[Run,
 def scores(analysis: Analysis) -> Table:
     given = (metric.name for test in analysis.study.tests.values() for metric in metrics_of(test))
     columns = list(dict.fromkeys((*_SCORES, *given)))
-    named = {name for _, score in analysis.scored for name in score.result.statistics}
-    statistics = sorted(named.difference(KIT_STATISTICS.values()))
-    rows = [
-        (run, [*map(_facts(analysis, run, score).get, columns), *map(score.result.statistics.get, statistics)])
-        for run, score in analysis.scored
-    ]
+    of_parts = [run.settings.shown(score.result.statistics) for run, score in analysis.scored]
+    statistics = sorted({name for shown in of_parts for name in shown}.difference(_OF_PARTS))
+    rows = []
+    for (run, score), shown in zip(analysis.scored, of_parts, strict=True):
+        facts = _facts(analysis, run, score) | {name: shown.get(name) for name in _OF_PARTS}
+        rows.append((run, [*map(facts.get, columns), *map(shown.get, statistics)]))
     for run in analysis.study.runs:
         if run.id in analysis.withheld and run.id in analysis.ended and not run.is_trial:
             rows.append((run, [*map({"state": "withheld"}.get, columns), *(None for _ in statistics)]))
@@ -76,7 +75,7 @@ def _standing(score: Stored) -> dict[str, Value]:
     return {"state": score.state, "capped": "capped" in score.marks}
 
 
-def _facts(analysis: Analysis, run: Run, score: Stored) -> Row:
+def _facts(analysis: Analysis, run: Run, score: Stored) -> dict[str, Value]:
     result = score.result
     facts = {**score.values, **_standing(score)} | {
         "train_seconds": round(result.train_seconds, 3),
@@ -91,9 +90,6 @@ def _facts(analysis: Analysis, run: Run, score: Stored) -> Row:
         facts |= {f"{name}_examples": scored.total for name, scored in score.sets.items()}
     if result.parameters:
         facts |= {"parameters": result.parameters, "tokens": result.tokens, "flops": result.flops}
-    if kit := result.kit:
-        facts |= {"parts_used": kit.used, "kit_perplexity": round(kit.perplexity, 3), "collapsed": kit.collapsed}
-        facts["kit_use_by"] = kit.counted
     return facts
 
 

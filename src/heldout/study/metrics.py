@@ -1,6 +1,6 @@
 """Find a metric among those that the kinds of task and of measure declare."""
 
-from heldout.specs.measures import STEP_METRICS, Measure
+from heldout.specs.measures import Measure
 from heldout.specs.metrics import CHECKED, Metric, declared
 from heldout.tasks.base import Task
 
@@ -14,8 +14,7 @@ def task_metrics() -> dict[str, Metric]:
 def all_metrics() -> dict[str, Metric]:
     """All that a hypothesis may name."""
     found = {name: given for kind in Measure.known().values() for name, given in kind.scores.items()}
-    steps = {name: Metric(name, unit="", lower_is_better=True, form=".2e") for name in STEP_METRICS}
-    return task_metrics() | declared(found) | steps
+    return task_metrics() | declared(found)
 
 
 def metric(name: str) -> Metric:

@@ -81,10 +81,11 @@ def load_model(run: str | Path, results: str | Path | None = None) -> TrainedMod
 
 def _analysis(study: str | Path, results: str | Path | None) -> "Analysis":
     from heldout.control.aggregate import analyse
+    from heldout.store.editions import open_study
     from heldout.store.layout import Store
-    from heldout.study.loading import load_study
 
-    return analyse(Store(_results(results)), load_study(study))
+    store = Store(_results(results))
+    return analyse(store, open_study(store, study))
 
 
 def _results(given: str | Path | None) -> str | Path:

@@ -1,18 +1,15 @@
-"""Make decisions from the results in the store.
+"""Make decisions from the results in the store, and tell where a recorded one is no longer borne out."""
 
-A pool does so before it trains the runs that wait on them, with `python -m heldout.analysis.choosing PACK_FOLDER`.
-"""
-
-import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from heldout.analysis.evaluation import Evaluator
-from heldout.errors import HeldoutError, explained, some
-from heldout.store.choices import Choice, add_choice, read_choices
+from heldout.errors import HeldoutError, some
+from heldout.store.choices import Choice, add_choice, read_choice, read_choices
 from heldout.store.packs import PackFolder
+from heldout.study.decisions.base import LEFT_OUT
+from heldout.study.loading import Study
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,10 @@ class StoredEvidence:
         return self.evaluator.of(work) is not None
 
     def has_failed(self, work: str) -> bool:
-        return (ended := self.evaluator.of(work)) is not None and ended.evaluation is None
+        return (ended := self.evaluator.of(work)) is not None and ended.state != "finished"
 
     def value(self, work: str, metric: str) -> float | None:
-        return ended.score.value(metric) if (ended := self.evaluator.of(work)) else None
+        return ended.value(metric) if (ended := self.evaluator.of(work)) else None
 
     def outcomes(self, hypotheses: Sequence[str]) -> set[str]:
         raise HeldoutError("A decision that is made in a job cannot read a verdict.")
@@ -52,6 +49,25 @@ def choose_for(folder: PackFolder) -> None:
         folder.say(f"Chose {decision.words(ruling.outcome)} for {waiting[0].arm} on {waiting[0].test}.")
 
 
-if __name__ == "__main__":
-    with explained():
-        choose_for(PackFolder(Path(sys.argv[1])))
+def doubts(study: Study, evaluator: Evaluator) -> Iterator[str]:
+    """Each recorded choice that its inputs do not bear out."""
+    store, evidence = evaluator.store, StoredEvidence(evaluator)
+    first_runs = {id_: run for run in reversed(study.planned) for id_, _ in run.when if id_ in study.choices}
+    for id_, run in first_runs.items():
+        decision, outcome, record = study.decisions[id_], study.choices[id_], read_choice(store, study.name, id_)
+        stands = f"The choice of {decision.words(outcome)} for {run.arm} on {run.place} stands"
+        now = decision.decide(evidence)
+        if record is None:
+            yield f"{stands}, but its record {store.choice(study.name, id_)} is missing."
+        if now is None:
+            yield f"{stands}, but cannot be rebuilt, since a {decision.kind} run is missing."
+        elif now.outcome != outcome:
+            yield f"{stands}, but its {decision.kind} runs now favour {decision.words(now.outcome)}."
+        elif record and now != record.ruling:
+            yield f"{stands}, but its {decision.kind} runs no longer have the scores that were recorded with it."
+
+
+def rounds_left_out(study: Study) -> Iterator[str]:
+    for name, gate in study.gates.items():
+        if study.choices.get(gate.id) == LEFT_OUT:
+            yield f"Round {name} is left out: {gate.why_left_out()}."

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 
+from heldout.analysis.choosing import StoredEvidence
 from heldout.analysis.cost import USES, CostLine, node_hours
 from heldout.analysis.evaluation import scored_rows
 from heldout.analysis.frames import point_values, settings_at, tallies
@@ -11,7 +12,6 @@ from heldout.analysis.scores import Stored
 from heldout.analysis.study import Analysis
 from heldout.analysis.study_verdicts import as_json
 from heldout.analysis.table import Table, Value
-from heldout.analysis.tunings import trials
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
 from heldout.store.layout import TUNING_TABLE
@@ -54,6 +54,26 @@ def by_run(analysis: Analysis, columns: Sequence[str], rows: Iterable[tuple[Run,
         ("study", "round", "test", "arm", "seed", "run_id", *axes, *columns),
         [(name, run.round, run.test, run.arm, run.seed, run.id, *map(run.values.get, axes), *row) for run, row in rows],
     )
+
+
+def trials(analysis: Analysis) -> Table:
+    """It has no held-out score: `score` is what the choice goes by."""
+    study, evidence, rows = analysis.study, StoredEvidence(analysis.evaluator), []
+    for run in study.runs:
+        if run.is_trial and run.id in analysis.ended and (trial := analysis.evaluator.of(run.id)):
+            tuning = study.tunings[run.tuning]
+            index, candidate = next((i, one) for i, one in enumerate(tuning.candidates) if run.id in one.trials)
+            loss = dict(zip(candidate.trials, candidate.losses, strict=False)).get(run.id)
+            shown: tuple[Value, ...] = (
+                trial.value(tuning.metric),
+                loss and evidence.value(loss, "familiar_loss"),
+                trial.state,
+            )
+            if run.id in analysis.withheld:
+                shown = None, None, "withheld"
+            is_chosen = study.choices[run.tuning] == index if run.tuning in study.choices else None
+            rows.append((run, (tuning.by, *shown, is_chosen, round(trial.result.train_seconds, 3))))
+    return by_run(analysis, ("by", "score", "familiar_loss", "state", "chosen", "train_seconds"), rows)
 
 
 def scores(analysis: Analysis) -> Table:

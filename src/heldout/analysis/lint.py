@@ -8,7 +8,7 @@ from heldout.data.notes import data_notes
 from heldout.data.shapes import data_shape
 from heldout.errors import HeldoutError, some
 from heldout.store.layout import Store
-from heldout.study.findings import Finding, idle_settings, run_warnings, same_runs
+from heldout.study.findings import Finding, earlier_defaults, idle_settings, run_warnings, same_runs
 from heldout.study.loading import Study
 from heldout.study.runs import Run
 from heldout.tasks.own_data import Doubt
@@ -19,7 +19,7 @@ def lint(study: Study, store: Store, runs: Iterable[Run] | None = None, *, thoro
 
     If `thorough`, files are read even where their data set is stored, and small data sets are made to be measured.
     """
-    findings = [*same_runs(study)]
+    findings = [*same_runs(study), *earlier_defaults(study)]
     for name, test in study.data_sets():
         at = ("tests", name, "held_out")
         findings += [Finding("trained_sizes", "note", at, note, tests=(name,)) for note in test.notes()]

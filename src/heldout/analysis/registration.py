@@ -8,6 +8,7 @@ from typing import Literal
 
 from heldout.analysis.cost import save_inventory
 from heldout.analysis.pilots import ever_shown, mark_pilots
+from heldout.store.editions import record_edition
 from heldout.store.files import names_in
 from heldout.store.layout import Store
 from heldout.store.registrations import (
@@ -53,6 +54,7 @@ def _decisions(study: Study, rounds: Collection[str]) -> dict[str, Decision]:
 
 
 def register(store: Store, study: Study, rounds: Collection[str], code: Code, study_code: Code | None = None) -> None:
+    record_edition(store, study)
     if new := unregistered(store, study, rounds):
         finished, shown = ever_finished(store), ever_shown(store)
         piloted = {run for run in names_in(store.pilots) if store.attempts(run).exists()}

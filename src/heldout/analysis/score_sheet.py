@@ -179,14 +179,14 @@ class ScoreSheet:
             round_ = self.names["round"].match(cells["round"]) if cells.get("round") else None
             values = {key: text for key in self.columns.varied if (text := cells.get(key))}
             test = place_of(test, point_of(values))
-            at = {key: self._whole(line, key, cells[key]) if cells.get(key) else None for key in AT_KEYS}
-            varied = (None if value == trained_at.get((arm, key)) else value for key, value in at.items())
-            self.rows[test, arm, self._whole(line, "seed", cells["seed"]), *varied].append(
+            given = ((key, self._whole(line, key, cells[key])) for key in AT_KEYS if cells.get(key))
+            at = tuple((key, value) for key, value in given if value != trained_at.get((arm, key)))
+            self.rows[test, arm, self._whole(line, "seed", cells["seed"]), at].append(
                 _Row(line, round_, cells.get("checkpoint", "").lower() or None, self._score(line, cells))
             )
 
     def lookup(self, cell: Cell) -> Score | None:
-        listed = self.rows.get((cell.test, cell.arm, cell.seed, *(getattr(cell, key) for key in AT_KEYS)), [])
+        listed = self.rows.get((cell.test, cell.arm, cell.seed, cell.at), [])
         rows = [row for row in listed if row.round in (None, cell.round) and row.checkpoint in (None, cell.checkpoint)]
         which = f"{cell.test} / {cell.arm} / seed {cell.seed}"
         if any(row.score != rows[0].score for row in rows):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from heldout.analysis import frames
+from heldout.analysis.choosing import doubts, rounds_left_out
 from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.evaluation import Score as OldScore
@@ -15,7 +16,6 @@ from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import hidden_runs
 from heldout.analysis.scores import Score, Stored
 from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
-from heldout.analysis.tunings import doubts, rounds_left_out
 from heldout.data.notes import stored_notes
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
@@ -23,6 +23,7 @@ from heldout.store.packs import LOCAL
 from heldout.store.registrations import Registration, read_registrations
 from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
+from heldout.study.findings import earlier_defaults
 from heldout.study.loading import Study
 from heldout.study.metrics import metric
 from heldout.study.runs import Run, run_id_of
@@ -139,7 +140,7 @@ class Analysis:
 
     def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[OldScore, float | None] | None:
         """One of a run's scores at some `refine` or `passes`, once that is made."""
-        found = run.locate(score, **at)
+        found = run.locate(score, {key: value for key, value in at.items() if value is not None})
         one = self.of(run)
         if one and found and found[0] != run.id:
             one = self.shown(found[0])
@@ -167,7 +168,8 @@ class Analysis:
             notes += [f"In {name}, {note}" for note in stored_notes(self.store, test)]
         if divided := dict.fromkeys(run.test for run, _ in self.scored if run.settings.data.portion):
             notes.append(f"Held-out scores on {some(divided)} leave out the share that is set aside for tuning.")
-        notes += [*doubts(self), *rounds_left_out(self)]
+        notes += [*doubts(self.study, self.evaluator), *rounds_left_out(self.study)]
+        notes += [finding.text for finding in earlier_defaults(self.study)]
         if hidden := dict.fromkeys(run.round for run, _ in self.scored if run.id in self.hidden):
             notes.append(f"Runs of round {some(hidden)} belong to a pilot, and show familiar scores alone.")
         if leaked := [run.label for run, score in self.scored if score.leaked]:

@@ -28,9 +28,10 @@ def options(**flags: Any) -> "Options":
 
 def opened(study: str, results: str | None, mirror: str | None = None) -> tuple["Study", "Store", str | None]:
     from heldout.store.choices import read_choices
+    from heldout.store.editions import open_study
     from heldout.store.layout import Store
-    from heldout.study.loading import load_study
 
     given = options(results=results, mirror=mirror)
-    loaded, store = load_study(study), Store(given.results)
+    store = Store(given.results)
+    loaded = open_study(store, study)
     return loaded.chosen(read_choices(store, loaded.name)), store, given.mirror

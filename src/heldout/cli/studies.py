@@ -46,25 +46,22 @@ def check(
     mirror: Mirror = None,
 ) -> None:
     """Check a study file, its data, modules and (with --site) nodes, and show its arms' sizes. A mistake exits 2."""
+    from heldout.analysis.lint import lint
     from heldout.control.arm_sizes import arm_sizes
-    from heldout.control.cautions import cautions
-    from heldout.control.data_notes import notes_on
     from heldout.control.module_tests import check_modules
     from heldout.control.pack_plan import Placement
+    from heldout.study.findings import lines_or_refusal
     from heldout.study.fitting import LARGEST_GPU_GB, require_fit
-    from heldout.study.sameness import require_two_sides
     from heldout.study.site import load_site
 
     loaded, store, _ = opened(study, results, mirror)
-    require_two_sides(loaded)
     placement = Placement(options(site=site), load_site(Path(site))) if site else None
     for run in {(run.round, run.test, run.arm, run.recipe): run for run in loaded.runs}.values():
         room = placement.machine(loaded, run.round).memory() if placement else (LARGEST_GPU_GB, "the largest GPU", "")
         require_fit(loaded, run, *room)
     runs, rounds = count(len({run.id for run in loaded.runs}), "run"), count(len(loaded.round_order), "round")
     closing = f"{loaded.document.path} is valid: {runs} in {rounds}."
-    lines = notes_on(loaded, store, again=True)
-    lines += [*cautions(loaded, store, loaded.runs, may_make=True), *check_modules(loaded)]
+    lines = [*lines_or_refusal(loaded, lint(loaded, store, thorough=True)), *check_modules(loaded)]
     print(*lines, *arm_sizes(loaded, store, loaded.runs, may_make=True), closing, sep="\n")
 
 

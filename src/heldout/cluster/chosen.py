@@ -1,21 +1,18 @@
 """A pack has every run that its decisions could call for. Its pool trains only those that they do."""
 
-import subprocess
-import sys
-
 from heldout.errors import HeldoutError
 from heldout.store.choices import read_choices
 from heldout.store.packs import Pack, PackFolder
+from heldout.usercode.isolation import NoAnswer, isolated
 
 
 def chosen_members(folder: PackFolder, pack: Pack) -> list[int]:
-    """Their places in the pack. A choice that is still open is made first, by the code that scores runs."""
-    if not pack.decisions:
-        return list(range(len(pack.members)))
-    if {decision.id for decision in pack.decisions} - read_choices(folder.store(), pack.study).keys():
-        command = [sys.executable, "-m", "heldout.analysis.choosing", str(folder.path)]
-        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
-        if done.returncode:
-            raise HeldoutError((done.stderr.strip() or "Choosing the tuned settings was stopped.").splitlines()[-1])
-    choices = read_choices(folder.store(), pack.study)
+    """Their places in the pack. Open decisions are made first, in a process that may import what scores runs."""
+    choices = read_choices(folder.store(), pack.study) if pack.decisions else {}
+    if any(decision.id not in choices for decision in pack.decisions):
+        try:
+            isolated("heldout.analysis.choosing:choose_for", folder)
+        except NoAnswer as error:
+            raise HeldoutError(f"Choosing which runs to train was stopped: {error}.") from None
+        choices = read_choices(folder.store(), pack.study)
     return [index for index, member in enumerate(pack.members) if member.may_be_trained(choices)]

@@ -6,7 +6,6 @@ from heldout.analysis import exports
 from heldout.analysis.cost import SACCT, UNKNOWN, cost_lines, save_inventory
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
-from heldout.analysis.tunings import trials
 from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.report.status_page import write_status_page
@@ -41,7 +40,7 @@ def write_tables(store: Store, study: Study, mirror: str | None = None, patience
     for name, text in exports.files(analysis).items():
         write_if_changed(store.derived(study.name) / name, text.encode())
     if not study.tunings:  # a rule's outputs are the same for every study
-        write_if_changed(store.derived(study.name) / TUNING_TABLE, trials(analysis).csv().encode())
+        write_if_changed(store.derived(study.name) / TUNING_TABLE, exports.trials(analysis).csv().encode())
     lines = (f"{checksum}  {name}\n" for name, checksum in _basis(store, study, records).items())
     write_if_changed(store.basis(study.name), "".join(lines).encode())
     write_status_page(analysis)
@@ -75,7 +74,7 @@ def _records_digest(store: Store, study: Study) -> str:
 
 def _basis(store: Store, study: Study, records: str) -> dict[str, str]:
     """What the tables were made from and with, and what they hold."""
-    sums = {"records": records, "code": source_hash(("tasks", "statistics", "analysis", "report"))}
+    sums = {"records": records, "code": source_hash(("tasks", "statistics", "study/decisions", "analysis", "report"))}
     tables = (*TABLES, TUNING_TABLE) if study.tunings else TABLES
     sums["study"] = study.sha256
     return sums | {name: str(file_sha256(store.derived(study.name) / name)) for name in tables}

@@ -127,7 +127,7 @@ def with_draft(study: Study, draft: Draft) -> Study:
     """The study as it would be, whatever the layout of its file."""
     given = study.document.root.value
     content = given | {key: given[key] | entries for key, entries in vars(draft).items()}
-    return study_from(parse_yaml(yaml.safe_dump(content, sort_keys=False), study.document.path))
+    return study_from(parse_yaml(yaml.safe_dump(content, sort_keys=False), study.document.path), study.edition)
 
 
 def _merged(lines: dict[tuple[str, str], dict[str, Any]]) -> list[dict[str, Any]]:
@@ -202,7 +202,7 @@ def _insert(lines: list[str], key: str, start: int, end: int, entries: dict[str,
 
 def _holds_both(study: Study, draft: Draft, text: str) -> bool:
     try:
-        edited = study_from(parse_yaml(text, study.document.path)).settings
+        edited = study_from(parse_yaml(text, study.document.path), study.edition).settings
     except HeldoutError:
         return False
     new = {"rounds": set(draft.rounds), "hypotheses": set(draft.hypotheses)}

@@ -27,6 +27,7 @@ from heldout.errors import HeldoutError, count, some, suggest
 from heldout.report import progress
 from heldout.report.progress import say
 from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
+from heldout.store.editions import open_study
 from heldout.store.files import write_bytes
 from heldout.store.frozen_files import keep
 from heldout.store.layout import Store
@@ -34,7 +35,7 @@ from heldout.store.packs import Pack, PackFolder
 from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.findings import lines_or_refusal
-from heldout.study.loading import Study, load_study
+from heldout.study.loading import Study
 from heldout.study.runs import Run, kept_files
 from heldout.study.site import load_site
 
@@ -89,7 +90,7 @@ def empty_plan(options: Options, cores: int = 1) -> Plan:
 def named_studies(options: Options) -> list[Study]:
     if not options.study:
         raise HeldoutError("No study is named. Pass --config study=NAME, or name one in config/config.yaml.")
-    studies = [load_study(name) for name in options.study]
+    studies = [open_study(Store(options.results), name) for name in options.study]
     if len({study.name for study in studies}) < len(studies):
         raise HeldoutError(f"Two of {some(options.study)} have the same name. Give each its own.")
     return studies

@@ -7,10 +7,10 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.control.aggregate import aggregate, analyse, write_tables
 from heldout.data.datasets import StoredData, ensure_dataset
 from heldout.errors import HeldoutError, explained
+from heldout.store.editions import open_study
 from heldout.store.files import Record
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, PackFolder
-from heldout.study.loading import load_study
 
 _SACCT_PATIENCE_SECONDS = 20
 
@@ -37,10 +37,10 @@ def run_step(step: str, brief_file: Path, which: str = "") -> None:
     elif step == "report":
         from heldout.report.page import write_report  # matplotlib is slow to import
 
-        write_report(analyse(store, load_study(brief.study), mirror))
+        write_report(analyse(store, open_study(store, brief.study), mirror))
     elif step in ("tables", "aggregate"):  # the second is both tables and report
         write = write_tables if step == "tables" else aggregate
-        write(store, load_study(brief.study), mirror, _SACCT_PATIENCE_SECONDS)
+        write(store, open_study(store, brief.study), mirror, _SACCT_PATIENCE_SECONDS)
 
 
 def main() -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from heldout.analysis import exports
+from heldout.analysis.choosing import doubts
 from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
-from heldout.analysis.tunings import doubts
 from heldout.control.aggregate import read_basis
 from heldout.data.datasets import DataSet
 from heldout.settings.named_files import pins_of
@@ -38,7 +38,7 @@ def differences(store: Store, study: Study, mirror: str | None) -> tuple[list[st
     analysis = Analysis(study, survey, evaluator)
     checked = [work for work in survey.statuses if (result := survey.result(work)) and evaluator.check(work, result)]
     found += [f"{work} cannot be scored: {why}" for work, why in evaluator.problems.items()]
-    found += [*analysis.gaps.registrations, *doubts(analysis)]
+    found += [*analysis.gaps.registrations, *doubts(analysis.study, evaluator)]
     found += [
         f"{store.pack(c.job)} has lost records, so the cost is unknown." for c in analysis.cost if c.source == UNKNOWN
     ]

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
@@ -28,6 +28,7 @@ from heldout.errors import HeldoutError, explained
 from heldout.report.progress import say
 from heldout.settings.base import digest
 from heldout.settings.text_file import typed_path
+from heldout.store.editions import recorded_edition
 from heldout.store.layout import TABLES
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.requests import flags
@@ -148,7 +149,8 @@ class Invocation:
 
     def _study(self, name: str) -> Study | None:
         with explained():
-            if name not in self.plan.studies and (study := study_named(name, self.options.study)):
+            editions = partial(recorded_edition, self.plan.store)
+            if name not in self.plan.studies and (study := study_named(name, self.options.study, editions)):
                 self._add([study])
         return self.plan.studies[name].study if name in self.plan.studies else None
 

@@ -61,7 +61,11 @@ def cell_text(analysis: Analysis, runs: list[Run], score: str, **at: int | None)
             return "withheld"
         if any(one.diverged for one in scores):
             return "[diverged]"
-        return "?" if not scores and runs[0].locate(score, **at) else ""
+        return (
+            "?"
+            if not scores and runs[0].locate(score, {key: value for key, value in at.items() if value is not None})
+            else ""
+        )
     marks = {
         "diverged": any(one.diverged for one in scores),
         "mixed settings": len({(run.settings.model, run.settings.train) for run in runs}) > 1,

@@ -9,7 +9,9 @@ from heldout.store.files import sha256
 
 
 @cache
-def source_hash(packages: tuple[str, ...] = ("specs", "models", "batches", "scoring", "training", "worker")) -> str:
+def source_hash(
+    packages: tuple[str, ...] = ("usercode", "specs", "models", "batches", "scoring", "training", "worker"),
+) -> str:
     """By default of all that decides a run's result, besides its data. Call it before the files can be edited."""
     files: list[Path] = []
     for name in packages:

@@ -88,6 +88,9 @@ class Store:
     def choice(self, study: str, tuning_id: str) -> Path:
         return self.choices(study) / f"{tuning_id}.json"
 
+    def edition(self, study: str) -> Path:
+        return self.studies / study / "edition.json"
+
     def ledger(self, study: str) -> Path:
         return self.studies / study / "finished.json"
 

@@ -28,6 +28,8 @@ class RegisteredPlan(Fields):
 
     _upgraded = model_validator(mode="before")(upgrade.registered_plan)
 
+    _upgraded = model_validator(mode="before")(upgrade.registered_plan)
+
     @property
     def seen(self) -> int:
         return self.seen_before

@@ -42,11 +42,6 @@ def measure(content: Any) -> Any:
     return given | {"kind": next((key for key in given if key in Measure.known()), "scores")}
 
 
-def registered_plan(content: Content) -> Content:
-    """Only finished runs counted as seen."""
-    return content | {"seen_before": content["finished_before"]} if content.get("seen_before") is None else content
-
-
 def _tuning(content: Content) -> Content:
     return content | {"kind": "tuning"}
 
@@ -54,6 +49,16 @@ def _tuning(content: Content) -> Content:
 def with_decisions(content: Content) -> Content:
     """A pack or a registration, whose only decisions were `tunings`."""
     return content | {"decisions": list(map(_tuning, content["tunings"]))} if "tunings" in content else content
+
+
+def registered_plan(content: Content) -> Content:
+    """Each of its cells had `refine` and `passes` as keys of its own, and only finished runs counted as seen."""
+    comparisons = content["plan"]["comparisons"] if isinstance(content["plan"], dict) else ()
+    samples = (comparison[side] for comparison in comparisons for side in ("arm", "against", "baseline"))
+    for cell in (cell for sample in samples if sample for cell in (*sample["cells"], *sample["starts"])):
+        for old in (one for one in (cell, *cell.get("options", ())) if "refine" in one):
+            old["at"] = [(key, value) for key in ("refine", "passes") if (value := old.pop(key)) is not None]
+    return content | {"seen_before": content["finished_before"]} if content.get("seen_before") is None else content
 
 
 def member(content: Content) -> Content:

@@ -9,14 +9,15 @@ from pydantic import Field
 from heldout.errors import some, suggest
 from heldout.settings.base import Mistake, Settings, digest, located
 from heldout.settings.kinds import AnyKind
+from heldout.specs.at import at_words
 from heldout.specs.measures import STEP_METRICS
 from heldout.specs.model import Checkpoint
 from heldout.statistics.base import Statistic
 from heldout.study.axes import Point, place_of, shown, under
 from heldout.study.decisions.supported import Supported
 from heldout.study.expansion import CHOOSING, require_known
-from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side, at_words
-from heldout.study.measures import task_scores
+from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side
+from heldout.study.metrics import task_metrics
 from heldout.study.runs import Alternatives, Run, run_id_of
 from heldout.study.schema import StudySettings
 from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
@@ -29,8 +30,7 @@ class Cell(Settings):
     test: str  # with its values of `vary`
     arm: str
     seed: int
-    refine: int | None  # None: as trained
-    passes: int | None
+    at: tuple[tuple[str, int], ...] = ()  # where it is not as trained
     work: str
     metric: str
     checkpoint: Checkpoint = "last"
@@ -47,7 +47,7 @@ class Cell(Settings):
 
     @property
     def label(self) -> str:
-        return f"{self.test} / {self.arm}{at_words(self.refine, self.passes)} / seed {self.seed}"
+        return f"{self.test} / {self.arm}{at_words(dict(self.at))} / seed {self.seed}"
 
 
 class Sample(Settings):
@@ -304,10 +304,10 @@ class _Resolver:
             work = run.id + options[0].work.removeprefix(options[0].run_id)
             return options[0].model_copy(update={"work": work, "options": options})
         score = self.hypothesis.score
-        found = run.locate(score, refine=scored.refine, passes=scored.passes)
+        found = run.locate(score, scored.scored_at)
         if score in LABEL_SCORES and not run.settings.data.has_labels:
             raise Mistake(f"'{run.test}' has no labels, so no {score}. Use score: {LABEL_SCORES[score]}.", "score")
-        if found is None or (score in task_scores() and not run.settings.data.gives(score)):
+        if found is None or (score in task_metrics() and not run.settings.data.gives(score)):
             raise Mistake(
                 f"{score} is not measured for {scored.label} on '{run.test}'. Check the list under 'measures', "
                 "and that it applies to this arm and test.",
@@ -318,18 +318,15 @@ class _Resolver:
         checkpoint = scored.checkpoint or run.checkpoint
         if not run.yields(checkpoint) or (checkpoint != "last" and found[0] != run.id):
             raise Mistake(f"{run.label} has no {checkpoint} score. {CHOOSING}", key)
-        trained = run.settings.as_trained()
-        at = {name: getattr(scored, name) for name in trained}
-        at = {name: None if value == trained[name] else value for name, value in at.items()}
         return Cell(
             round=run.round,
             test=run.place,
             arm=run.arm,
             seed=run.seed,
             work=found[0],
-            metric="untrained_" * scored.untrained + found[1],
+            metric=f"untrained_{found[1]}" if scored.untrained else found[1],
             checkpoint=checkpoint,
             benchmark=score.rpartition(".")[0],
             tuning=run.tuning,
-            **at,
+            at=tuple(run.settings.varied(scored.scored_at).items()),
         )

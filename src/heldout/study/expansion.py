@@ -10,8 +10,8 @@ from typing import Any
 from heldout.errors import suggest
 from heldout.settings.base import Fields, Mistake, located
 from heldout.settings.named_files import Surroundings
-from heldout.specs.design import ATTENTION, DENSE, Slots
-from heldout.specs.flops import plain_parameters
+from heldout.specs.cost import Load
+from heldout.specs.design import ATTENTION, DENSE, Design, Slots
 from heldout.specs.model import ModelSettings, Overrides, TrainSettings
 from heldout.study.axes import Point, Values, grid, point_of, under, with_values, words
 from heldout.study.decisions.base import RUN, Decision, Gate
@@ -106,8 +106,9 @@ class _Spot:
         try:
             yield
         except Mistake as mistake:
-            said = f"with {words(point_of(self.values))}: " * bool(self.values)
-            raise Mistake(said + str(mistake), *mistake.at) from None
+            if not self.values:
+                raise
+            raise Mistake(f"with {words(point_of(self.values))}: {mistake}", *mistake.at) from None
 
 
 class Expansion:
@@ -234,7 +235,7 @@ class Expansion:
         with located("measures", "others"):
             measures = self.study.measures.of(first, self.benchmarks if data.window else {})
         own = self.study.arms[arm].checkpoint
-        checkpoint = own or (self.study.checkpoint if first.learner.has_model else "last")
+        checkpoint = own or first.learner.default_checkpoint(self.study.checkpoint)
         recipe, cell = first.recipe(), point_of({key: spot.values[key] for key in spot.line.vary})
         tuned = point_of({key: value for key, value in spot.values.items() if key not in spot.line.vary})
         like = Run(spot.round, spot.test, arm, seeds[0], "", recipe, data.id, first, measures, checkpoint, cell)
@@ -282,8 +283,7 @@ class Expansion:
         with located(*_last_to_set(layers, "train", "optimizer")):
             optimizer = train.optimizer.resolved(self.around)
         train = train.model_copy(update={"tokens": None, "tokens_per_parameter": None, "optimizer": optimizer})
-        if not self.study.arms[arm].learner.has_model:  # none of the study's model or training settings reach it
-            model, train = ModelSettings(), TrainSettings(threads=train.threads)
+        model, train = self.study.arms[arm].learner.taken(model, train)
         settings = RunSettings(data=data, model=model, train=train, **parts)
         with located("arms", arm):
             settings.check()
@@ -314,5 +314,5 @@ def _budgeted_steps(train: TrainSettings, key: str, plain: ModelSettings, data: 
     if (tokens := getattr(train, key)) is None:
         raise Mistake("has no value. Give it one, or remove the key.")
     if key == "tokens_per_parameter":
-        tokens *= plain_parameters(plain, data.size().vocabulary, data.window)
+        tokens *= Design(model=plain).cost(Load(data.size().vocabulary, longest=data.window)).known_parameters
     return math.ceil(float(tokens) / (train.batch_size * data.window))

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from heldout.specs.model import ModelSettings, TrainSettings
 from heldout.study.axes import shown
 from heldout.study.comparisons import Cell, Sample
+from heldout.study.defaults import kept_defaults
 from heldout.study.loading import Study
 from heldout.study.runs import Run, RunSettings
 from heldout.study.schema import given_keys
@@ -56,6 +57,12 @@ def run_warnings(run: RunSettings, lengths: tuple[int, int] | None) -> dict[str,
             f"at its learning rate of {train.learning_rate:g}. Lower warmup_steps"
         )
     return warnings
+
+
+def earlier_defaults(study: Study) -> Iterator[Finding]:
+    for key, value in kept_defaults(study.document.root.value, study.edition).items():
+        text = f"{key} is {shown(value)}, the default when this study was first run. A new study gets another."
+        yield Finding("earlier_default", "note", (), text)
 
 
 def idle_settings(study: Study) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """Find a study file and load it, checked and expanded."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +16,15 @@ from heldout.settings.yaml_file import Document, read_yaml
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.decisions.base import Decision, Gate
 from heldout.study.decisions.tuning import Tuning
+from heldout.study.defaults import latest_edition, with_defaults
 from heldout.study.expansion import Expansion, round_order, rounds_before
-from heldout.study.idle_settings import idle_settings
 from heldout.study.runs import Alternatives, Run, RunSettings, run_id_of
-from heldout.study.schema import StudySettings
+from heldout.study.schema import StudySettings, is_study_name
 from heldout.tasks.base import AnyData
 from heldout.tasks.zero_shot import Benchmark
 
 STUDIES = Path("config/studies")
+Editions = Callable[[str], int]  # from a study's name
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Study:
     matched: dict[tuple[str, str], RunSettings]  # by arm and recipe: the other arm
     decisions: dict[str, Decision]  # by id
     gates: dict[str, Gate]  # those that are a round's `only_if`, by that round
+    edition: int  # of the defaults
     choices: Mapping[str, int] = field(default_factory=dict)  # the outcomes of those that have been made
 
     def chosen(self, choices: Mapping[str, int]) -> "Study":
@@ -109,22 +111,18 @@ class Study:
         own = {name: [data for (test, _), data in used.items() if test == name] for name in self.settings.tests}
         return [(name, data) for name, found in own.items() for data in found or [self.tests[name]]]
 
-    def notes(self) -> list[str]:
-        found = dict.fromkeys((name, note) for name, test in self.data_sets() for note in test.notes())
-        notes = [self.document.error(("tests", name, "held_out"), f"note: {note}") for name, note in found]
-        notes += [
-            self.document.error(at, f"warning: {text}") for at, text in idle_settings(self.settings, self.possible_runs)
-        ]
-        return list(map(str, notes))
+
+def load_study(name_or_file: str | Path, edition_of: Editions | None = None) -> Study:
+    """Load a file, or the study of that name in config/studies. Without `edition_of`, it is taken to be new."""
+    document = read_yaml(_find(str(name_or_file)))
+    name = document.root.value.get("name") if isinstance(document.root.value, dict) else None
+    return study_from(document, edition_of(name) if edition_of and is_study_name(name) else None)
 
 
-def load_study(name_or_file: str | Path) -> Study:
-    """Load a file, or the study of that name in config/studies."""
-    return study_from(read_yaml(_find(str(name_or_file))))
-
-
-def study_from(document: Document) -> Study:
-    settings = validate(StudySettings, document)
+def study_from(document: Document, edition: int | None = None) -> Study:
+    edition = latest_edition() if edition is None else edition
+    root = replace(document.root, value=with_defaults(document.root.value, edition))
+    settings = validate(StudySettings, replace(document, root=root))
     try:
         order, expansion = round_order(settings), Expansion(settings, around := Surroundings(document.path))
         runs = expansion.runs()
@@ -132,7 +130,7 @@ def study_from(document: Document) -> Study:
         judged = [run for run in runs if not (run.is_trial or run.stand_in)]
         tests = expansion.tests | {run.place: run.settings.data for run in reversed(judged)}
         found = around.found, expansion.matched, expansion.decisions, expansion.gates
-        return Study(document, settings, tests, expansion.benchmarks, order, runs, plans, *found)
+        return Study(document, settings, tests, expansion.benchmarks, order, runs, plans, *found, edition)
     except Mistake as mistake:
         raise document.error(mistake.at, str(mistake)) from None
 
@@ -146,14 +144,14 @@ def _find(given: str) -> Path:
     raise HeldoutError(f"'{given}' is neither a file nor a study in {STUDIES}. {hint}")
 
 
-def study_named(name: str, configured: Sequence[str]) -> Study | None:
+def study_named(name: str, configured: Sequence[str], edition_of: Editions) -> Study | None:
     """By the name inside its file: among those given, or else in config/studies or the working folder."""
     nearby = (str(path) for folder in (STUDIES, Path()) for path in sorted(folder.glob("*.y*ml")))
     for files in (configured, nearby):
         if len(found := {_find(file).resolve(): file for file in files if _name_in(file) == name}) > 1:
             raise HeldoutError(f"{some(found.values())} all define '{name}'. Choose one with --config study=FILE.")
         for file in found.values():
-            return load_study(file)
+            return load_study(file, edition_of)
     return None
 
 

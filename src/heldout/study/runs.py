@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from heldout.settings.base import Mistake, digest
+from heldout.specs.at import At
 from heldout.specs.design import Design, listed
 from heldout.specs.measures import Measure
 from heldout.specs.model import Checkpoint, TrainSettings
@@ -47,7 +48,7 @@ class RunSettings(Design):
     def id(self, recipe: str | None = None) -> str:
         """Pass `recipe` to save hashing it again for every seed."""
         hashed = digest([recipe or self.recipe(), self.seed])
-        kinds = [self.front_end.kind, *[self.depth.kind] * (self.depth.kind != "standard")]
+        kinds = [self.front_end.kind] if self.depth.kind == "standard" else [self.front_end.kind, self.depth.kind]
         kinds += dict.fromkeys(mixer.kind for mixer in listed(self.mixer))
         model = "-".join(kinds) if self.learner.kind == "transformer" else self.learner.kind
         return f"{self.data.kind}-{model}-s{self.seed}-{hashed[:12]}"
@@ -119,16 +120,14 @@ class Run:
             return f"{label} (tuning at {words(self.tuned)})"
         return f"{label} (waits on a choice)" if self.is_waiting else label
 
-    def locate(self, score: str = "held_out", **at: int | None) -> tuple[str, str] | None:
-        """The work and the metric that give a score at some `refine` or `passes`; None if none does."""
-        found = reading(self.settings, self.measures, score, **at)
+    def locate(self, score: str = "held_out", at: At | None = None) -> tuple[str, str] | None:
+        """The work and the metric that give a score with those settings varied; None if none does."""
+        found = reading(self.settings, self.measures, score, at or {})
         return (work_id(self.id, found.measure), found.metric) if found else None
 
     def yields(self, checkpoint: Checkpoint) -> bool:
-        if not self.settings.learner.has_model:  # it chooses for itself, and the study file says how
-            return checkpoint == self.checkpoint
-        has_set = checkpoint != "best_familiar" or self.settings.data.has_familiar
-        return checkpoint == "last" or bool(self.settings.train.validate_every and has_set)
+        settings = self.settings
+        return checkpoint in settings.learner.checkpoints(settings.train, settings.data.has_familiar, self.checkpoint)
 
     @property
     def data_ids(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -20,8 +20,12 @@ from heldout.tasks.base import AnyData
 _STORE_FOLDERS = ("data", "runs", "records", "format.json")
 
 
+def is_study_name(name: Any) -> TypeGuard[str]:
+    return isinstance(name, str) and bool(re.fullmatch(r"\w([\w .-]{0,58}\w)?", name))
+
+
 def _folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w([\w .-]{0,58}\w)?", name):
+    if not is_study_name(name):
         raise Mistake("becomes a folder's name. Use up to 60 letters and digits, with - _ . or spaces inside.")
     if name.casefold() in _STORE_FOLDERS:
         raise Mistake(f"the results folder keeps '{name}' for itself. Choose another name.")

@@ -23,7 +23,7 @@ _LOSS = FamiliarLoss(kind="familiar_loss")
 def two_stages(by: TuneBy, trials: Sequence[list[Run]], judged: Sequence[list[Run]]) -> tuple[Tuning, list[Run]]:
     """Both arguments have the seeds of each candidate."""
     first = trials[0][0].settings
-    measures = (_LOSS,) if first.learner.has_model and first.data.has_familiar else ()
+    measures = (_LOSS,) if _LOSS.applies(first) and first.data.has_familiar else ()
     candidates = []
     for seeds in trials:
         ids = tuple(run.id for run in sorted(seeds, key=lambda run: run.seed))

@@ -127,7 +127,7 @@ def test_the_same_runs_on_both_sides_are_pairs(tmp_path, rule):
     before, falls = [20.00, 20.15, 19.90, 20.25, 20.05], [0.09, 0.12, 0.10, 0.11, 0.10]
 
     def lookup(cell):
-        return Score({"familiar": 0.4, "perplexity": before[cell.seed] - falls[cell.seed] * bool(cell.passes)})
+        return Score({"familiar": 0.4, "perplexity": before[cell.seed] - falls[cell.seed] * bool(cell.at)})
 
     verdict = judge(study.plans["h"], lookup, Background(study))
     test = verdict.tests["book"]
@@ -212,7 +212,7 @@ def test_every_abbie_run_is_judged_and_every_objection_has_a_hypothesis():
     assert all(sensitivity(plan, 5).power > 0.9 for plan in plans), "five seeds can reach each rule's p"
     steps = [one.against.label for plan in plans if "step" in plan.rule.score for one in plan.comparisons]
     assert all("untrained" in label or "abbie-c" in label for label in steps) and steps
-    assert any(cell.passes == 4 for plan in plans for one in plan.comparisons for cell in one.cells())
+    assert any(cell.at == (("passes", 4),) for plan in plans for one in plan.comparisons for cell in one.cells())
 
 
 def test_the_front_end_study_compares_sparse_with_dense_on_cogs_and_when_refined():

@@ -121,7 +121,7 @@ def verdict_on(scores, familiar=None, measures=(), **rule):
     )
 
     def lookup(cell):
-        key = cell.arm if cell.refine is None else (cell.arm, cell.refine)
+        key = (cell.arm, dict(cell.at)["refine"]) if cell.at else cell.arm
         if key in scores and scores[key][cell.seed] is None:
             return Score({"held_out": 0.0}, "diverged")
         learned = {"familiar": familiar[cell.arm]} if familiar and cell.arm in familiar else {}

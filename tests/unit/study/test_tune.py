@@ -21,9 +21,9 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.cluster import slurm
 from heldout.cluster.chosen import chosen_members
 from heldout.control.aggregate import survey_of, write_tables
-from heldout.control.lookout import Lookout
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
+from heldout.control.status import Lookout
 from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.errors import HeldoutError
 from heldout.report.status_page import write_status_page

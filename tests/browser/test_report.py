@@ -1,18 +1,20 @@
 """The report in a real browser, at the width of a desktop and of a phone."""
 
-import io
+import os
 import re
-from xml.etree import ElementTree
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from PIL import Image
+from support import line
+from support.fabricate import fabricate
 from support.reading import (
     SMALL_AND_LARGE,
     cells,
     choose,
     csv_rows,
     difference,
-    download,
     fits,
     folder_of,
     numbers,
@@ -26,6 +28,7 @@ from support.reading import (
     visit,
 )
 from support.report_studies import AWKWARD
+from support.report_studies import reported as report_on
 
 SECTIONS = ["Answers", "Hypotheses", "Scores", "Curves", "Categories", "Cost", "Methods", "Provenance", "Runs"]
 both_sizes = pytest.mark.parametrize("name", SMALL_AND_LARGE)
@@ -75,8 +78,8 @@ def test_a_troubled_study_claims_nothing(reported, page):
     assert row["table"].startswith("0.420 ± 0.174 [diverged]\n0.000, 0.420")
     assert "0.970" not in page.inner_text("#evidence") + page.inner_text("#scores")
     figure = page.locator("#hypothesis-peeking figure")
-    assert figure.locator(".row").all_text_contents() == ["peeks", "(leaks)", "table"]
-    assert figure.locator(".panel .dots > *").count() == 8 and "chance" in figure.locator(".key").all_text_contents()
+    assert figure.locator(".row text").all_text_contents() == ["peeks", "(leaks)", "table"]
+    assert figure.locator(".dots use").count() == 8 and "chance" in figure.locator(".key text").all_text_contents()
 
 
 @pytest.mark.slow
@@ -117,7 +120,7 @@ def test_the_section_and_the_filters_survive_a_reload_and_a_change_of_page(repor
     page.locator(".answer:visible a").last.click()
     page.wait_for_url("**#hypothesis-*")
     target = "#" + page.url.partition("#")[2].partition("&")[0]
-    assert is_under_the_bar(page, target) and page.locator(f"{target} figure svg").is_visible()
+    assert is_under_the_bar(page, target) and page.locator(f"{target} .panel:visible svg").count()
 
     page.goto("about:blank")
     page.goto(address)  # as a colleague would, who was sent it
@@ -157,11 +160,11 @@ def expected_costs(hours):
 
 
 DRAWN = """figure => [...figure.querySelectorAll(".panel")].map(panel => {
-    const middle = one => (box => box.x + box.width / 2)(one.getBBox());
-    const marks = kind => [...panel.querySelectorAll(`.${kind}`)].map(mark => [...mark.children].map(middle));
-    const ticks = [...panel.querySelectorAll("text:not([class])")].map(t => [t.textContent, +t.getAttribute("x")]);
-    const lines = [...panel.querySelectorAll(".line polyline")].map(one => [...one.points].map(point => point.x));
-    return {dots: marks("dots"), rules: marks("rule"), means: marks("ticks"), lines, ticks};
+    const all = (selector, within = panel) => [...within.querySelectorAll(selector)];
+    const marks = kind => all(`.${kind}`).map(mark => all("use", mark).map(one => +one.getAttribute("x")));
+    const ends = kind => all(`.${kind} path`).map(path => (box => [box.x, box.x + box.width])(path.getBBox()));
+    const ticks = all("text:not(g[class] text)").map(text => [text.textContent, +text.getAttribute("x")]);
+    return {dots: marks("dots"), rules: ends("rule"), means: marks("mean"), lines: ends("line"), ticks};
 })"""
 
 
@@ -182,9 +185,8 @@ def test_each_hypothesis_has_a_figure_and_a_table_that_agree_with_the_records(re
     visit(page, project := reported(name))
     unfold(page)
     judged, said = project.verdicts(), answers(page)
-    assert (
-        page.locator(".hypothesis figure svg").count() == page.locator(".hypothesis > div.block").count() == len(judged)
-    )
+    figures = page.locator(".hypothesis figure:has(svg)")
+    assert figures.count() == page.locator(".hypothesis > div.block").count() == len(judged)
     hypotheses = plain_hypotheses(project)
     assert len(hypotheses) >= 2
     for hypothesis, tests in hypotheses.items():
@@ -206,43 +208,57 @@ def test_each_hypothesis_has_a_figure_and_a_table_that_agree_with_the_records(re
             assert [score(panel["rules"][0][0]), gain(panel["rules"][-1][0])] == rounded(verdict["chance"], 0)
 
 
+def exported(page, folder):
+    """Types the command that the page shows into a shell, and gives the folder that it writes."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["bash", "-c", page.inner_text("#command")], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+    assert [path.name for path in folder.iterdir()] == ["paper"]
+    return folder / "paper"
+
+
 @both_sizes
-def test_filters_govern_figures_tables_totals_and_downloads(reported, page, name):
+def test_filters_hide_rows_columns_and_marks(reported, page, name):
     visit(page, project := reported(name))
     arms, scores, block = ["table", "dense"], raw_scores(project), page.locator("#tables-held-out-first")
-    for label, ending in (("CSV", "csv"), ("Markdown", "md"), ("LaTeX", "tex")):
-        file = folder_of(project) / f"tables/held-out-first.{ending}"
-        assert download(page, block.get_by_text(label)) == (file.name, file.read_bytes())
+    assert block.get_by_text("CSV").get_attribute("href") == "tables/held-out-first.csv"
+    assert not page.is_visible("#command")
+    whole = costs(records(page, "#tables-cost-by-arm"), "arm")
     choose(page, "arm", *arms)
     choose(page, "test", "roles")
     unfold(page)
 
     assert [list(row) for row in records(page, "#tables-held-out-first")] == [["test", *arms]]
+    assert costs(records(page, "#tables-cost-by-arm"), "arm") == {key: whole[key] for key in (*arms, "(total)")}
+    assert "still that of the whole study" in page.inner_text("#cost")
+
+    figure, seeds = page.locator("#figures-scores-first"), len(scores["first", "roles", "table"])
+    assert sorted(figure.locator(":is(.title, .row) text:visible").all_text_contents()) == sorted(["roles", *arms])
+    assert figure.locator(".dots use:visible").count() == 2 * seeds
+    assert page.locator("#figures-loss-first .line:visible").count() == 2 * seeds
+    assert page.locator("#figures-loss-first .key text:visible").all_text_contents() == arms
+    assert page.locator(".files a:visible").count() == 0  # the files hold every arm
+    assert "whole study" in page.inner_text("#methods") and fits(page)
+
+
+@pytest.mark.parametrize("page", ["desktop"], indirect=True)
+def test_the_shown_command_writes_what_the_filters_keep(reported, page, tmp_path):
+    visit(page, project := reported("small"))
+    arms, scores = ["table", "dense"], raw_scores(project)
+    choose(page, "arm", *arms)
+    choose(page, "test", "roles")
+    tables = exported(page, tmp_path) / "tables"
+
     expected = [number for arm in arms for number in summary(scores["first", "roles", arm])]
-    file, content = download(page, block.get_by_text("CSV"))
-    (row,) = csv_rows(content.decode())
-    assert file == "held-out-first-filtered.csv" and not [key for key in row if "sparse" in key]
+    (row,) = csv_rows((tables / "held-out-first.csv").read_text())
+    assert not [key for key in row if "sparse" in key]
     assert [float(row[f"{arm}: {part}"]) for arm in arms for part in ("mean", "SD")] == rounded(*expected)
-    assert numbers(download(page, block.get_by_text("LaTeX"))[1].decode().partition("midrule")[2]) == rounded(*expected)
-    assert b"sparse" not in download(page, block.get_by_text("Markdown"))[1]
+    assert numbers((tables / "held-out-first.tex").read_text().partition("midrule")[2]) == rounded(*expected)
+    assert "sparse" not in (tables / "held-out-first.md").read_text()
 
     hours = raw_hours(project, lambda _, test, arm: test == "roles" and arm in arms)
-    assert costs(records(page, "#tables-cost-by-round")) == expected_costs(hours)
-    saved = download(page, page.locator("#tables-cost-by-round").get_by_text("CSV"))[1].decode()
-    assert costs(csv_rows(saved)) == expected_costs(hours)
+    assert costs(csv_rows((tables / "cost-by-round.csv").read_text())) == expected_costs(hours)
     by_arm = {arm: sum(raw_hours(project, lambda _, *own, arm=arm: own == ("roles", arm)).values()) for arm in arms}
-    assert costs(records(page, "#tables-cost-by-arm"), "arm") == expected_costs(by_arm)
-
-    figure, seeds = page.locator("[data-chart='figures/scores-first']"), len(scores["first", "roles", "table"])
-    assert figure.locator(".title, .row").all_text_contents() == ["roles", *arms]
-    assert figure.locator(".panel .dots > *").count() == 2 * seeds
-    assert page.locator("[data-chart='figures/loss-first'] .panel .line").count() == 2 * seeds
-    assert figure.locator("a:visible").count() == 0  # the PDF files hold every arm
-    drawn = ElementTree.fromstring(download(page, figure.get_by_text("SVG").last)[1])
-    words = set(drawn.itertext())
-    assert drawn.get("width") == "234pt" and {"roles", *arms} <= words and not {"sparse", "pairs"} & words
-    assert Image.open(io.BytesIO(download(page, figure.get_by_text("PNG").first)[1])).width == 5.5 * 400
-    assert "whole study" in page.inner_text("#methods") and fits(page)
+    assert costs(csv_rows((tables / "cost-by-arm.csv").read_text()), "arm") == expected_costs(by_arm)
 
 
 def test_an_empty_result_says_so(reported, page):
@@ -253,7 +269,7 @@ def test_an_empty_result_says_so(reported, page):
     choose(page, "arm", "dense")
     assert page.inner_text("#shown") == "No run matches"
     assert page.locator(".empty:visible").all_inner_texts() == ["Nothing here matches the filters."] * 7
-    assert page.locator("section:not(.unfiltered) :is(table, figure, button):visible").count() == 0
+    assert page.locator("section:not(.unfiltered) :is(table, figure, .files):visible").count() == 0
 
 
 @pytest.mark.parametrize(
@@ -294,12 +310,25 @@ def test_users_text_stays_text(reported, page):
         visit(page, project, name)
         assert page.inner_text(".question") == " ".join(AWKWARD)
         assert [row["arm"] for row in records(page, "#runs")][::2] == AWKWARD and fits(page)
-    assert "".join(page.locator("#scores .row").all_text_contents()).replace(" ", "") == "".join(AWKWARD).replace(
-        " ", ""
-    )
+    rows = "".join(page.locator("#scores .row text").all_text_contents())
+    assert rows.replace(" ", "") == "".join(AWKWARD).replace(" ", "")
     assert list(answers(page)) == AWKWARD[:1]
     choose(page, "arm", *AWKWARD[1:3])
     page.reload()
     assert [row["arm"] for row in records(page, "#runs")][::2] == AWKWARD[1:3]
-    saved = download(page, page.locator("#scores").get_by_text("CSV").first)[1].decode()
-    assert list(csv_rows(saved)[0])[:3] == ["test", "'=SUM(A1)", AWKWARD[2]]
+
+
+@pytest.mark.parametrize("page", ["desktop"], indirect=True)
+def test_any_name_stays_text_in_the_shown_command(project, page, tmp_path_factory):
+    names = ["it's $(touch a) `touch b`", '"; touch c # \\', "-x=1 *", "模型 !!", "left out"]
+    project.write(
+        arms={name: {"train": {"steps": 10 + index}} for index, name in enumerate(names)},
+        rounds__first__runs=[line(names), line(names, vary={"model.width": [32]})],
+        hypotheses=None,
+    )
+    fabricate(project, lambda run: 0.5)
+    visit(page, report_on(project))
+    choose(page, "arm", *names[:-1])
+    choose(page, "test", "roles")
+    (row,) = csv_rows((exported(page, tmp_path_factory.mktemp("shell")) / "tables/held-out-first.csv").read_text())
+    assert [title.removeprefix("'") for title in row if ": " not in title] == ["test", *names[:-1]]

@@ -15,6 +15,8 @@ from heldout.errors import HeldoutError, count
 _WATCH_SECONDS = 10
 _SCORES = "Judge this table instead: test, arm, seed and a score, or an export of W&B or MLflow."
 _COLUMN = "The table's own name for a column, as in held_out=val_acc. It may be repeated."
+_ONLY = "Keep only this round, test, arm or value of a `vary` key, as in arm=sparse. It may be repeated."
+_OUT = "Write the tables and figures here, and leave the study's own report alone."
 _AUDIT = "Also test the stored weights for leaks. This runs the code of the study's modules."
 
 
@@ -70,14 +72,28 @@ def verdict(
         print(note, file=sys.stderr)
 
 
-def report(study: StudyName, results: Results = None, mirror: Mirror = None) -> None:
+def report(
+    study: StudyName,
+    results: Results = None,
+    mirror: Mirror = None,
+    only: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help=_ONLY)] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
+) -> None:
     """Build the tables, verdicts, cost and report now, from whatever has finished."""
-    from heldout.control.aggregate import aggregate
+    from heldout.control.aggregate import aggregate, analyse
     from heldout.control.results_folder import for_reporting
+    from heldout.report.page import write_selection
+    from heldout.report.selection import selected
     from heldout.report.terminal import summary
 
+    if only and not out:
+        raise HeldoutError("--only needs --out DIR, since the study's own report always holds everything.")
     loaded, store, mirror = opened(study, results, mirror)
-    print(summary(aggregate(for_reporting(store, loaded.name), loaded, mirror, patience=10)))
+    if out:
+        selection, analysis = selected(loaded, only or ()), analyse(store, loaded, mirror)
+        print(write_selection(analysis, selection, out), *analysis.caveats(), sep="\n")
+    else:
+        print(summary(aggregate(for_reporting(store, loaded.name), loaded, mirror, patience=10)))
 
 
 def verify(

@@ -1,239 +1,257 @@
-"""Figures as files for a paper, at the width of a column and of a page. Lengths are in points, as in charts.js."""
+"""What each figure shows: rows of the long tables, as strips or pivoted into lines."""
 
-import io
 import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
-from matplotlib.transforms import Affine2D
+import pandas as pd
 
+from heldout.analysis.scores import marks_text
 from heldout.analysis.study import Analysis
-from heldout.report.charts import COLOURS as COLOURS
-from heldout.report.charts import DASHES, Axis, Chart, Mark, Panel, Points
-from heldout.report.charts import colour_of as colour_of
-from heldout.report.lettering import LINE, TYPE, font_for, width_of
-from heldout.report.round_charts import round_charts
+from heldout.analysis.table import About
+from heldout.report.drawing import Chart, Key
+from heldout.report.hypotheses import Shown
+from heldout.report.lettering import wrapped
+from heldout.report.plots import DASHES, Line, Panel, Scale, Strip, mark
+from heldout.report.tables import tests_and_arms
+from heldout.report.verdict_tables import rows_of_test
+from heldout.study import axes
+from heldout.study.metrics import metric
+from heldout.study.sizes import estimated_cost
 
-WIDTHS = {"page": 396, "column": 234}  # 5.5 and 3.25 inches
-TALLEST = 540
-SIZES = {"dots": 2.5, "rings": 8, "ticks": 11, "line": 1, "rule": 0.7, "band": 0}
-_PLOT_HEIGHT, _LEAST_HEIGHT, _LEAST_WIDTH, _TWIN_WIDTH, _GAP = 88, 44, 105, 62, 12
-_MARKERS = {"": "o", "circle": "o", "square": "s", "diamond": "D", "up": "^", "down": "v"}
-_STYLE: Any = {
-    "text.usetex": False,
-    "font.family": "DejaVu Sans",
-    "font.size": TYPE,
-    "axes.titlesize": TYPE,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "lines.scale_dashes": False,
-    "pdf.fonttype": 42,
-    "savefig.bbox": None,
-    "figure.autolayout": False,
-    "figure.constrained_layout.use": False,
+_COSTS = {"parameters": "parameters", "flops": "training FLOPs", "state_size": "state size"}
+# Keys under `measures` that get a figure. One that rescores has its axis's label, and that of an arm without the key.
+_RESCORED = {"passes": ("r when scored", "does not loop")}
+_STEPPED = {
+    "convergence": {"direction_step": "direction step", "relative_step": "relative step", "kl": "KL between outputs"}
 }
+_FLOOR = 1e-16  # float64 can show no smaller step
+_MARKS = ("capped", "chosen on held-out", "chosen on familiar", "approximate data")
+_RULES = {"dashed": "chance", "dashdot": "line to reach"}
+_SEED_KEYS = (Key("one seed", mark("dots")), Key("mean", mark("mean")))
+
+_Groups = list[tuple[str, pd.DataFrame]]
+Charts = Iterator[tuple[str, str, Chart]]  # each with its kind, and its test if it has only one
 
 
-@dataclass(frozen=True)
-class Drawing:
-    kind: str
-    files: dict[str, bytes]  # by ending
-    chart: Chart | None = None
-
-
-@contextmanager
-def _styled(**more: Any) -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE | more), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
-def draw_round(analysis: Analysis, round_: str) -> Iterator[Drawing]:
-    return (draw(kind, chart) for kind, chart in round_charts(analysis, round_))
-
-
-def draw(kind: str, chart: Chart) -> Drawing:
-    """png and pdf hold it all at page width, and column.pdf at column width.
-
-    What is too tall for a page also comes in parts, as page.part-1.pdf, column.part-1.pdf and so forth.
-    """
-    with _styled(**{"text.parse_math": False}):
-        (whole,) = sheets(chart, WIDTHS["page"], math.inf)
-        files, fits = _saved(whole), whole.get_figheight() * 72 <= TALLEST
-        for name in ("column",) if fits else WIDTHS:
-            parts = list(sheets(chart, WIDTHS[name]))
-            for number, figure in enumerate(parts, 1):
-                files[f"{name}.{f'part-{number}.' * (len(parts) > 1)}pdf"] = _saved(figure, ["pdf"])["pdf"]
-    return Drawing(kind, files, chart)
-
-
-def _height(*texts: str) -> int:
-    return LINE * max((text.count("\n") + 1 for text in texts if text), default=0)
-
-
-def _left(panel: Panel) -> float:
-    if panel.y:
-        return _height(panel.y.label) + 10 + max((width_of(text) for _, text in panel.y.ticks), default=0)
-    return 7 + max(width_of(row.label) for row in panel.rows)
-
-
-def _heights(panel: Panel) -> tuple[float, float, float]:
-    """Of its title, its plots and what is below them."""
-    rows = len(panel.rows) * (_height(*(row.label for row in panel.rows)) + 3)
-    body = max(rows, _LEAST_HEIGHT) if panel.rows else _PLOT_HEIGHT
-    ticks = _height(*(text for plot in panel.plots for _, text in plot.x.ticks))
-    return _height(panel.title) + 5, body, ticks + _height(*(plot.x.label for plot in panel.plots)) + 14
-
-
-class _Sheet:
-    """A figure that is drawn on in points, from its lower left corner. matplotlib's axes would take far longer."""
-
-    def __init__(self, width: float, height: float) -> None:
-        self.figure = Figure(figsize=(width / 72, height / 72))
-        self.points = Affine2D().scale(1 / 72) + self.figure.dpi_scale_trans
-
-    def write(self, text: str, x: float, top: float, side: str = "center") -> None:
-        for index, line in enumerate(text.split("\n")):
-            self.figure.text(x, top - TYPE - LINE * index, line, ha=side, transform=self.points, font=font_for(text))
-
-    def write_upward(self, text: str, left: float, y: float) -> None:
-        turned: dict[str, Any] = {"rotation": 90, "rotation_mode": "anchor", "ha": "center", "font": font_for(text)}
-        for index, line in enumerate(text.split("\n")):
-            self.figure.text(left + TYPE + LINE * index, y, line, transform=self.points, **turned)
-
-    def rule(self, strokes: Iterable[Points], colour: str = "#000000") -> None:
-        points = [point for stroke in strokes for point in (*stroke, (math.nan, math.nan))]
-        self._line(points, color=colour, lw=0.6, solid_capstyle="butt", gid="axes")
-
-    def mark(self, mark: Mark, points: Points, bottom: float, top: float) -> None:
-        if mark.kind == "band":
-            (left, _), (right, _) = points
-            band = Rectangle((left, bottom), right - left, top - bottom, color=mark.colour, lw=0, transform=self.points)
-            self.figure.add_artist(band)
-        else:
-            ends = [(points[0][0], bottom), (points[0][0], top)] if mark.kind == "rule" else points
-            self._line(ends, gid=mark.kind, **_look(mark))
-
-    def _line(self, points: Points, **look: Any) -> None:
-        xs, ys = [x for x, _ in points], [y for _, y in points]
-        self.figure.add_artist(Line2D(xs, ys, transform=self.points, **look))
-
-
-def sheets(chart: Chart, width: float, tallest: float = TALLEST) -> Iterator[Figure]:
-    left = max(map(_left, chart.panels))
-    least = left + max(max(_LEAST_WIDTH, len(one.plots) * (_TWIN_WIDTH + _GAP)) for one in chart.panels)
-    across = max(1, min(len(chart.panels), int(width / (least + 8))))
-    keys = _flowed(chart.legend, width) if chart.legend else []
-    legend = sum(_height(*(label for label, _ in line)) + 2 for line in keys) + 2
-    pages: list[list[tuple[Sequence[Panel], list[float]]]] = [[]]
-    for line in (chart.panels[begin : begin + across] for begin in range(0, len(chart.panels), across)):
-        heights = [max(part) for part in zip(*map(_heights, line), strict=True)]
-        if pages[-1] and sum(sum(own) for _, own in pages[-1]) + sum(heights) + legend > tallest:
-            pages.append([])
-        pages[-1].append((line, heights))
-    for page in pages:
-        height = top = sum(sum(own) for _, own in page) + legend
-        sheet = _Sheet(width, height)
-        for line, heights in page:
-            for place, panel in enumerate(line):
-                _panel(sheet, panel, place * width / across + left, top - heights[0], width / across - left)
-            top -= sum(heights)
-        _legend(sheet, keys, width, top)
-        yield sheet.figure
-
-
-def _flowed(keys: Sequence[tuple[str, Mark]], width: float) -> list[list[tuple[str, Mark]]]:
-    lines: list[list[tuple[str, Mark]]] = [[]]
-    for key in keys:
-        if lines[-1] and sum(width_of(label) + 26 for label, _ in (*lines[-1], key)) > width:
-            lines.append([])
-        lines[-1].append(key)
+def pivot(analysis: Analysis, rows: pd.DataFrame, x: str, *apart: str, has_dots: bool = True) -> list[Line]:
+    """A line for each arm and each value of the columns `apart`. A column `dashes` tells lines apart too."""
+    points: dict[tuple[Any, ...], dict[tuple[str, float], list[float]]] = defaultdict(lambda: defaultdict(list))
+    rows = rows if "dashes" in rows else rows.assign(dashes="solid")
+    columns = (rows[name].tolist() for name in (x, "value", "place", "round", "arm", "dashes", *apart))
+    for at, value, place, *key in zip(*columns, strict=True):
+        points[tuple(key)][place, at].append(value)
+    lines = []
+    for (round_, arm, dashes, *_), seeds in points.items():
+        about = [(round_, place, arm) for place in dict.fromkeys(place for place, _ in seeds)]
+        by_x = [(at, values) for (_, at), values in seeds.items()]
+        lines.append(Line(arm_number(analysis, arm), by_x, about, dashes, has_dots))
     return lines
 
 
-def _legend(sheet: _Sheet, lines: list[list[tuple[str, Mark]]], width: float, top: float) -> None:
-    for line in lines:
-        x, y = (width - sum(width_of(label) + 26 for label, _ in line)) / 2 + 4, top - LINE / 2
-        for label, mark in line:
-            key = replace(mark, kind="line", size=SIZES["rule"]) if mark.kind == "rule" else mark
-            sheet.mark(key, [(x, y), (x + 14, y)] if key.kind in ("line", "band") else [(x + 7, y)], y - 3.5, y + 3.5)
-            sheet.write(label, x + 18, top, "left")
-            x += width_of(label) + 26
-        top -= _height(*(label for label, _ in line)) + 2
+def arm_number(analysis: Analysis, arm: str) -> int:
+    arms = list(analysis.study.settings.arms)  # a hypothesis as first registered may name one that has gone
+    return arms.index(arm) if arm in arms else len(arms)
 
 
-def _look(mark: Mark) -> dict[str, Any]:
-    size = mark.size or SIZES[mark.kind]
-    if mark.kind == "dots":
-        size *= 0.8 if mark.style == "diamond" else 1
-        return {"ls": "", "marker": _MARKERS[mark.style], "ms": size, "color": mark.colour, "mec": "#333", "mew": 0.2}
-    if mark.kind in ("rings", "ticks"):
-        marker, thickness = ("o", 0.7) if mark.kind == "rings" else ("|", 1.1)
-        return {"ls": "", "marker": marker, "ms": size, "mfc": "none", "mec": mark.colour, "mew": thickness}
-    dashes = DASHES[mark.style or "solid"]
-    return {"color": mark.colour, "lw": size, "ls": (0, dashes) if dashes else "-", "solid_capstyle": "butt"}
+def with_arms(panels: Sequence[Panel], *keys: Key) -> Chart:
+    """The legend has the arms of the lines, and then `keys`."""
+    arms: dict[tuple[int, str], list[Any]] = defaultdict(list)
+    for line in (line for panel in panels for line in panel.lines):
+        for place in line.about:
+            arms[line.arm, place[2]].append(place)
+    legend = [Key(name, mark("line", arm=arm, lw=3), about) for (arm, name), about in sorted(arms.items())]
+    return Chart(panels, [*legend, *keys])
 
 
-def _scale(axis: Axis, start: float, end: float) -> Callable[[float], float]:
-    along: Callable[[float], float] = math.log if axis.is_log else float
-    return lambda value: start + (end - start) * (along(value) - along(axis.low)) / (along(axis.high) - along(axis.low))
+def setting_scale(key: str, values: Sequence[axes.Shown]) -> tuple[Scale, dict[axes.Shown, float]]:
+    """With where each value lies. Numbers keep their distances."""
+    numbers: dict[axes.Shown, float] = {value: value for value in values if not isinstance(value, str)}
+    if len(numbers) == len(distinct := dict.fromkeys(values)):
+        return Scale(wrapped(key), log_from=4, ticks={x: str(value) for value, x in numbers.items()}), numbers
+    places: dict[axes.Shown, float] = {value: index for index, value in enumerate(distinct)}
+    room = max(4, 28 // len(places))
+    ticks = {x: textwrap.fill(str(value), room, max_lines=5, placeholder="…") for value, x in places.items()}
+    return Scale(wrapped(key), includes=(-0.3, len(places) - 0.7), ticks=ticks), places
 
 
-def _panel(sheet: _Sheet, panel: Panel, left: float, top: float, room: float) -> None:
-    each, bottom = (room + 2) / len(panel.plots), top - _heights(panel)[1]
-    y = _scale(panel.y or Axis("", len(panel.rows) - 0.5, -0.5, ()), bottom, top)
-    middle = min(left + room / 2, left + room - width_of(panel.title) / 2 - 2)
-    sheet.write(panel.title, middle, top + 3 + _height(panel.title))
-    for index, row in enumerate(panel.rows):
-        sheet.write(row.label, left - 4, y(index) + _height(row.label) / 2, "right")
-    if panel.y:
-        sheet.rule([(left - 2, y(value)), (left, y(value))] for value, _ in panel.y.ticks)
-        for value, text in panel.y.ticks:
-            sheet.write(text, left - 4, y(value) + LINE / 2, "right")
-        sheet.write_upward(panel.y.label, left - _left(panel) + 1, (top + bottom) / 2)
-    for place, plot in enumerate(panel.plots):
-        start, end = left + place * each, left + (place + 1) * each - _GAP
-        x = _scale(plot.x, start, end)
-        sheet.rule(([(start, y(row)), (end, y(row))] for row in range(len(panel.rows))), "#EEEEEE")
-        for mark in plot.marks:
-            sheet.mark(mark, [(x(a), y(b + (mark.row or 0))) for a, b in mark.points], bottom, top)
-        ticks = [[(x(value), bottom), (x(value), bottom - 2)] for value, _ in plot.x.ticks]
-        sheet.rule([[(start, top), (start, bottom), (end, bottom)], *ticks])
-        free = -math.inf  # a label that would touch the one before is left out
-        for value, text in sorted(plot.x.ticks):
-            if x(value) - width_of(text) / 2 >= free:
-                sheet.write(text, x(value), bottom - 3)
-                free = x(value) + width_of(text) / 2 + 3
-        below = _height(*(text for _, text in plot.x.ticks)) + 4
-        sheet.write(plot.x.label, min((start + end) / 2, end + 8 - width_of(plot.x.label) / 2), bottom - below)
+def _title(test: str, rows: pd.DataFrame) -> str:
+    return test + marks_text(rows["marks"]).replace(" [", "\n[")
 
 
-def _saved(figure: Figure, endings: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
-    files = {}
-    for ending in endings:
-        metadata = {"Software" if ending == "png" else "CreationDate": None}
-        figure.savefig(content := io.BytesIO(), format=ending, dpi=200, metadata=metadata)
-        figure.set_layout_engine("none")  # it is laid out once
-        files[ending] = content.getvalue()
-    return files
+def _split(rows: pd.DataFrame, column: str, order: Sequence[str] = ()) -> _Groups:
+    groups = {str(name): group for name, group in rows.groupby(column, sort=False)}
+    return [(name, groups[name]) for name in order or groups if name in groups]
 
 
-def drawn(kind: str, draw: Callable[[], Figure]) -> Drawing:
-    """Of a figure that is made with matplotlib itself, as the next two help to."""
-    with _styled():
-        return Drawing(kind, _saved(draw()))
+def round_charts(analysis: Analysis, round_: str) -> dict[str, list[tuple[str, str, Chart]]]:
+    """By the page's name for each group."""
+    rows = analysis.scores.query("round == @round_ and stated and state != 'missing' and hidden != 'withheld'")
+    trained = rows[rows["measure"] == ""]
+    tests, arms = tests_and_arms(analysis, set(zip(trained["round"], trained["place"], trained["arm"], strict=True)))
+    curves = _split(analysis.curves[analysis.curves["round"] == round_], "place", tests)
+    measured = _split(rows[~rows["leaks"]], "place", tests)
+    charts = {
+        "scores": _scores(analysis, _split(trained, "place", tests), arms),
+        "curves": _curves(analysis, "curves", curves, Scale("share right", True), held_out="solid", familiar="dotted"),
+        "loss": _curves(analysis, "loss", curves, Scale("training loss"), loss="solid"),
+        "measures": (chart for test in measured for make in (_rescored, _stepped) for chart in make(analysis, *test)),
+        "sizes": _sizes(analysis, analysis.categories[analysis.categories["round"] == round_]),
+        "axes": _varied(analysis, trained[~trained["leaks"]]),
+    }
+    return {name: [entry for entry in found if entry[2].panels] for name, found in charts.items()}
 
 
-def short(label: str) -> str:
-    """Each value of `vary` has a line to itself, and a $ stays a dollar sign."""
-    name, _, cell = label.removesuffix("]").partition(" [")
-    lines = [name, *cell.split(", ")] if "=" in cell else [label]
-    return "\n".join(one if len(one) <= 28 else f"{one[:14]}…{one[-13:]}" for one in lines).replace("$", r"\$")
+def _scores(analysis: Analysis, tests: _Groups, arms: Sequence[str]) -> Charts:
+    panels = []
+    for test, rows in tests:
+        main, strips = metric(analysis.study.tests[test].main_score), []
+        for arm, seeds in _split(rows, "arm", arms):
+            values, first = seeds.groupby("metric")["value"].agg(list), seeds.iloc[0]
+            ring = pd.Series(values["familiar"]).mean() if main.is_share else math.nan
+            label, about = _row_label(arm, first["leaks"]), [(first["round"], test, arm)]
+            strips.append(Strip(label, arm_number(analysis, arm), values[main.name], about, ring))
+        x = Scale(_score_label(main.words, main.lower_is_better), main.is_share)
+        panels.append(Panel(_title(test, rows), x, strips=strips))
+    keys = list(_SEED_KEYS)
+    if any(math.isfinite(strip.ring) for panel in panels for strip in panel.strips):
+        keys.append(Key("familiar mean", mark("ring")))
+    yield "scores", "", Chart(panels, keys)
+
+
+def _row_label(label: str, leaks: bool) -> str:
+    return f"{label}\n(leaks)" if leaks else label
+
+
+def _score_label(words: str, lower_is_better: bool) -> str:
+    return wrapped(words, 85) + ("\n(lower is better)" if lower_is_better else "")
+
+
+def _curves(analysis: Analysis, kind: str, tests: _Groups, y: Scale, **dashes: str) -> Charts:
+    panels, x = [], Scale("step", is_whole=True, includes=[0])
+    for test, rows in tests:
+        shown = rows.assign(dashes=rows["metric"].map(dashes)).dropna(subset="dashes")
+        if lines := pivot(analysis, shown, "step", "seed", has_dots=False):
+            panels.append(Panel(_title(test, rows), x, y, lines))
+    keys = [Key(name.replace("_", "-"), mark("line", ls=style)) for name, style in dashes.items() if len(dashes) > 1]
+    yield kind, "", with_arms(panels, *keys)
+
+
+def _varied(analysis: Analysis, rows: pd.DataFrame) -> Charts:
+    """Score against each axis of `vary`, and against what the axis costs."""
+    for test, of_test in _split(rows, "test"):
+        for key in dict.fromkeys(key for cell in of_test["cell"] for key, _ in cell):
+            cells = of_test[[key in dict(cell) for cell in of_test["cell"]]]
+            others = [axes.words(tuple(pair for pair in cell if pair[0] != key)) for cell in cells["cell"]]
+            cells = cells.assign(others=others)
+            if cells.groupby(["arm", "others"])["place"].nunique().max() > 1:
+                yield f"against {key}", test, _against(analysis, _title(test, cells), key, cells)
+
+
+def _against(analysis: Analysis, title: str, key: str, rows: pd.DataFrame) -> Chart:
+    values = [dict(cell)[key] for cell in rows["cell"]]
+    (setting, places), dashes = setting_scale(key, values), dict(zip(rows["others"].unique(), cycle(DASHES)))
+    designs = {run.recipe: run.settings for run in rows["run"]}
+    states = {recipe: estimated_cost(design).state_size for recipe, design in designs.items()}
+    rows = rows.assign(setting=[places[value] for value in values], dashes=rows["others"].map(dashes))
+    rows["state_size"] = pd.Series([states[run.recipe] for run in rows["run"]], rows.index, float)
+    rows[list(_COSTS)] = rows.groupby(["place", "arm"])[list(_COSTS)].transform("max")
+    scales = {"setting": setting} | {x: Scale(label, log_from=20) for x, label in _COSTS.items() if rows[x].any()}
+    data, is_pilot = rows["run"].iloc[0].settings.data, rows["run_id"].isin(analysis.hidden).all()
+    names = ("familiar", "familiar_labels") if is_pilot else (data.main_score, "held_out_labels")
+    panels = [
+        Panel(title, scale, Scale(metric(name).words), pivot(analysis, scores.dropna(subset=x), x, "others"))
+        for name, scores in _split(rows, "metric", names)
+        for x, scale in scales.items()
+    ]
+    return with_arms(panels, *(Key(others, mark("line", ls=style)) for others, style in dashes.items() if others))
+
+
+def _sizes(analysis: Analysis, rows: pd.DataFrame) -> Charts:
+    """Score against the size of the examples, over both sets, for a test whose categories differ only in one number."""
+    rows = rows[rows["metric"].isin(["category", "labels"])]
+    parts = rows["name"].str.extract(r"^(\D*)(\d{1,9})(\D*)$")
+    words = (parts[0] + parts[2]).map(lambda text: " ".join(text.split()) or "category", na_action="ignore")
+    for test, of_test in _split(rows.assign(words=words.fillna(""), size=parts[1].map(int, "ignore")), "place"):
+        names = set(of_test["words"][(of_test["set"] == "held_out") & (of_test["metric"] == "category")])
+        if len(names) != 1 or not (name := names.pop()):
+            continue
+        sized = of_test[of_test["words"] == name]
+        seen = set(sized["size"][sized["set"] == "familiar"])
+        if trained := analysis.study.tests[test].trained_range() or (seen and (min(seen), max(seen))):
+            sums = sized.groupby(["metric", "round", "place", "arm", "seed", "size"])[["count", "examples"]].sum()
+            shares = (sums["count"] / sums["examples"]).reset_index(name="value")
+            x, band = Scale(wrapped(name), is_whole=True), (trained[0] - 0.5, trained[1] + 0.5)
+            labels = {"category": "examples right", "labels": "labels right"}
+            panels = [
+                Panel(_title(test, sized), x, Scale(labels[kind], True), pivot(analysis, of_kind, "size"), band)
+                for kind, of_kind in _split(shares, "metric")
+            ]
+            yield "sizes", test, with_arms(panels, _SEED_KEYS[0], Key("trained on", mark("band")))
+
+
+def _rescored(analysis: Analysis, test: str, rows: pd.DataFrame) -> Charts:
+    """The main score and each benchmark against a key that the measures vary. An arm without the key is level."""
+    main = analysis.study.tests[test].main_score
+    for key, (label, without) in _RESCORED.items():
+        if not (planned := getattr(analysis.study.settings.measures, key)) or rows[key].isna().all():
+            continue
+        scores = rows[[set(dict(at)) <= {key, "benchmark"} for at in rows["at"]]]
+        scores = scores[scores["benchmark"].notna() | scores["measure"].isin(["", "scores"])]
+        names = scores["metric"].where(scores["benchmark"].isna(), scores["benchmark"] + "." + scores["metric"])
+        x, places = setting_scale(label, sorted({*planned, *scores[key].dropna()}))
+        panels, wanted = [], [main, *(f"{task}.acc" for task in analysis.study.benchmarks)]
+        for name, found in _split(scores.assign(name=names), "name", wanted):
+            level = found[found[key].isna()].assign(dashes="dashed").merge(pd.Series(places, name="x"), how="cross")
+            lines = pivot(analysis, found.dropna(subset=key), key) + pivot(analysis, level, "x", has_dots=False)
+            y = Scale(metric(name).words, log_from=10 if metric(name).lower_is_better else math.inf)
+            panels.append(Panel(_title(test, scores), x, y, lines))
+        keys = [Key(without, mark("line", ls="dashed"))] if scores[key].isna().any() else []
+        yield key, test, with_arms(panels, *keys)
+
+
+def _stepped(analysis: Analysis, test: str, rows: pd.DataFrame) -> Charts:
+    """A measure's statistics from step to step, beside those of its untrained control."""
+    for kind, found in _split(rows.dropna(subset=["step", "value"]), "measure", list(_STEPPED)):
+        panels, found = [], found.assign(value=found["value"].clip(lower=_FLOOR))
+        for name, label in _STEPPED[kind].items():
+            dashes = found["metric"].map({name: "solid", f"untrained_{name}": "dotted"})
+            lines = pivot(analysis, found.assign(dashes=dashes).dropna(subset="dashes"), "step", has_dots=False)
+            panels.append(Panel(test, Scale("pass", is_whole=True), Scale(label, log_from=10), lines))
+        yield kind, test, with_arms(panels, Key("untrained", mark("line", ls="dotted")))
+
+
+def hypothesis_chart(analysis: Analysis, shown: Shown, is_kept: Callable[[About], bool]) -> Chart | None:
+    """On each test, every seed beside the interval of the difference. None while no run has a score."""
+    rule, is_gain, panels = shown.verdict.rule, shown.compared[0].arm.is_gain, []
+    label = _score_label("gain" if is_gain else metric(rule.score).words, rule.lower_is_better)
+    x = Scale(label, metric(rule.score.rpartition(".")[2]).is_share and not is_gain, log_from=20)
+    for test, compared in shown.by_test().items():
+        strips = []
+        for side, contrast, about in rows_of_test(compared):
+            name = _row_label(side.seeds.label.removeprefix("the gain from "), side.leaks)
+            seeds = [math.nan if value is None else value for value in side.values]
+            strip = Strip(name, arm_number(analysis, side.arm), seeds, about)
+            if contrast and contrast.difference is not None:
+                strip = replace(strip, difference=contrast.difference, interval=contrast.interval or ())
+            if is_kept(about):
+                strips.append(strip)
+        chance = next((pair.chance for pair in compared if pair.chance is not None), None)
+        rules = {style: at for style, at in zip(_RULES, (chance, rule.reaches), strict=True) if at is not None}
+        flags = "".join(f"\n[{flag}]" for flag in _MARKS if any(flag in pair.contrast.flags for pair in compared))
+        if strips:
+            panels.append(Panel(test + flags, x, strips=strips, rules=rules))
+    strips = [strip for panel in panels for strip in panel.strips]
+    if not any(math.isfinite(value) for strip in strips for value in strip.seeds):
+        return None
+    if ends := [end for strip in strips if strip.difference is not None for end in (strip.difference, *strip.interval)]:
+        panels = [replace(panel, difference=Scale("difference", includes=ends)) for panel in panels]
+    styles = {style for panel in panels for style in panel.rules}
+    keys = [Key(name, mark("rule", ls=style)) for style, name in _RULES.items() if style in styles]
+    if any(strip.interval for strip in strips):
+        keys.append(Key("95% interval", mark("line")))
+    return Chart(panels, [*_SEED_KEYS, *keys])

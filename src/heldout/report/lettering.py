@@ -1,5 +1,6 @@
 """The type of the figures: how wide a label is, where it breaks, and the font that a PDF file embeds."""
 
+import os
 import re
 import string
 from functools import cache
@@ -10,7 +11,7 @@ import matplotlib
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-TYPE, LINE = 8, 10  # in points, as are all widths
+TYPE, _LINE = 8, 10  # in points, as are all widths
 _FILE = Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
 _USUAL = frozenset(string.printable + "\N{MINUS SIGN}…")
 _MOST_LINES = 6
@@ -22,12 +23,25 @@ def width_of(text: str) -> float:
     return max(text_to_path.get_text_width_height_descent(line or " ", font, False)[0] for line in text.split("\n"))
 
 
+def height_of(*texts: str) -> int:
+    return _LINE * max((text.count("\n") + 1 for text in texts if text), default=0)
+
+
 @cache
 def _advance(character: str) -> float:
     return width_of(f"|{character}|") - width_of("||") if character.isascii() else TYPE
 
 
-def broken(text: str, room: float) -> str:
+def wrapped(label: str, room: float = 140) -> str:
+    """Long lines are broken, and each value of `vary` has a line to itself."""
+    lines = []
+    for line in label.split("\n"):
+        name, _, cell = line.removesuffix("]").partition(" [")
+        lines += [name, *cell.split(", ")] if "=" in cell else [line]
+    return "\n".join(_broken(line, room) for line in lines)
+
+
+def _broken(text: str, room: float) -> str:
     """At a space or after a joining sign or, failing that, anywhere."""
 
     def fits(line: str) -> bool:
@@ -56,7 +70,7 @@ def _cut_down(characters: frozenset[str]) -> FontProperties:
     font, subsetter = subset.load_font(_FILE, options), subset.Subsetter(options)
     subsetter.populate(text="".join(characters))
     subsetter.subset(font)
-    subset.save_font(font, path := Path(_folder().name) / f"{hash(characters)}.ttf", options)
+    subset.save_font(font, path := Path(_folder().name) / f"{os.getpid()}-{hash(characters)}.ttf", options)
     font.close()
     return FontProperties(fname=path, size=TYPE)
 

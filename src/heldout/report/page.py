@@ -1,94 +1,135 @@
 """The report: one page that opens offline, with its figures, tables and methods as files beside it."""
 
 import re
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
-from heldout.report import answers, charts, cost_tables, figures, sentences, tables, verdict_tables
-from heldout.report.axis_figures import draw_axes
-from heldout.report.formats import PIECES
+from heldout.errors import HeldoutError, count, some
+from heldout.report import answers, cost_tables, sentences, tables, verdict_tables
+from heldout.report.drawing import WIDTHS, Chart, draw_all
+from heldout.report.figures import hypothesis_chart, round_charts
+from heldout.report.formats import FORMATS
 from heldout.report.hypotheses import Shown, shown_hypotheses
-from heldout.report.hypothesis_charts import hypothesis_chart
 from heldout.report.measure_tables import measure_tables
 from heldout.report.methods import methods
-from heldout.report.page_data import PageData
-from heldout.report.pass_figures import draw_passes
-from heldout.report.pieces import joined
-from heldout.report.rendering import render
-from heldout.report.size_figures import draw_sizes
+from heldout.report.rendering import Places, render
+from heldout.report.selection import Selection
 from heldout.report.status_page import write_status_page
-from heldout.report.tuning import draw_tuning, tuning_table
-from heldout.store.files import names_in, write_bytes, write_if_changed
+from heldout.report.tuning import tuning_charts, tuning_table
+from heldout.store.files import file_sha256, names_in, write_bytes, write_if_changed
+from heldout.study.loading import STUDIES
 from heldout.study.measures import SHARES
 from heldout.tasks.base import LABEL_SCORES
 
 _SIMPLE = ("verdicts", "replications", "published", "kits", "mistakes", "models", "provenance", "data", "registrations")
-
-
-@dataclass(frozen=True)
-class _Entry:
-    table: Table
-    stem: str
+_WRITTEN = ".heldout-checksums"  # in the folder of --out: of each file that heldout wrote there
 
 
 class _Exports:
-    """The files beside the page. Their names hold none of the user's text but letters and digits."""
+    """The tables and figures, and their files, whose names hold none of the user's text but letters and digits."""
 
-    def __init__(self) -> None:
+    def __init__(self, analysis: Analysis, selection: Selection, places: Places | None = None) -> None:
+        self.analysis, self.selection, self.places = analysis, selection, places
         self.files: dict[str, bytes] = {}
-        self.data = PageData()
+        self._stems: set[str] = set()
+        self._charts: dict[str, Chart] = {}  # by stem
 
-    def _stem(self, folder: str, ending: str, words: tuple[str, ...]) -> str:
+    def _stem(self, folder: str, words: tuple[str, ...]) -> str:
         stem = base = f"{folder}/{re.sub(r'[^a-z0-9]+', '-', '-'.join(words).lower())[:80].strip('-')}"
         number = 1
-        while f"{stem}.{ending}" in self.files:
+        while stem in self._stems:
             stem = f"{base}-{(number := number + 1)}"
+        self._stems.add(stem)
         return stem
 
-    def table(self, table: Table, *words: str, as_csv: Table | None = None) -> _Entry:
-        stem = self._stem("tables", "csv", words)
-        for ending, write in PIECES.items() if table.rows else ():
-            pieces = write(as_csv if as_csv and ending == "csv" else table)
-            self.files[f"{stem}.{ending}"] = joined(pieces).encode()
-            self.data.add("files", f"{stem}.{ending}", pieces)
-        return _Entry(table, stem)
+    def table(self, table: Table, *words: str, as_csv: Table | None = None) -> dict[str, Any]:
+        stem, table = self._stem("tables", words), self.selection.rows_of(table)
+        if table.rows:
+            sources = {"csv": self.selection.rows_of(as_csv)} if as_csv else {}
+            self.files |= {f"{stem}.{end}": write(sources.get(end, table)).encode() for end, write in FORMATS.items()}
+        return {"table": table, "stem": stem}
 
-    def figure(self, drawing: figures.Drawing, *words: str) -> dict[str, Any]:
-        stem = self._stem("figures", "png", (drawing.kind, *words))
-        self.files |= {f"{stem}.{ending}": content for ending, content in drawing.files.items()}
-        self.data.add("charts", stem, drawing.chart)
-        by_width = {width: [one for one in drawing.files if one.startswith(width)] for width in figures.WIDTHS}
-        by_width["page"] = by_width["page"] or ["pdf"]
-        return {"stem": stem, "pdfs": by_width}
+    def figure(self, chart: Chart, *words: str) -> str:
+        self._charts[stem := self._stem("figures", words)] = chart
+        return stem
+
+    def _drawn(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        abouts = [[place for panel in chart.panels for place in panel.about] for chart in self._charts.values()]
+        if self.places:
+            self.places.numbered([place for about in abouts for place in about])  # before another process needs them
+        drawings = draw_all(list(self._charts.values()), self.places.numbered if self.places else None)
+        for stem, about, drawing in zip(self._charts, abouts, drawings, strict=True):
+            self.files |= {f"{stem}.{ending}": content for ending, content in drawing.files.items()}
+            pdfs = {width: [end for end in drawing.files if end.startswith(width)] or ["pdf"] for width in WIDTHS}
+            yield stem, {"pdfs": pdfs, "svgs": drawing.svgs, "places": about}
+
+    def everything(self) -> dict[str, Any]:
+        """Makes the files, and returns what the page shows of them."""
+        analysis = self.analysis
+        return {
+            "hypotheses": [self._hypothesis(name, shown) for name, shown in shown_hypotheses(analysis).items()],
+            "rounds": [self._round(name) for name in analysis.study.settings.rounds],
+            "categories": [self.table(table, "categories", *key) for key, table in tables.categories(analysis).items()],
+            "measures": [self.table(table, name) for name, table in measure_tables(analysis).items() if table.rows],
+            "costs": [
+                self.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id")) for key in cost_tables.KEYS
+            ],
+            "tables": {name: self.table(getattr(tables, name)(analysis), name) for name in _SIMPLE},
+            "drawn": dict(self._drawn()),
+        }
+
+    def _hypothesis(self, name: str, shown: Shown) -> dict[str, Any]:
+        whole, original = tables.comparisons(shown.verdict, shown.compared), shown.verdict.registration.original
+        brief = self.table(verdict_tables.for_a_paper(shown), "hypothesis", name, as_csv=whole)
+        chart = hypothesis_chart(self.analysis, shown, self.selection.keeps)
+        earlier = tables.comparisons(original, shown.as_registered) if original else None
+        return {
+            "name": name,
+            "id": brief["stem"].removeprefix("tables/"),
+            "verdict": shown.verdict,
+            "places": shown.places,
+            "figures": [self.figure(chart, "hypothesis", name)] if chart else [],
+            "brief": brief,
+            "whole": self.table(whole, "statistics", name),
+            "earlier": earlier and self.table(earlier, "hypothesis", name, "as registered"),
+        }
+
+    def _round(self, name: str) -> dict[str, Any]:
+        charts = round_charts(self.analysis, name) | {"tuning": list(tuning_charts(self.analysis, name))}
+        return {
+            "name": name,
+            "figures": {
+                group: [self.figure(chart, kind, name, test) for kind, test, chart in found]
+                for group, found in charts.items()
+            },
+            "tuning": self.table(tuning_table(self.analysis, name), "tuning", name),
+            **{
+                score: self.table(tables.scores(self.analysis, name, score), score, name)
+                for score in ("perplexity", *SHARES, *LABEL_SCORES)
+            },
+        }
 
 
 def write_report(analysis: Analysis) -> None:
-    exports, verdicts, paragraph = _Exports(), analysis.verdicts, methods(analysis)
-    for name, text in paragraph.items():
-        exports.files[name] = text.encode()
-        exports.data.add("files", name, [text])
-    exports.data.add("cost", "lines", cost_tables.summands(analysis))
-    for name, value in {"widths": figures.WIDTHS, "sizes": figures.SIZES, "dashes": charts.DASHES}.items():
-        exports.data.add("style", name, value)
-    raised = {flag for one in verdicts.values() for _, contrast in one.contrasts() for flag in contrast.flags}
+    exports, paragraph = _Exports(analysis, Selection(), places := Places()), methods(analysis)
+    exports.files |= {name: text.encode() for name, text in paragraph.items()}
+    contrasts = (contrast for verdict in analysis.verdicts.values() for _, contrast in verdict.contrasts())
+    raised = {flag for contrast in contrasts for flag in contrast.flags}
     page = render(
         "report.html",
         analysis,
-        data=exports.data,
+        places,
         sentences=sentences,
         answers=answers,
-        hypotheses=[_hypothesis(analysis, exports, name, one) for name, one in shown_hypotheses(analysis).items()],
         flags={flag: meaning for flag, meaning in sentences.FLAGS.items() if flag in raised},
-        rounds=[_round(analysis, exports, name) for name in analysis.study.settings.rounds],
-        categories=[exports.table(one, "categories", *key) for key, one in tables.categories(analysis).items()],
-        measures=[exports.table(table, name) for name, table in measure_tables(analysis).items() if table.rows],
-        costs=[
-            exports.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id")) for key in cost_tables.KEYS
-        ],
-        tables={name: exports.table(getattr(tables, name)(analysis), name) for name in _SIMPLE},
         methods=paragraph["methods.txt"],
+        command=_command(analysis),
+        **exports.everything(),
     )
     index = analysis.store.report(analysis.study.name)
     for name, content in exports.files.items():
@@ -98,40 +139,37 @@ def write_report(analysis: Analysis) -> None:
     for folder in ("figures", "tables"):  # a stale file would look like a current result
         (index.parent / folder).mkdir(exist_ok=True)
         for name in names_in(index.parent / folder):
-            if f"{folder}/{name}" not in exports.files and name.rpartition(".")[2] in (*PIECES, "png", "pdf"):
+            if f"{folder}/{name}" not in exports.files and name.rpartition(".")[2] in (*FORMATS, "png", "pdf"):
                 (index.parent / folder / name).unlink(missing_ok=True)
 
 
-def _hypothesis(analysis: Analysis, exports: _Exports, name: str, shown: Shown) -> dict[str, Any]:
-    whole, original = tables.comparisons(shown.verdict, shown.compared), shown.verdict.registration.original
-    brief = exports.table(verdict_tables.for_a_paper(shown), "hypothesis", name, as_csv=whole)
-    chart = hypothesis_chart(analysis, shown)
-    earlier = tables.comparisons(original, shown.as_registered) if original else None
-    return {
-        "name": name,
-        "id": brief.stem.removeprefix("tables/"),
-        "verdict": shown.verdict,
-        "places": shown.places,
-        "figures": [exports.figure(figures.draw("hypothesis", chart), name)] if chart else [],
-        "brief": brief,
-        "whole": exports.table(whole, "statistics", name),
-        "earlier": earlier and exports.table(earlier, "hypothesis", name, "as registered"),
-    }
+def _command(analysis: Analysis) -> str:
+    """As typed in the working folder. Snakemake reads a frozen copy of the study, whose path is hard to read."""
+    document, usual = analysis.study.document, STUDIES / f"{analysis.study.name}.yaml"
+    file = usual if usual.is_file() and usual.read_bytes() == document.text.encode() else document.path
+    paths = (path.absolute() for path in (file, analysis.store.root))
+    study, results = (str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths)
+    return shlex.join(["heldout", "report", study, "--results", results])
 
 
-def _round(analysis: Analysis, exports: _Exports, name: str) -> dict[str, Any]:
-    drawn: dict[str, list[dict[str, Any]]] = {"scores": [], "curves": [], "loss": []}
-    for drawing in figures.draw_round(analysis, name):
-        drawn[drawing.kind].append(exports.figure(drawing, name))
-    for key, draw in {"passes": draw_passes, "sizes": draw_sizes, "axes": draw_axes, "tuning": draw_tuning}.items():
-        drawn[key] = [exports.figure(one, name, test) for test, one in draw(analysis, name)]
-    return {
-        "name": name,
-        "places": [(name, run.place, run.arm) for run in analysis.study.runs if run.round == name],
-        "figures": drawn,
-        "tuning": exports.table(tuning_table(analysis, name), "tuning", name),
-        **{
-            score: exports.table(tables.scores(analysis, name, score), score, name)
-            for score in ("perplexity", *SHARES, *LABEL_SCORES)
-        },
-    }
+def write_selection(analysis: Analysis, selection: Selection, folder: Path) -> str:
+    """Deletes nothing, and replaces only files that are as heldout wrote them. Returns what to print."""
+    if folder.resolve().is_relative_to(analysis.store.report(analysis.study.name).parent.resolve()):
+        raise HeldoutError(f"{folder} is for the report of the whole study. Give --out another folder.")
+    exports, record = _Exports(selection.narrowed(analysis), selection), folder / _WRITTEN
+    exports.everything()
+    lines = record.read_text(errors="replace").splitlines() if record.exists() else []
+    ours = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
+    checksums = {name: sha256(content).hexdigest() for name, content in exports.files.items()}
+    found = {name: file_sha256(folder / name) for name in checksums if (folder / name).exists()}
+    if theirs := [name for name, checksum in found.items() if checksum not in (ours.get(name), checksums[name])]:
+        raise HeldoutError(
+            f"{folder} has your own or edited {some(theirs)}. Move that away, or give --out another folder."
+        )
+    for name, content in exports.files.items():
+        write_if_changed(folder / name, content)
+    write_bytes(record, "".join(f"{checksum}  {name}\n" for name, checksum in (ours | checksums).items()).encode())
+    message = f"Wrote {count(len(checksums), 'file')} to {folder}. Verdicts are those of the whole study."
+    if earlier := [name for name in ours if name not in checksums and (folder / name).exists()]:
+        message += f"\nLeft from an earlier command, and not of this selection: {some(earlier)}."
+    return message

@@ -9,15 +9,24 @@ import jinja2
 
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import Numeral
+from heldout.analysis.table import About, Numeral, Place
 from heldout.report.numerals import number
-from heldout.report.page_data import PageData
 from heldout.report.progress import duration
 from heldout.report.run_rows import RunRow, run_rows
 
 _CURVE_POINTS = 40
 _FILTERS = ("round", "arm", "test", "state")
 _FIRST = ("running", "failed", "lost", "leaked", "diverged", "interrupted", "queued", "new", "finished")
+
+
+class Places:
+    """A page lists each place once, and an element's `data-about` names its places by their numbers."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Place, int] = {}
+
+    def numbered(self, about: About) -> str:
+        return " ".join(str(self.numbers.setdefault(place, len(self.numbers))) for place in dict.fromkeys(about))
 
 
 @cache
@@ -31,7 +40,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(curve=_curve, number=number, duration=duration)
     environment.tests["numeral"] = lambda value: isinstance(value, Numeral)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 
 
@@ -42,13 +50,13 @@ def _curve(row: RunRow, score: str) -> str:
     return " ".join(f"{100 * step / row.steps:.0f},{20 - 20 * value:.1f}" for step, value in known)
 
 
-def render(template: str, analysis: Analysis, **more: Any) -> bytes:
+def render(template: str, analysis: Analysis, places: Places | None = None, **more: Any) -> bytes:
     survey, settings, rows = analysis.survey, analysis.study.settings, run_rows(analysis)
     states = Counter[str](survey.statuses[run.id].state for run in survey.distinct())
-    more.setdefault("data", PageData())
     page = _environment().get_template(template)
     return page.render(
         study=settings,
+        places=places or Places(),
         rows=sorted(rows, key=lambda row: _FIRST.index(row.state)),
         states={state: states[state] for state in _FIRST if states[state]},
         total=states.total(),

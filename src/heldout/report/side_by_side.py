@@ -1,22 +1,20 @@
 """`heldout compare`: the arms of several studies in one table and one figure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from matplotlib.figure import Figure
-
-from heldout.analysis.evaluation import marks_of
+from heldout.analysis.scores import marks_of
 from heldout.analysis.study import Analysis
 from heldout.analysis.table import Table
 from heldout.errors import HeldoutError, some
-from heldout.report.figures import COLOURS, drawn, short
+from heldout.report.drawing import Chart, draw
 from heldout.report.formats import FORMATS
 from heldout.report.numerals import size
+from heldout.report.plots import Panel, Scale, Strip
 from heldout.report.tables import by_place, cell_text, main_score
 from heldout.report.terminal import aligned
 from heldout.settings.base import digest
@@ -87,7 +85,8 @@ def side_by_side(analyses: Sequence[Analysis], folder: Path) -> str:
         for ending in ("png", "pdf"):
             (folder / f"comparison.{ending}").unlink(missing_ok=True)
     else:
-        files |= drawn("comparison", partial(_figure, list(groups.values()), analyses)).files
+        drawing = draw(_chart(list(groups.values()), analyses))
+        files |= {ending: drawing.files[ending] for ending in ("png", "pdf")}
     for ending, content in files.items():
         write_bytes(folder / f"comparison.{ending}", content)
     lines = aligned([[str(cell) for cell in row[:-1]] for row in (table.columns, *table.rows)])
@@ -110,25 +109,16 @@ def _table(groups: list[list[_Row]]) -> Table:
     return Table(list(columns), list(zip(*columns.values(), strict=True)), _EXPLORATORY, _EXPLORATORY, keys=5)
 
 
-def _figure(groups: list[list[_Row]], analyses: Sequence[Analysis]) -> Figure:
+def _chart(groups: list[list[_Row]], analyses: Sequence[Analysis]) -> Chart:
     """A panel for each data set, and a colour for each study."""
-    heights = [1.0 + 0.3 * len(rows) for rows in groups]
-    figure = Figure(figsize=(8, 0.4 + sum(heights)), layout="constrained")
-    panels = figure.subplots(len(groups), height_ratios=heights, squeeze=False)[:, 0]
-    for number, (rows, axes) in enumerate(zip(groups, panels, strict=True), 1):
-        name, labels = main_score(rows[0].runs[0]), []
-        for place, row in enumerate(rows):
-            scores = [one.score for one in map(row.analysis.of, row.runs) if one]
-            values = [value for score in scores if (value := score.value(name)) is not None]
-            values *= not any(score.leaked for score in scores)
-            colour = COLOURS[analyses.index(row.analysis) % len(COLOURS)]
-            axes.plot(values, [place] * len(values), "o", color=colour, ms=5, alpha=0.7, mew=0)
-            if values and len(values) == len(scores):
-                axes.plot([fmean(values)] * 2, [place - 0.35, place + 0.35], color="black", lw=1.1)
-            labels.append(" / ".join(short(one).replace("\n", " ") for one in row.names) + marks_of(scores))
-        axes.set_yticks(range(len(rows)), labels)
-        axes.set(
-            ylim=(len(rows) - 0.5, -0.5), title=f"data {number}", xlabel=f"{_SCORES.get(name, name)}: seeds and mean"
-        )
-    figure.suptitle(_EXPLORATORY, size=9.5)
-    return figure
+    panels = []
+    for number, rows in enumerate(groups, 1):
+        name, strips = main_score(rows[0].runs[0]), []
+        for row in rows:
+            scores = list(filter(None, map(row.analysis.of, row.runs)))
+            values = [] if any(score.leaked for score in scores) else [s.values.get(name, math.nan) for s in scores]
+            label = "{} / {}\n{}\n{}".format(*row.names) + marks_of(scores)
+            strips.append(Strip(label, analyses.index(row.analysis), values))
+        x = Scale(f"{_SCORES.get(name, name)}: seeds and mean")
+        panels.append(Panel(f"data {number} (exploratory)", x, strips=strips))
+    return Chart(panels)

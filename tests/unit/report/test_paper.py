@@ -6,7 +6,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from support import line, program, shell
+from support import program, shell
 from support.fabricate import fabricate, register_all, sparse_wins
 from support.reading import (
     SMALL_AND_LARGE,
@@ -23,11 +23,9 @@ from support.reading import (
 from support.report_studies import AWKWARD
 
 from heldout.control.aggregate import analyse
-from heldout.report import citations, figures
-from heldout.report.charts import GREY
+from heldout.report import citations
 from heldout.report.methods import methods
 from heldout.report.numerals import number, size
-from heldout.report.round_charts import round_charts
 
 FLOAT = r"\begin{table}\centering\input{tables/hypothesis-NAME}\caption{Scores.}\end{table}\clearpage"
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("large", "varied", "released", "measured", "wordy")]
@@ -178,19 +176,6 @@ def test_figures_come_at_column_and_page_width_with_legible_type(reported, name)
             for other in boxes[:index]:
                 across, down = min(right, other[2]) - max(left, other[0]), min(bottom, other[3]) - max(top, other[1])
                 assert min(across, down) < 1.5, (path, word, other[4])
-
-
-def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project):
-    project.write(rounds__later={"runs": [line(["sparse"], seeds=[2, 3, 4])]})
-    fabricate(project, sparse_wins)
-    analysis, dots = analyse(project.store, project.study), []
-    for round_ in ("first", "later"):
-        (figure,) = figures.sheets(dict(round_charts(analysis, round_))["scores"], 396)
-        zero, _, one = [line for line in figure.artists if line.get_gid() == "axes"][-1].get_xdata()[4::3]  # ticks
-        seeds = (line for line in figure.artists if line.get_gid() == "dots" and line.get_color() != GREY)
-        dots += [(line.get_color(), [round((x - zero) / (one - zero), 6) for x in line.get_xdata()]) for line in seeds]
-    table, sparse = figures.COLOURS[:2]
-    assert dots == [(table, [0.2, 0.25]), (sparse, [0.8, 0.85]), (sparse, [0.8, 0.85, 0.8])]
 
 
 def paragraph(project):

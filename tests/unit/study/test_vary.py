@@ -8,7 +8,7 @@ from support.fabricate import fabricate, register_all
 
 from heldout.control.aggregate import write_tables
 from heldout.errors import HeldoutError
-from heldout.report.axis_figures import draw_axes
+from heldout.report.figures import round_charts
 from heldout.study.sizes import state_size
 
 WIDTHS = {"model.width": [16, 32]}
@@ -112,8 +112,9 @@ def test_cells_have_a_column_a_win_each_and_a_figure(project, heldout):
     register_all(project)
     fabricate(project, lambda run: 0.2 + run.seed / 20 + 0.5 * ((run.arm, run.settings.model.width) == ("sparse", 32)))
     assert "sparse beats table on at least 1 of 2 cells" in heldout("verdict", "study.yaml")
-    ((test, drawing),) = draw_axes(write_tables(project.store, project.study), "first")
-    assert (test, drawing.kind) == ("roles", "against model.width") and drawing.files["png"].startswith(b"\x89PNG")
+    ((kind, test, chart),) = round_charts(write_tables(project.store, project.study), "first")["axes"]
+    assert (test, kind) == ("roles", "against model.width")
+    assert chart.panels[0].lines[1].points == [(16, [0.2, 0.25]), (32, [0.7, 0.75])]
     found = {(row["test"], row["arm"], row["model.width"]): row["held_out"] for row in project.table()}
     assert found == {("roles", arm, width): "0.25" for arm in BOTH for width in ("16", "32")} | {
         ("roles", "sparse", "32"): "0.75"

@@ -1,6 +1,6 @@
 // The address holds the section and the filters, as in #cost&arm=a&arm=b, so both survive a reload.
 // An element with data-about lists places: each a round, a test and an arm. It is shown if any of them is chosen.
-const data = JSON.parse(document.getElementById("data").textContent);
+const places = JSON.parse(document.getElementById("places").textContent);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const KEYS = ["round", "test", "arm"];
 const afterFiltering = []; // other scripts add to it
@@ -30,12 +30,13 @@ function readAddress() {
 }
 
 function applyFilters() {
-  kept = data.places.map((place) => KEYS.every((key, index) => allows(key, place[index])));
+  kept = places.map((place) => KEYS.every((key, index) => allows(key, place[index])));
   for (const element of all("[data-about]")) {
     const { about, state } = element.dataset;
-    element.hidden = !isKept(about.split(" ").filter(Boolean)) || (state !== undefined && !allows("state", state));
+    const isShown = isKept(about.split(" ").filter(Boolean)) && (state === undefined || allows("state", state));
+    element.toggleAttribute("hidden", !isShown); // an element of SVG has no such property
   }
-  for (const block of all(".block:not(figure, [data-about])")) {
+  for (const block of all(".block:not([data-about])")) {
     const columns = all("th[data-about]", block);
     block.hidden = !block.querySelector("tbody tr:not([hidden])") || (columns.length > 0 && columns.every((one) => one.hidden));
   }

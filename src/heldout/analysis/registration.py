@@ -119,7 +119,7 @@ def _standings(study: Study, records: list[Registration]) -> dict[str, Standing]
         first, in_time = firsts[known_as]
         original = first.hypotheses[known_as]
         if not in_time:
-            late = f"it was recorded when {original.seen} of its runs could already have shown a score"
+            late = f"it was recorded when {original.seen_before} of its runs could already have shown a score"
             why = "the study file says so" if original.plan.exploratory else late
             result[name] = Standing("exploratory", why, plan, first, original)
         elif original.plan.fingerprint() == plan.fingerprint():
@@ -139,7 +139,7 @@ def _first_records(records: list[Registration]) -> dict[str, tuple[Registration,
     for record in records:
         for name, entry in record.hypotheses.items():
             if name not in firsts or firsts[name][0].hypotheses[name].plan.exploratory:
-                firsts[name] = record, not entry.plan.exploratory and not entry.seen
+                firsts[name] = record, not entry.plan.exploratory and not entry.seen_before
     return firsts
 
 
@@ -167,7 +167,7 @@ def looks(plan: Plan, records: list[Registration]) -> int:
     seen_at: dict[frozenset[str], int] = {}
     for entry in entries:
         if entry.plan.rule.score == plan.rule.score and _sides(entry.plan) == sides and entry.plan.run_ids() & runs:
-            seen_at.setdefault(frozenset(entry.plan.run_ids()), entry.seen)
+            seen_at.setdefault(frozenset(entry.plan.run_ids()), entry.seen_before)
     seen_at.setdefault(frozenset(runs), 1)  # not yet recorded, so assume the worst
     return 1 + sum(map(bool, list(seen_at.values())[1:]))
 

@@ -28,12 +28,6 @@ class RegisteredPlan(Fields):
 
     _upgraded = model_validator(mode="before")(upgrade.registered_plan)
 
-    _upgraded = model_validator(mode="before")(upgrade.registered_plan)
-
-    @property
-    def seen(self) -> int:
-        return self.seen_before
-
 
 class Registration(Record):
     time: str

@@ -11,7 +11,7 @@ from heldout.store.layout import Store
 from heldout.study.findings import Finding, earlier_defaults, idle_settings, run_warnings, same_runs
 from heldout.study.loading import Study
 from heldout.study.runs import Run
-from heldout.tasks.own_data import Doubt
+from heldout.tasks.base import Doubt
 
 
 def lint(study: Study, store: Store, runs: Iterable[Run] | None = None, *, thorough: bool = False) -> list[Finding]:

@@ -14,7 +14,7 @@ from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import Source
 from heldout.store.files import Record, file_sha256, sha256, write_bytes, write_if_changed
 from heldout.store.layout import Store
-from heldout.tasks.base import AnyData, Contents, DataSettings, Task
+from heldout.tasks.base import Contents, DataSettings, Task
 from heldout.tasks.examples import Examples
 
 StoredData = AnyKind[DataSettings]
@@ -86,14 +86,6 @@ def fell_short(store: Store, settings: StoredData) -> bool:
 
 def generate(store: Store, settings: Task, mirror: str | None) -> dict[str, Examples]:
     return settings.sets(StoreSupply(store, settings, mirror))
-
-
-def inspect(store: Store, settings: AnyData) -> list[str]:
-    """Read the user's own examples, so that a bad row stops everything before any job. Returns what to tell them."""
-    if not settings.is_read_first:
-        return []
-    dataset = stored_dataset(store, settings.id)
-    return dataset.notes if dataset else settings.look(StoreSupply(store, settings, None))
 
 
 def stored_dataset(store: Store, data_id: str) -> DataSet | None:

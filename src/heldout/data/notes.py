@@ -8,8 +8,7 @@ from heldout.errors import HeldoutError
 from heldout.settings.named_files import cached
 from heldout.store.files import sha256
 from heldout.store.layout import Store
-from heldout.tasks.base import Task
-from heldout.tasks.own_data import Doubt, OwnData
+from heldout.tasks.base import Doubt, OwnData, Task
 
 _READ_OTHERWISE = (
     "The stored examples take the columns of each file in their order, but the files name them in different orders. "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Count, Fields, Label, Mistake, Natural, Settings, Share, digest
@@ -82,10 +82,6 @@ class DataSettings(Overrides, Kind):
     def resolved(self, around: Surroundings | None = None) -> Self:
         """Only what decides the examples, in one spelling. Raises Mistake if they cannot be made."""
         return self.model_copy(update={"model": None, "train": None, "withhold_until": None})
-
-    def as_recorded(self) -> Self:
-        """For settings from a stored record: those that make its data again."""
-        return self
 
     def remote_files(self) -> dict[str, RemoteFile]:
         """The public files needed, by the set that each becomes."""
@@ -309,3 +305,36 @@ class MayHaveLabels(Task):
 
 
 AnyData = AnyKind[Task]
+
+
+class Doubt(HeldoutError):
+    """The files can be read, but probably not as they are meant. Its text names the key that settles it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} To read it as it is, and keep any runs made on it so, add `as_is: true`.")
+        self.cause = cause
+
+
+class OwnData(Task):
+    is_read_first = True
+    trains_on: ClassVar[str]  # the key of the files that `train` may name
+
+    as_is: bool = False
+    """Go on in spite of doubts about the files, which the report then shows. It changes no run's id."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _train_files(cls, given: Any) -> Any:
+        """Under a test, `train` holds training settings, unless it names files."""
+        train = given.get("train") if isinstance(given, dict) and cls.trains_on not in given else None
+        if isinstance(train, str | list) or (isinstance(train, dict) and "path" in train):
+            return {cls.trains_on if name == "train" else name: value for name, value in given.items()}
+        return given
+
+    def doubt(self, cause: str, notes: list[str]) -> None:
+        if not self.as_is:
+            raise Doubt(cause)
+        notes.append(f"the data is in doubt. {cause}")
+
+    def identity(self) -> dict[str, Any]:
+        return Task.identity(self.model_copy(update={"as_is": False}))

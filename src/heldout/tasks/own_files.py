@@ -13,11 +13,10 @@ from heldout.settings.base import Mistake, Number
 from heldout.settings.named_files import AnySource, Source, Surroundings
 from heldout.settings.tables import folded
 from heldout.tasks import remarks
-from heldout.tasks.base import Contents, MayHaveLabels, Prompt, Supply
+from heldout.tasks.base import Contents, MayHaveLabels, OwnData, Prompt, Supply
 from heldout.tasks.columns import Columns, Places, columns_line, hinted_role, is_wordy, name_of
 from heldout.tasks.example_files import ExampleFile
 from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
-from heldout.tasks.own_data import OwnData
 
 SPACE = "<space>"  # between words, where each character is a token
 _MOST_CATEGORIES = 200
@@ -100,10 +99,6 @@ class Files(OwnData, MayHaveLabels):
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         typed = " ".join(text.split())
         return super().prompt(dataset, folder, _characters([typed])[0] if self.tokens == "characters" else text)
-
-
-def read_file(path: Path, settings: Files, category: str) -> Examples:
-    return read_files(settings, {"train": path}, [])["train"]
 
 
 def read_files(settings: Files, paths: Mapping[str, Path | list[Path]], notes: list[str]) -> dict[str, Examples]:

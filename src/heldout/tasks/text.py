@@ -14,10 +14,9 @@ from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import Mistake, Whole
 from heldout.settings.named_files import AnySource, Source, Sources, Surroundings
 from heldout.specs.metrics import CHECKED, Declared, Metric, by_name
-from heldout.tasks.base import Contents, Prompt, Save, Size, Supply
+from heldout.tasks.base import Contents, OwnData, Prompt, Save, Size, Supply
 from heldout.tasks.checking import SetScores
 from heldout.tasks.examples import SCORED_SETS, Examples
-from heldout.tasks.own_data import OwnData
 from heldout.tasks.remarks import shown_tokens
 from heldout.tasks.token_stream import (
     PASSAGE,

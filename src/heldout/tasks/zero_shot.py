@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -36,14 +36,6 @@ TASK_METRICS = {
 }
 # One over the usual number of choices. LAMBADA has none to choose among.
 TASK_CHANCES = {"hellaswag": 0.25, "arc_easy": 0.25, "commonsense_qa": 0.2, "commonsense_qa_cloze": 0.2}
-_SOURCES = {
-    "hellaswag": "zellers2019hellaswag",
-    "lambada_openai": "paperno2016lambada",
-    "arc_easy": "clark2018arc",
-    "commonsense_qa": "talmor2019commonsenseqa",
-}
-# Rows in each whole benchmark, and tokens read for a row, for estimates.
-_TASK_SIZES = {"hellaswag": (10_042, 170), "lambada_openai": (5153, 80), "arc_easy": (2376, 50)}
 
 
 class Question(Fields):
@@ -72,13 +64,13 @@ class Benchmark(DataSettings):
 
     @property
     def cites(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (_SOURCES[self.task.removesuffix("_cloze")],)
+        return (_TASKS[self.task].source,)
 
     def hub_files(self) -> list[tuple[Source, str]]:
         return [(self.file, "dataset")] if self.file.hub else []
 
     def size(self) -> Size:
-        rows, tokens = _TASK_SIZES.get(self.task, (1221, 50))
+        rows, tokens = _TASKS[self.task].size
         return Size(tokens, tokens / 2, 0, 0, rows)
 
     def write(self, supply: Supply, save: Save) -> Contents:
@@ -160,12 +152,18 @@ def _letters(row: Row) -> Question:
     return Question(context=f"Question: {question.strip()}{listed}\nAnswer:", choices=list("ABCDE"), gold=gold)
 
 
-_READERS: dict[str, Callable[[Row], Question]] = {
-    "hellaswag": _hellaswag,
-    "lambada_openai": _lambada,
-    "arc_easy": _cloze,
-    "commonsense_qa": _letters,
-    "commonsense_qa_cloze": _cloze,
+class _Task(NamedTuple):
+    question: Callable[[Row], Question]
+    source: str
+    size: tuple[int, int]  # rows in the whole benchmark, and tokens read for a row, for estimates
+
+
+_TASKS = {
+    "hellaswag": _Task(_hellaswag, "zellers2019hellaswag", (10_042, 170)),
+    "lambada_openai": _Task(_lambada, "paperno2016lambada", (5153, 80)),
+    "arc_easy": _Task(_cloze, "clark2018arc", (2376, 50)),
+    "commonsense_qa": _Task(_letters, "talmor2019commonsenseqa", (1221, 50)),
+    "commonsense_qa_cloze": _Task(_cloze, "talmor2019commonsenseqa", (1221, 50)),
 }
 
 
@@ -173,7 +171,7 @@ def read_questions(task: str, path: Path) -> list[Question]:
     questions = []
     for number, row in rows_of(path):
         try:
-            questions.append(question := _READERS[task](row))
+            questions.append(question := _TASKS[task].question(row))
             if not 0 <= question.gold < len(question.choices) or not question.context.strip():
                 raise ValueError
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -104,3 +104,9 @@ def test_a_table_of_text_scores_needs_no_accuracy(project, verdict, score):
         other = rows(f"test,arm,seed,{name}", "roles,{a},{s},2{v}")
         assert f"`--column {score}={name}`" in verdict(other, code=2)
         assert verdict(other, "--column", f"{score}={name}") == found
+
+
+def test_a_percent_sign_in_a_title_holds_for_every_share(project):
+    (path := project.folder / "t.csv").write_text("test,arm,seed,held_out %,held_out_labels %\nroles,table,0,0.5,0.5\n")
+    ((row,),) = ScoreSheet(path, project.study).rows.values()
+    assert row.score.values == {"held_out": 0.005, "held_out_labels": 0.005}

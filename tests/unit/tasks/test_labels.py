@@ -7,7 +7,7 @@ from support import TINY, line, study_of
 from support.in_process import attempted
 from support.trainer import Trainer
 
-from heldout.analysis.evaluation import Score
+from heldout.analysis.scores import Score
 from heldout.analysis.verdicts import judge
 from heldout.batches.labelled import Labelled
 from heldout.batches.packed import NO_LABEL, Shape
@@ -93,7 +93,7 @@ def test_arms_that_miss_whole_long_examples_have_still_learned_their_labels():
     def evidence(familiar):
         def score(cell):
             held_out = 0.6 + 0.2 * (cell.arm == "sparse") + cell.seed / 100
-            return Score(0.0, 0.1, {"held_out_labels": held_out, "familiar_labels": familiar})
+            return Score({"held_out": 0.0, "familiar": 0.1, "held_out_labels": held_out, "familiar_labels": familiar})
 
         return judge(plan, score).tests["roles"].because
 

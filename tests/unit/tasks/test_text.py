@@ -19,7 +19,7 @@ from tokenizers import Tokenizer as Library
 from tokenizers import models, pre_tokenizers, trainers
 from unit.models.test_models import all_logits
 
-from heldout.analysis.evaluation import Score
+from heldout.analysis.scores import Score
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
 from heldout.data.hub import download_model
@@ -365,7 +365,8 @@ def test_a_checkpoint_that_is_not_plain_llama_is_refused(project, heldout):
 
 
 def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity():
-    runs, scores = study_of().runs[:2], [Score(0.3, metrics={"perplexity": 6.0}), Score(0.0, diverged=True)]
+    runs = study_of().runs[:2]
+    scores = [Score({"held_out": 0.3, "perplexity": 6.0}), Score({"held_out": 0.0}, "diverged")]
     analysis = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)), hidden=())
     assert cell_text(analysis, runs, "perplexity") == "no mean (6.000, ?) [diverged]"
     assert cell_text(analysis, runs, "held_out").startswith("0.150")

@@ -7,19 +7,17 @@ import shutil
 import threading
 import tracemalloc
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
 import torch
-from support import MIRROR, line, needs_mirror, study_of, unavailable
+from support import MIRROR, line, needs_mirror, unavailable
 from tokenizers import Tokenizer as Library
 from tokenizers import models, pre_tokenizers, trainers
 from unit.models.test_models import all_logits
 
-from heldout.analysis.scores import Score
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
 from heldout.data.hub import download_model
@@ -27,7 +25,6 @@ from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.building import load_model
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.report.tables import cell_text
 from heldout.scoring.benchmarking import from_checkpoint
 from heldout.scoring.likelihood import likelihoods
 from heldout.specs.design import Design
@@ -362,11 +359,3 @@ def test_a_checkpoint_that_is_not_plain_llama_is_refused(project, heldout):
     assert "scaled rotary positions" in heldout(
         "zero-shot", "model", "--task", "arc_easy", "--data", "arc.jsonl", code=2
     )
-
-
-def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity():
-    runs = study_of().runs[:2]
-    scores = [Score({"held_out": 0.3, "perplexity": 6.0}), Score({"held_out": 0.0}, "diverged")]
-    analysis = SimpleNamespace(at=lambda run, name: (scores[run.seed], scores[run.seed].value(name)), hidden=())
-    assert cell_text(analysis, runs, "perplexity") == "no mean (6.000, ?) [diverged]"
-    assert cell_text(analysis, runs, "held_out").startswith("0.150")

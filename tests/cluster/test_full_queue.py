@@ -58,7 +58,7 @@ def test_submit_says_what_a_full_queue_kept_out_and_is_topped_up(cluster, heldou
     cluster.write(rounds=ROUNDS | {"d": {"runs": [line(seeds=[3])]}}, hypotheses=None)
     submit(5, code=0)
     now = slurm.live_jobs(cluster.store)
-    assert len(now) == 5 and report not in now and sum(pack.builds_report for pack in now.values()) == 1
+    assert len(now) == 5 and report not in now and sum(pack.purpose == "report" for pack in now.values()) == 1
 
 
 @pytest.mark.slow

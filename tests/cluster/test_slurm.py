@@ -127,7 +127,7 @@ def test_after_the_controller_is_killed_nothing_queued_is_submitted_again(cluste
     first.ends(None)
     assert cluster.status()["queued"] == 2
     cluster.heldout("submit", "--site", "site.yaml")  # all that the queue lacks is a job for the report
-    (report,) = (other for other, pack in slurm.live_jobs(cluster.store).items() if pack.builds_report)
+    (report,) = (other for other, pack in slurm.live_jobs(cluster.store).items() if pack.purpose == "report")
     assert "nothing was submitted" in cluster.heldout("submit", "--site", "site.yaml", code=2)
     shell("scancel", report)
     second = cluster.on_slurm()

@@ -12,7 +12,8 @@ import psutil
 from heldout.cluster import requests
 from heldout.cluster.estimates import Speed
 from heldout.errors import HeldoutError
-from heldout.store.packs import LOCAL, Request
+from heldout.store.packs import LOCAL
+from heldout.store.requests import Request
 from heldout.study.fitting import LARGEST_GPU_GB
 from heldout.study.site import Device, NodeKind, Site
 

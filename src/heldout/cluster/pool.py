@@ -44,7 +44,7 @@ class Pool:
         try:
             self.queue.drop_unchosen()
             self.queue.drop_cancelled()
-            for gpu in self._slot_gpus() if self._has_work() or (self.pack.slots and not self.pack.members) else ():
+            for gpu in self._slot_gpus() if self._has_work() or self.pack.purpose == "probe" else ():
                 self._start_worker(gpu)
             while self._has_work():
                 self._turn()

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from heldout.cluster.waiting import JobId
 from heldout.errors import HeldoutError
 from heldout.store.layout import Store
-from heldout.store.packs import PACK_ID, Pack, PackFolder, Request, pack_folders
+from heldout.store.packs import PACK_ID, Pack, PackFolder, pack_folders
+from heldout.store.requests import Request
 
 JOB_NAME = "heldout"
 SHOW_HIDDEN = {"SQUEUE_ALL": "1"}  # or squeue leaves out the jobs in hidden partitions
@@ -105,16 +106,10 @@ def has_any_job() -> bool:
 
 def live_jobs(store: Store) -> dict[str, Pack]:
     """The packs of this results folder that are waiting or running, by job id."""
-    if not is_installed() or all(_is_over(folder) for folder in pack_folders(store)):
+    if not is_installed() or all(folder.is_over() for folder in pack_folders(store)):
         return {}
-    packs = {job.id: Pack.read(PackFolder(store.pack(job.pack)).file) for job in queue() if job.is_live}
+    packs = {job.id: PackFolder(store.pack(job.pack)).record() for job in queue() if job.is_live}
     return {job: pack for job, pack in packs.items() if pack}
-
-
-def _is_over(folder: PackFolder) -> bool:
-    if jobs := folder.job_ids():
-        return jobs <= set(folder.accounting().settled)
-    return (folder.path / "events").exists() or not (pack := Pack.read(folder.file)) or not pack.request  # local
 
 
 def queued_runs(jobs: Mapping[str, Pack]) -> dict[str, str]:

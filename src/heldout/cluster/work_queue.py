@@ -118,6 +118,6 @@ class WorkQueue:
     def _drop_weights(self, result: Result) -> None:
         """Not if another study trained the run, since that one may want them."""
         holder = Claim(result.path(self.store, WEIGHTS).parent).holder()
-        trained_in = Pack.read(PackFolder(self.store.pack(holder.pack)).file) if holder and holder.pack else None
+        trained_in = PackFolder(self.store.pack(holder.pack)).record() if holder and holder.pack else None
         if trained_in and (trained_in.study == self.pack.study or not trained_in.record.keep_weights):
             result.path(self.store, WEIGHTS).unlink(missing_ok=True)

@@ -338,11 +338,3 @@ def _frozen(plan: Plan) -> Plan:
     for part in plan.studies.values():
         save_inventory(store, part.study)
     return replace(plan, packing=packing)
-
-
-class Launch:
-    def __init__(self, options: Options) -> None:
-        self.schedule = plan(empty_plan(options), named_studies(options), is_dry=True)
-
-    def preview(self) -> None:
-        say("\n".join(note for part in self.schedule.studies.values() for note in part.notes))

@@ -10,7 +10,7 @@ from heldout.errors import HeldoutError, explained
 from heldout.store.editions import open_study
 from heldout.store.files import Record
 from heldout.store.layout import Store
-from heldout.store.packs import Pack, PackFolder
+from heldout.store.packs import PackFolder
 
 _SACCT_PATIENCE_SECONDS = 20
 
@@ -30,7 +30,7 @@ def run_step(step: str, brief_file: Path, which: str = "") -> None:
     store, mirror = Store(brief.results), brief.mirror
     if step == "data" and which in brief.data:  # any other is whole already, or its runs are held back
         ensure_dataset(store, brief.data[which], mirror)
-    elif step == "evaluate" and which and (pack := Pack.read(PackFolder(store.pack(which)).file)):
+    elif step == "evaluate" and which and (pack := PackFolder(store.pack(which)).record()):
         evaluator = Evaluator(store, mirror)
         for work in (work for member in pack.members for work in member.works()):
             evaluator.of(work)

@@ -29,7 +29,7 @@ def submit_study(options: Options) -> bool:
     plan = launch.plan(plan, [study])
     say("\n".join(plan.studies[study.name].notes))
     queued = launch.shared_jobs(plan, plan.jobs)
-    reports = [job for job, pack in plan.jobs.items() if pack.study == study.name and pack.builds_report]
+    reports = [job for job, pack in plan.jobs.items() if pack.study == study.name and pack.purpose == "report"]
     if queued and reports and not plan.packs:
         raise HeldoutError(
             f"Job {some(queued)} of this study is still queued or running, so nothing was submitted. "

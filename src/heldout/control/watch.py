@@ -13,7 +13,7 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.cluster import slurm, waiting
 from heldout.control.aggregate import analyse
 from heldout.control.launch import Plan, shared_jobs
-from heldout.control.lookout import Lookout
+from heldout.control.status import Lookout
 from heldout.errors import HeldoutError, some
 from heldout.report import progress
 from heldout.report.progress import say

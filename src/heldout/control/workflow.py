@@ -208,7 +208,7 @@ class Invocation:
         if not self.workflow.is_main_process:
             return []
         if (pack := self.packs.get(wildcards.pack)) is None:
-            pack = Pack.read(_linked(wildcards.pack).file)
+            pack = _linked(wildcards.pack).record()
             if pack is None or self.workflow.executor_plugin:
                 return [f"pack {wildcards.pack} is from an earlier command"]
         ids = sorted({id_ for member in pack.members for id_ in member.data_ids})

@@ -129,7 +129,7 @@ def test_a_second_controller_is_kept_out_and_ctrl_c_loses_nothing(steady, undist
     assert "Resumed at step" in steady.heldout("logs", "--seed", run.seed)
 
 
-@pytest.mark.parametrize("module", ["heldout.control.launch", "heldout.control.status", "heldout.cluster.pool"])
+@pytest.mark.parametrize("module", ["heldout.control.workflow", "heldout.control.status", "heldout.cluster.pool"])
 def test_the_quick_paths_import_nothing_heavy(module):
     loaded = json.loads(
         shell(sys.executable, "-c", f"import sys, json, {module}; print(json.dumps(list(sys.modules)))")
@@ -143,7 +143,7 @@ def test_a_dry_run_sees_an_edit_that_keeps_the_size_and_the_time(project):
     Survey(project.store, project.study, {}).save_ledger()
 
     def glance():
-        return Survey(project.store, project.study, {}, glance=True)
+        return Survey(project.store, project.study, {}, trusts_stamps=True)
 
     assert not glance().unfinished() and not any(one.result for one in glance().statuses.values())
     run = project.study.runs[-1]

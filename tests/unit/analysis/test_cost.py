@@ -94,12 +94,11 @@ def test_pack_size_and_time_limit_follow_from_finished_runs(project, heldout):
     assert [(len(pack.members), pack.request.minutes) for pack in project.plan(cluster=True).packs] == [(48, 90)] * 2
 
 
-def test_a_budget_bounds_what_is_submitted(project, capsys):
+def test_a_budget_bounds_what_is_submitted(project):
     charged(project)
     packs = many(project, budget_node_hours=1.6)
     assert sum(len(pack.members) for pack in packs) == 59
     assert 85 <= sum(pack.request.minutes for pack in packs) <= 90
-    assert (
-        "has spent or queued 0.100 of its budget of 1.6 node-hours, so 37 runs will not be" in capsys.readouterr().out
-    )
-    assert many(project, budget_node_hours=0.1) == []
+    (held_back,) = project.plan(cluster=True).held_back
+    assert "has spent or queued 0.100 of its budget of 1.6 node-hours, so 37 runs will not be" in held_back
+    assert many(project, budget_node_hours=0.1) == ()

@@ -3,12 +3,12 @@
 import torch
 
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import forget_imports, seeded_everywhere
+from heldout.models.user_module import seeded_everywhere
 from heldout.settings.base import Mistake
 from heldout.specs.design import Design
 from heldout.study.matching import closest
 from heldout.study.runs import RunSettings
-from heldout.usercode.loading import describe
+from heldout.usercode.loading import describe, forget_imports
 
 
 def built_parameters(design: Design, vocabulary: int, longest: int) -> int:

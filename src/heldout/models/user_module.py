@@ -12,7 +12,6 @@ from heldout.errors import HeldoutError
 from heldout.settings.base import digest
 from heldout.specs.user_module import UserModule
 from heldout.usercode.loading import call
-from heldout.usercode.loading import forget_imports as forget_imports
 
 
 def seed_everything(seed: int) -> None:

@@ -178,7 +178,6 @@ class Attempt:
             "data": dataset.checksums,
             "files": {},
             "statistics": self.scorer.statistics if scored else {},
-            "kit_counted": "weights",
             "score_seconds": time.monotonic() - began if began else 0.0,
         }
 

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor, distributed
 
 from heldout.batches.sets import load_data
-from heldout.store.packs import Pack, PackFolder, flags
+from heldout.store.packs import Pack, PackFolder
+from heldout.store.requests import flags
 from heldout.study.runs import RunSettings
 from heldout.training.ranks import JOINING, OneRank, Ranks, join
 from heldout.training.state import TrainState

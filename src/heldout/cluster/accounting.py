@@ -20,7 +20,13 @@ def save_accounting(store: Store, patience: float = 0) -> str | None:
     """Returns why some rows could not be had. sacct lags a job's end, so it is asked for up to `patience` s."""
     deadline = time.monotonic() + patience
     try:
-        while (late := _save_once(store)) and time.monotonic() < deadline:
+        while True:
+            latest, late = _asked(store)
+            for id_, merged in latest.items():
+                if merged != (folder := PackFolder(store.pack(id_))).accounting():
+                    merged.write(folder.accounting_file)
+            if not late or time.monotonic() >= deadline:
+                break
             time.sleep(2)
     except slurm.SlurmError as error:
         return str(error)
@@ -32,14 +38,6 @@ def latest_accounting(store: Store) -> dict[str, Accounting]:
     with suppress(slurm.SlurmError):
         return _asked(store)[0]
     return {}
-
-
-def _save_once(store: Store) -> list[str]:
-    latest, late = _asked(store)
-    for id_, merged in latest.items():
-        if merged != (folder := PackFolder(store.pack(id_))).accounting():
-            merged.write(folder.accounting_file)
-    return late
 
 
 def _asked(store: Store) -> tuple[dict[str, Accounting], list[str]]:

@@ -18,7 +18,7 @@ from heldout.specs.measures import Measure
 from heldout.store import upgrade
 from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
-from heldout.store.requests import Request as Request
+from heldout.store.requests import Request
 from heldout.store.requests import flags as flags
 from heldout.store.results import Code
 from heldout.study.decisions.base import Decision
@@ -125,11 +125,6 @@ class Pack(Record):
         if self.data:
             return "data"
         return "probe" if self.slots else "report"
-
-    @property
-    def builds_report(self) -> bool:
-        """The last job of `heldout submit` has nothing else to do."""
-        return not (self.members or self.data or self.slots)
 
     @property
     def nodes(self) -> int:

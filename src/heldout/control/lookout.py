@@ -1,1 +1,0 @@
-from heldout.control.status import Lookout as Lookout

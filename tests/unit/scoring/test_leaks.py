@@ -173,9 +173,9 @@ def test_a_leaked_run_is_done_has_no_score_and_is_found_again_by_verify(project,
     assert not list(project.store.work(run.id).rglob("pr*.json"))
     assert len(run.works()) == 2 and survey.statuses[honest.id].state == "finished"
     for work in run.works():
-        status, score = survey.statuses[work], Evaluator(project.store).of(work).score
+        status, score = survey.statuses[work], Evaluator(project.store).of(work)
         assert status.state == "leaked" and status.is_done and "reads later tokens" in status.cause
-        assert (score.leaked, score.diverged, score.held_out, score.familiar) == (True, False, None, None)
+        assert (score.state, score.value("held_out"), score.value("familiar")) == ("leaked", None, None)
     assert project.packs() == [] and set(project.attempts().values()) == {1}
 
     def contents():

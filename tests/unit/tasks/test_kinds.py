@@ -8,7 +8,7 @@ import torch
 from support import MIRROR, TINY, needs_mirror, study_of
 from support.trainer import Trainer
 
-from heldout.analysis.evaluation import Score
+from heldout.analysis.scores import Score
 from heldout.analysis.verdicts import judge
 from heldout.data.datasets import ensure_dataset, read_answers, stored_dataset
 from heldout.scoring.scorer import Scorer
@@ -137,7 +137,8 @@ def test_a_rule_supports_a_plain_win_and_never_a_loss_or_a_tie(name):
     plan = study_of(rounds__first__runs__0__seeds=list(range(6)), hypotheses__better__rule=name).plans["better"]
 
     def outcome(gap):
-        return judge(plan, lambda cell: Score(0.4 + gap * (cell.arm == "sparse") + cell.seed / 100)).outcome
+        means = {"table": 0.4, "sparse": 0.4 + gap}
+        return judge(plan, lambda cell: Score({"held_out": means[cell.arm] + cell.seed / 100})).outcome
 
     assert [outcome(gap) for gap in (0.4, 0, -0.3)] == ["supported", "failed", "failed"]
     assert plan.rule.test.words()

@@ -33,9 +33,6 @@ class FrontEndSettings(SmallFamily, Part):
         """None if only building it can tell."""
         return None
 
-    def adjustments(self) -> int | None:
-        return self.as_trained().get("refine")
-
     def check(self, design: "Design") -> None:
         if design.model.tied and not self.has_table:
             raise Mistake("has no table to tie the output layer to. Set tied to false for this arm.")

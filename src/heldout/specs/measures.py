@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from heldout.settings.base import Positive, digest
 from heldout.specs.at import At, at_of
@@ -27,13 +27,6 @@ class Measure(SmallFamily):
     kind: str = "scores"
     refine: Adjustments | None = None
     passes: Passes | None = None
-
-    @classmethod
-    def of(cls, given: Any) -> Self:
-        if isinstance(given, dict) and "kind" not in given:  # format 1 tells the kind by the key that has a value
-            given = {key: value for key, value in given.items() if value is not None}
-            given["kind"] = next((key for key in given if key in cls.known()), "scores")
-        return super().of(given)
 
     @property
     def at(self) -> dict[str, int]:
@@ -64,17 +57,11 @@ class Measure(SmallFamily):
         """What tells its row of measures.csv from others; None if it has no row there."""
         return {} if self.kind == "scores" else {"measure": self.id}
 
-    def metric(self, score: str, refine: int | None, passes: int | None, trained_passes: int) -> str | None:
-        """Its name for that score at those numbers, if it makes it. None among them means as trained."""
-        if self.kind == "scores":  # all that no other measure makes
-            makes = not any(score in kind.scores for kind in Measure.known().values())
-        else:
-            makes = score in self.scores
-        return score if makes and (refine, passes) == (self.refine, self.passes) else None
-
     def name_of(self, score: str) -> str | None:
         """Its name for that score, if it makes it."""
-        return self.metric(score, self.refine, self.passes, 0)
+        if self.kind == "scores":  # all that no other measure makes
+            return None if any(score in kind.scores for kind in Measure.known().values()) else score
+        return score if score in self.scores else None
 
     def metric_at(self, score: str, at: At, design: Design) -> str | None:
         """The metric that holds that score, where `at` has only what is not as trained."""

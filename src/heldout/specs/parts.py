@@ -40,10 +40,6 @@ class Part(Kind):
         """Multiply-adds of its matrix products for one token, going forward."""
         return 0
 
-    def kept_files(self) -> tuple[str, dict[str, str]]:
-        """A folder, and the checksum of each file there that is frozen with a run."""
-        return "", {}
-
     def as_trained(self) -> dict[str, int]:
         """Those of its settings that a scoring may vary: see `specs.at`."""
         return {}

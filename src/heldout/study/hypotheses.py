@@ -7,8 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from heldout.errors import suggest
 from heldout.settings.base import Count, Label, Mistake, NonNegative, Positive, Settings, Several, Share
 from heldout.settings.kinds import AnyKind
-from heldout.specs import at as scoring
-from heldout.specs.at import at_of
+from heldout.specs.at import at_of, at_words
 from heldout.specs.depths import Passes
 from heldout.specs.front_ends import Adjustments
 from heldout.specs.model import Checkpoint
@@ -16,10 +15,6 @@ from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
 from heldout.study.axes import Axes, OneCell, place_of
 from heldout.study.metrics import all_metrics, metric, task_metrics
-
-
-def at_words(refine: int | None, passes: int | None) -> str:
-    return ("" if refine is None else f" at refine {refine}") + ("" if passes is None else f" at r = {passes}")
 
 
 def _named(value: Any) -> Any:
@@ -45,7 +40,7 @@ class Scored(Settings):
     @property
     def label(self) -> str:
         notes = (f" ({note})" for note in (self.checkpoint, "untrained" if self.untrained else "") if note)
-        return place_of(self.arm, self.at) + scoring.at_words(self.scored_at) + "".join(notes)
+        return place_of(self.arm, self.at) + at_words(self.scored_at) + "".join(notes)
 
 
 ScoredOrName = Annotated[Scored, BeforeValidator(_named, json_schema_input_type=Scored | str)]

@@ -1,28 +1,20 @@
 """Which measures a study asks for, and where each of a run's scores is found."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import Field
 
 from heldout.settings.base import Items, Positive, Settings
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import AnySource, Surroundings
+from heldout.specs.at import At
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
 from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring
-from heldout.study.metrics import metric, task_metrics
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 
 SHARES = ("held_out", "familiar")
-
-
-task_scores = task_metrics
-
-
-def is_lower_better(score: str) -> bool:
-    return metric(score).lower_is_better
 
 
 class Measures(Settings):
@@ -72,9 +64,9 @@ class Reading:
     metric: str
 
 
-def reading(design: Design, measures: tuple[Measure, ...], score: str, at: Any = None, **keys: Any) -> Reading | None:
+def reading(design: Design, measures: tuple[Measure, ...], score: str, at: At) -> Reading | None:
     """None if that score is not made."""
-    varied = design.varied({**(at or {}), **keys})
+    varied = design.varied(at)
     for measure in (AS_TRAINED, *measures):
         if name := measure.metric_at(score, varied, design):
             return Reading(None if measure is AS_TRAINED else measure, name)

@@ -73,7 +73,6 @@ def _add_curve_point(
             held_out=held_out.score,
             statistics=found,
             values=values,
-            kit_counted="weights",
         )
     )
     state.loss_sum.zero_()

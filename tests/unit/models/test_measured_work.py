@@ -8,7 +8,7 @@ from support.modules import loops, trainer_of
 from support.trainer import Trainer
 
 from heldout.scoring.prediction import predict
-from heldout.store.results import Result, WithStatistics, read_result
+from heldout.store.results import Result, read_result
 
 
 def test_one_part_with_all_the_weight_has_perplexity_one(tmp_path):
@@ -17,15 +17,15 @@ def test_one_part_with_all_the_weight_has_perplexity_one(tmp_path):
     with torch.no_grad():
         model.front_end.scores.weight[:, 0] = 30
     statistics = predict(model, trainer.run, trainer.sets["familiar"], np.arange(60), lambda: None).statistics
-    kit = WithStatistics(statistics=statistics).kit
-    assert (kit.used, kit.perplexity, kit.collapsed) == (1, pytest.approx(1), True)
+    shown = trainer.run.shown(statistics)
+    assert (shown["parts_used"], shown["kit_perplexity"], shown["collapsed"]) == (1, pytest.approx(1), True)
 
 
 def test_new_runs_count_weights_and_stored_ones_keep_their_picks(finished):
     new = read_result(finished.store, finished.study.runs[-1].id)
-    assert new.kit.counted == new.curve[-1].kit.counted == "weights"
+    assert {new.run.shown(made.statistics)["kit_use_by"] for made in (new, new.curve[-1])} == {"weights"}
     stored = map(Result.read, ROOT.glob("tests/fixtures/format-1/results/runs/*/result.json"))
-    assert {result.kit.counted for result in stored if result.kit} == {"picks"}
+    assert {result.run.shown(result.statistics)["kit_use_by"] for result in stored if result.statistics} == {"picks"}
 
 
 def flops(trainer):

@@ -163,7 +163,7 @@ DRAWN = """figure => [...figure.querySelectorAll(".panel")].map(panel => {
     const all = (selector, within = panel) => [...within.querySelectorAll(selector)];
     const marks = kind => all(`.${kind}`).map(mark => all("use", mark).map(one => +one.getAttribute("x")));
     const ends = kind => all(`.${kind} path`).map(path => (box => [box.x, box.x + box.width])(path.getBBox()));
-    const ticks = all("text:not(g[class] text)").map(text => [text.textContent, +text.getAttribute("x")]);
+    const ticks = all(".xtick text, .xlabel text").map(text => [text.textContent, +text.getAttribute("x")]);
     return {dots: marks("dots"), rules: ends("rule"), means: marks("mean"), lines: ends("line"), ticks};
 })"""
 
@@ -234,7 +234,8 @@ def test_filters_hide_rows_columns_and_marks(reported, page, name):
     figure, seeds = page.locator("#figures-scores-first"), len(scores["first", "roles", "table"])
     assert sorted(figure.locator(":is(.title, .row) text:visible").all_text_contents()) == sorted(["roles", *arms])
     assert figure.locator(".dots use:visible").count() == 2 * seeds
-    assert page.locator("#figures-loss-first .line:visible").count() == 2 * seeds
+    curves = page.locator("#figures-loss-first .line:visible path").all()
+    assert [curve.get_attribute("d").count("M") for curve in curves] == [seeds, seeds]
     assert page.locator("#figures-loss-first .key text:visible").all_text_contents() == arms
     assert page.locator(".files a:visible").count() == 0  # the files hold every arm
     assert "whole study" in page.inner_text("#methods") and fits(page)

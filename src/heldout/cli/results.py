@@ -1,9 +1,6 @@
 """Commands that read results."""
 
-import gc
-import json
 import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +9,6 @@ from typer import Argument, Exit, Option
 from heldout.cli.arguments import Json, Mirror, Results, StudyName, opened
 from heldout.errors import HeldoutError, count
 
-_WATCH_SECONDS = 10
 _SCORES = "Judge this table instead: test, arm, seed and a score, or an export of W&B or MLflow."
 _COLUMN = "The table's own name for a column, as in held_out=val_acc. It may be repeated."
 _ONLY = "Keep only this round, test, arm or value of a `vary` key, as in arm=sparse. It may be repeated."
@@ -30,17 +26,9 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show what is finished, running, queued or failed and why, and the cost so far."""
-    from heldout.control.status import StatusView
+    from heldout.control.status import show_status
 
-    gc.set_threshold(200_000)  # it keeps nearly all that it reads, which the collector would go through again and again
-    view = StatusView(*opened(study, results, mirror), brief=not (page or every))
-    while True:
-        view.refresh(page)
-        clear = "\033[H\033[2J" if watch and sys.stdout.isatty() else ""
-        print(clear + (json.dumps(view.as_data(), indent=2) if as_json else view.as_text(every)), flush=True)
-        if not (watch and view.is_live()):
-            return
-        time.sleep(_WATCH_SECONDS)
+    show_status(*opened(study, results, mirror), every=every, watch=watch, page=page, as_json=as_json)
 
 
 def verdict(

@@ -29,7 +29,7 @@ from matplotlib.text import Text
 
 from heldout.analysis.table import About
 from heldout.report.lettering import TYPE, font_for, height_of, width_of, wrapped
-from heldout.report.plots import Panel, Tags, lines, strips
+from heldout.report.plots import Panel, Tags, lines, strips, write
 
 WIDTHS = {"page": 396, "column": 234}  # 5.5 and 3.25 inches
 _TALLEST, _PLOT_HEIGHT, _LEAST_HEIGHT, _LEAST_WIDTH, _TWIN_WIDTH, _GAP = 540, 88, 44, 105, 74, 12
@@ -37,13 +37,13 @@ _MOST_WORKERS = 4
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": TYPE,
+    "axes.titley": 1,  # or each drawing measures the ticks, to place a title
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "heldout",
-    **{f"{axis}tick.major.{key}": value for axis in "xy" for key, value in {"size": 2, "pad": 2, "width": 0.6}.items()},
 }
 
 
@@ -78,6 +78,7 @@ def draw_all(charts: Sequence[Chart], numbered: Callable[[About], str] | None) -
 def _start_worker() -> None:
     """It ends with its parent, which alone answers Ctrl-C."""
     gc.freeze()
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if parent := parent_process():
         Thread(target=lambda: wait([parent.sentinel]) and os._exit(1), daemon=True).start()
@@ -108,37 +109,40 @@ class _Plots:
 
     def __init__(self, figure: Figure, panel: Panel) -> None:
         self.axes = [figure.add_axes((0, 0, 1, 1), fc="none") for _ in range(2 if panel.difference else 1)]
+        for axes in self.axes:
+            axes.xaxis.set_visible(False)
+            axes.yaxis.set_visible(False)
         first, self.about = self.axes[0], panel.about
         self.tags = lines(panel, panel.y, first) if panel.y else strips(panel, *self.axes)
-        self.title = first.set_title(wrapped(panel.title), y=1, pad=4)
+        self.title = write(first, wrapped(panel.title), (0.5, 1), first.transAxes, (0, 3), ha="center", va="bottom")
         self.tags.append((self.title, "title", ()))
-        self.ticks = [axes.xaxis.get_majorticklabels() for axes in self.axes]
-        names = [label.get_text() for label in (first.yaxis.get_majorticklabels() if panel.y else first.texts)]
-        self.y_ticks = 6 + max(map(width_of, names), default=0)
-        self.x_ticks = 6 + height_of(*(label.get_text() for labels in self.ticks for label in labels))
-        self.left = self.y_ticks + height_of(first.get_ylabel()) + 2
-        self.above = height_of(self.title.get_text()) + 6
+        self.below_axis = {artist for artist, kind, _ in self.tags if kind in ("xtick", "xlabel")}
+        names = self._words("row", "ytick")
+        self.left = 8 + max(map(width_of, names), default=0) + height_of(*self._words("ylabel"))
+        self.above = height_of(self.title.get_text()) + 5
         self.body = _PLOT_HEIGHT if panel.y else max(_LEAST_HEIGHT, len(names) * (height_of(*names) + 3))
-        self.below = self.x_ticks + height_of(*(axes.get_xlabel() for axes in self.axes)) + 8
+        self.below = 12 + height_of(*self._words("xtick")) + height_of(*self._words("xlabel"))
+
+    def _words(self, *kinds: str) -> list[str]:
+        return [text.get_text() for text, kind, _ in self.tags if kind in kinds and isinstance(text, Text)]
 
     def place(self, left: float, top: float, room: float, size: Sequence[float]) -> None:
         each = (room + 2) / len(self.axes)
         width = each - _GAP
         self.title.set_x(min(room / 2, room - width_of(self.title.get_text()) / 2 - 2) / width)
-        self.axes[0].yaxis.set_label_coords(-self.y_ticks / width, 0.5)
-        for index, (axes, labels) in enumerate(zip(self.axes, self.ticks, strict=True)):
+        for index, axes in enumerate(self.axes):
             box = (left + index * each) / size[0], (top - self.body) / size[1], width / size[0], self.body / size[1]
             axes.set_position(box)
-            middle = min(0.5, 1 + (8 - width_of(axes.get_xlabel()) / 2) / width)
-            axes.xaxis.set_label_coords(middle, -self.x_ticks / self.body)
             axes.set_visible(True)
-            _thin_out(axes, labels, width)
+            *ticks, label = (text for text in axes.texts if text in self.below_axis)
+            label.set_x(min(0.5, 1 + (8 - width_of(label.get_text()) / 2) / width))
+            _thin_out(axes, ticks, width)
 
 
 def _thin_out(axes: Axes, labels: Sequence[Text], width: float) -> None:
     """A label that would touch the one before, or pass the panel's edge, is left out."""
     free, shares = -math.inf, axes.transScale + axes.transLimits
-    for label in sorted(labels, key=Text.get_position):
+    for label in labels:
         x, half = width * shares.transform((label.get_position()[0], 1))[0], width_of(label.get_text()) / 2
         label.set_visible(free <= x - half and x + half <= width + _GAP - 2)
         if label.get_visible():
@@ -161,7 +165,7 @@ class _Sheet:
         self.keys = [key._replace(label=wrapped(key.label)) for key in chart.legend]
         self.left = max(plots.left for plots in self.panels)
         self.least = self.left + 8 + max(_LEAST_WIDTH, *(_TWIN_WIDTH * len(plots.axes) for plots in self.panels))
-        texts = self.figure.findobj(Text)
+        texts = [text for axes in self.figure.axes for text in axes.texts]
         self.font = font_for("".join([*(text.get_text() for text in texts), *(key.label for key in self.keys)]))
         for text in texts:
             text.set_fontproperties(self.font)
@@ -184,7 +188,7 @@ class _Sheet:
         labels = [key.label for key in self.keys]
         for count in range(len(labels), 0, -1):
             columns = np.array_split(labels, count)
-            if count == 1 or sum(max(map(width_of, column)) + 25 for column in columns) <= width:
+            if count == 1 or sum(max(map(width_of, column)) + 25 for column in columns) - 5 <= width:
                 return count, 4 + max(sum(height_of(label) + 3 for label in column) for column in columns)
         return 0, 0
 
@@ -220,7 +224,7 @@ class _Sheet:
 
     def svgs(self, numbered: Callable[[About], str]) -> Iterator[tuple[str, About]]:
         for plots in self.panels:
-            self.show([[plots]], max(self.least + 25, 195), has_legend=False)
+            self.show([[plots]], max(self.least + 25 * len(plots.axes), 195), has_legend=False)
             yield self._svg(plots.tags, numbered), plots.about
         if self.keys:
             yield self._svg(self.show([], WIDTHS["column"]), numbered), ()

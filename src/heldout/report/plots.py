@@ -1,6 +1,7 @@
 """The two plots, on matplotlib's axes: `strips` has a row of seeds for each arm, and `lines` has y against x."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -9,11 +10,13 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.markers import TICKDOWN, TICKLEFT
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from heldout.analysis.table import About
-from heldout.report.lettering import wrapped
+from heldout.report.lettering import height_of, width_of, wrapped
 from heldout.report.numerals import size
 
 # Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
@@ -29,6 +32,8 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "mean": {"ls": "", "marker": "|", "ms": 11, "mew": 1.1, "color": "black"},
     "line": {"lw": 1.2, "solid_capstyle": "butt"},
     "rule": {"lw": 0.7},
+    "guide": {"lw": 0.6, "color": "#EEEEEE", "zorder": 0},
+    "ticks": {"ls": "", "ms": 2, "mew": 0.6, "color": "black"},
     "band": {"lw": 7, "color": "#E8E8E8", "solid_capstyle": "butt"},
 }
 
@@ -91,12 +96,22 @@ def mark(kind: str, xs: Iterable[float] = (), ys: Iterable[float] = (), arm: int
     return Line2D(list(xs), list(ys), **look)
 
 
-def _add(axes: Axes, about: About, kind: str, xs: Sequence[float], ys: Sequence[float], **look: Any) -> Tags:
-    points = [(x, y) for x, y in zip(xs, ys, strict=True) if math.isfinite(x) and math.isfinite(y)]
+def _add(axes: Axes, about: About, kind: str, *strokes: Iterable[tuple[float, float]], **look: Any) -> Tags:
+    """One artist has all the strokes, since each artist takes time in every file."""
+    points: list[tuple[float, float]] = []
+    for stroke in strokes:
+        if known := [(x, y) for x, y in stroke if math.isfinite(x) and math.isfinite(y)]:
+            points += [(math.nan, math.nan), *known]
     if not points:
         return []
-    xs, ys = zip(*points, strict=True)
+    xs, ys = zip(*points[1:], strict=True)
     return [(axes.add_line(mark(kind, xs, ys, **look)), kind, about)]
+
+
+def write(axes: Axes, text: str, at: tuple[float, float], within: Transform, by: Sequence[float], **look: Any) -> Text:
+    """`by` moves it by so many points."""
+    moved = within + ScaledTranslation(by[0] / 72, by[1] / 72, axes.figure.dpi_scale_trans)
+    return axes.text(*at, text, transform=moved, **look)
 
 
 def lines(panel: Panel, y: Scale, axes: Axes) -> Tags:
@@ -104,56 +119,71 @@ def lines(panel: Panel, y: Scale, axes: Axes) -> Tags:
     tags: Tags = []
     if panel.band:
         axes.axvspan(*panel.band, color=_LOOKS["band"]["color"], lw=0, clip_on=False)
+    alike = defaultdict(list)
     for line in panel.lines:
-        xs, means = zip(*sorted((x, fmean(seeds)) for x, seeds in line.points), strict=True)
-        tags += _add(axes, line.about, "line", xs, means, arm=line.arm, ls=line.dashes)
-        if line.has_dots or len(xs) == 1:
-            xs, ys = zip(*((x, value) for x, seeds in line.points for value in seeds), strict=True)
-            tags += _add(axes, line.about, "dots", xs, ys, arm=line.arm, ms=2.5)
-        if line.ring:
-            tags += _add(axes, line.about, "ring", line.ring[:1], line.ring[1:], arm=line.arm)
-    _scale(axes, "x", panel.x)
-    _scale(axes, "y", y)
-    return tags
+        alike[line.arm, tuple(line.about), line.dashes].append(line)
+    for (arm, about, dashes), group in alike.items():
+        means = (sorted((x, fmean(seeds)) for x, seeds in line.points) for line in group)
+        dotted = (point for line in group if line.has_dots or len(line.points) == 1 for point in line.points)
+        tags += _add(axes, about, "line", *means, arm=arm, ls=dashes)
+        tags += _add(axes, about, "dots", [(x, value) for x, seeds in dotted for value in seeds], arm=arm, ms=2.5)
+        tags += _add(axes, about, "ring", [line.ring for line in group if line.ring], arm=arm)
+    return tags + _x_axis(axes, panel.x) + _y_axis(axes, y)
 
 
 def strips(panel: Panel, axes: Axes, beside: Axes | None = None) -> Tags:
     """Seeds lie at different heights, so that equal scores stay apart."""
     tags: Tags = []
-    margin = axes.get_yaxis_transform() + ScaledTranslation(-4 / 72, 0, axes.figure.dpi_scale_trans)
     for row, strip in enumerate(panel.strips):
         label = wrapped(strip.label, 78 if beside else 110)  # which leaves room for the plots in a column
-        tags.append((axes.text(0, row, label, ha="right", va="center", transform=margin), "row", strip.about))
-        heights = [row + 0.7 * ((seed + 1) / (len(strip.seeds) + 1) - 0.5) for seed in range(len(strip.seeds))]
-        shape = _SHAPES[strip.arm % len(_SHAPES)]
-        tags += _add(axes, strip.about, "ring", [strip.ring], [row])
-        tags += _add(axes, strip.about, "mean", [fmean(strip.seeds or [math.nan])], [row])
-        tags += _add(axes, strip.about, "dots", strip.seeds, heights, arm=strip.arm, marker=shape)
+        text = write(axes, label, (0, row), axes.get_yaxis_transform(), (-4, 0), ha="right", va="center")
+        seeds = [(x, row + 0.7 * (n / (len(strip.seeds) + 1) - 0.5)) for n, x in enumerate(strip.seeds, 1)]
+        tags.append((text, "row", strip.about))
+        tags += _add(axes, strip.about, "ring", [(strip.ring, row)])
+        tags += _add(axes, strip.about, "mean", [(fmean(strip.seeds or [math.nan]), row)])
+        tags += _add(axes, strip.about, "dots", seeds, arm=strip.arm, marker=_SHAPES[strip.arm % len(_SHAPES)])
         if beside and strip.difference is not None:
-            tags += _add(beside, strip.about, "line", strip.interval, [row] * len(strip.interval), arm=strip.arm)
-            tags += _add(beside, strip.about, "mean", [strip.difference], [row])
+            tags += _add(beside, strip.about, "line", [(end, row) for end in strip.interval], arm=strip.arm)
+            tags += _add(beside, strip.about, "mean", [(strip.difference, row)])
     rows = range(len(panel.strips))
     for plot, scale, rules in ((axes, panel.x, panel.rules), (beside, panel.difference, {"solid": 0.0})):
         if plot and scale:
             for dashes, x in rules.items():
-                tags += _add(plot, (), "rule", [x, x], [-0.5, len(rows) - 0.5], ls=dashes, zorder=1)
-            _scale(plot, "x", scale)
-            plot.hlines(rows, *plot.get_xlim(), color="#EEEEEE", lw=0.6, zorder=0, clip_on=False)
+                tags += _add(plot, (), "rule", [(x, -0.5), (x, len(rows) - 0.5)], ls=dashes, zorder=1)
+            tags += _x_axis(plot, scale)
+            _add(plot, (), "guide", *([(x, row) for x in plot.get_xlim()] for row in rows))
             plot.set_ylim(len(rows) - 0.5, -0.5)
-            plot.yaxis.set_visible(False)
     return tags
 
 
-def _scale(axes: Axes, name: str, scale: Scale) -> None:
-    """The ticks are fixed here, because the layout must know how much room their labels take."""
-    axis, extent = (axes.xaxis, axes.dataLim.intervalx) if name == "x" else (axes.yaxis, axes.dataLim.intervaly)
+# matplotlib's Axis objects are hidden: their ticks take as long to make and draw as all the rest.
+def _x_axis(axes: Axes, scale: Scale) -> Tags:
+    ticks, along = _ticks(axes, "x", scale, axes.dataLim.intervalx), axes.get_xaxis_transform()
+    axes.add_artist(mark("ticks", ticks, [0] * len(ticks), marker=TICKDOWN, transform=along))
+    texts = [write(axes, text, (x, 0), along, (0, -4), ha="center", va="top") for x, text in sorted(ticks.items())]
+    below = 6 + height_of(*ticks.values())
+    label = write(axes, scale.label, (0.5, 0), axes.transAxes, (0, -below), ha="center", va="top")
+    return [*((text, "xtick", ()) for text in texts), (label, "xlabel", ())]
+
+
+def _y_axis(axes: Axes, scale: Scale) -> Tags:
+    ticks, along = _ticks(axes, "y", scale, axes.dataLim.intervaly), axes.get_yaxis_transform()
+    axes.add_artist(mark("ticks", [0] * len(ticks), ticks, marker=TICKLEFT, transform=along))
+    texts = [write(axes, text, (0, y), along, (-4, 0), ha="right", va="center") for y, text in ticks.items()]
+    left = 6 + max(map(width_of, ticks.values()), default=0)
+    upward = {"ha": "center", "va": "bottom", "rotation": 90, "rotation_mode": "anchor"}
+    label = write(axes, scale.label, (0, 0.5), axes.transAxes, (-left, 0), **upward)
+    return [*((text, "ytick", ()) for text in texts), (label, "ylabel", ())]
+
+
+def _ticks(axes: Axes, name: str, scale: Scale, extent: Iterable[float]) -> Mapping[float, str]:
+    """Sets the axis's scale and limits, and gives its ticks."""
     ticks = {0: "0", 0.5: "0.5", 1: "1"} if scale.is_share else scale.ticks
     values = [float(value) for value in (*extent, *scale.includes, *ticks) if math.isfinite(value)] or [0, 1]
     low, high = min(values), max(values)
     locator: LogLocator | MaxNLocator = MaxNLocator(4, steps=[1, 2, 5, 10], integer=scale.is_whole)
     if low > 0 and high >= scale.log_from * low:
         axes.set(**{f"{name}scale": "log"})
-        axis.set_minor_locator(NullLocator())
         locator = LogLocator(subs=(1,) if high > 100 * low else (1, 3), numticks=6)
         margin = math.exp(0.05 * (math.log(high) - math.log(low)))
         low, high = low / margin, min(high * margin, 1e308)
@@ -161,10 +191,8 @@ def _scale(axes: Axes, name: str, scale: Scale) -> None:
         high = 1 if low == high == 0 else high
         margin = abs(low) / 10 if math.isclose(low, high) else (high - low) / 20
         low, high = low - margin, high + margin
-    ticks = ticks or {tick: _tick(tick) for tick in locator.tick_values(low, high) if low <= tick <= high}
-    axis.set_ticks(list(ticks), list(ticks.values()))
     axes.set(**{f"{name}lim": (low, high)})
-    axis.set_label_text(scale.label)
+    return ticks or {tick: _tick(tick) for tick in locator.tick_values(low, high) if low <= tick <= high}
 
 
 def _tick(value: float) -> str:

@@ -2,14 +2,13 @@
 
 from heldout.analysis.study import Analysis
 from heldout.report.rendering import render
-from heldout.report.run_rows import is_live
 from heldout.store.files import write_bytes
 
 
 def write_status_page(analysis: Analysis, started: bool = False) -> None:
     """`started` says that work is on its way even if none is queued yet."""
     store, name, survey = analysis.store, analysis.study.name, analysis.survey
-    live = is_live(survey) or (started and bool(survey.unfinished()))
+    live = survey.is_live() or (started and bool(survey.unfinished()))
     write_bytes(
         store.status_page(name), render("status.html", analysis, live=live, has_report=store.report(name).exists())
     )

@@ -1,67 +1,40 @@
-"""A table as Markdown, LaTeX and CSV. Users' text stays text in each."""
+"""A table as CSV, Markdown and LaTeX. Users' text stays text in each."""
 
 import html
 import re
-from collections.abc import Callable, Sequence
 
-from heldout.analysis.table import Numeral, Table, Value, csv_text
-from heldout.report.latex_tables import latex_pieces
-from heldout.report.pieces import Only, Piece, Pieces, cell, joined, only
-
-
-def _line(table: Table, row: Sequence[Value], write: Callable[[Value], str], joint: str) -> list[Piece]:
-    return [
-        piece
-        for index, value in enumerate(row)
-        for piece in only(table.columns_about.get(index), joint * bool(index), cell(value, write(value)))
-    ]
+from heldout.analysis.table import csv_text
+from heldout.report.cells import Cell, Numeric, Table
+from heldout.report.latex import tabular
 
 
-def _escaped(value: Value) -> str:
-    text = "" if value is None else str(value)
-    if isinstance(value, Numeral):
-        seeds = f" ({value.detail})" if value.detail else f" (n = {value.seeds})" * bool(value.seeds)
-        text = value.brief + seeds
+def _escaped(cell: Cell) -> str:
+    text = "" if cell is None else str(cell)
+    if isinstance(cell, Numeric):
+        text = f"{cell.brief()} ({cell.small_print()})" if cell.small_print() else cell.brief()
     return html.escape(re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", " ".join(text.split())), quote=False)
 
 
-def _markdown(table: Table) -> Pieces:
+def _markdown(table: Table) -> str:
     rows = (table.columns, ["---"] * len(table.columns), *table.rows)
-    header, rule, *body = (["| ", *_line(table, row, _escaped, " | "), " |\n"] for row in rows)
-    note = f"\n{_escaped(table.note)}\n" * bool(table.note)
-    return [*header, *rule, *(Only(table.about(index), row) for index, row in enumerate(body)), note]
+    text = "".join(f"| {' | '.join(map(_escaped, row))} |\n" for row in rows)
+    return f"{text}\n{_escaped(table.note)}\n" if table.note else text
 
 
-def _quoted(value: Value) -> str:
-    text = csv_text(value)
+def _quoted(text: str) -> str:
+    """Python 3.11's `csv` leaves a carriage return bare, where a spreadsheet would start a new row."""
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
 
 
-def _csv(table: Table) -> Pieces:
+def _csv(table: Table) -> str:
     """A cell that holds several numbers also gives each of them a column, at the end."""
-    parts = [[value.parts if isinstance(value, Numeral) else {} for value in row] for row in table.rows]
-    added = list({(i, name): None for i in range(len(table.columns)) for row in parts for name in row[i]})
-
-    def line(row: Sequence[Value], more: Sequence[str]) -> list[Piece]:
-        own = (only(table.columns_about.get(i), f",{text}") for (i, _), text in zip(added, more, strict=True))
-        return [*_line(table, row, _quoted, ","), *(one for of in own for one in of), "\n"]
-
-    header = line(table.columns, [_quoted(f"{table.columns[i]}: {name}") for i, name in added])
-    rows = (line(row, [own[i].get(name, "") for i, name in added]) for row, own in zip(table.rows, parts, strict=True))
-    return [*header, *(Only(table.about(index), row) for index, row in enumerate(rows))]
+    parts = [[cell.parts() if isinstance(cell, Numeric) else {} for cell in row] for row in table.rows]
+    added = dict.fromkeys((i, name) for i in range(len(table.columns)) for row in parts for name in row[i])
+    lines = [[*map(csv_text, table.columns), *(csv_text(f"{table.columns[i]}: {name}") for i, name in added)]]
+    for row, row_parts in zip(table.rows, parts, strict=True):
+        cells = (cell.plain() if isinstance(cell, Numeric) else csv_text(cell) for cell in row)
+        lines.append([*cells, *(row_parts[i].get(name, "") for i, name in added)])
+    return "".join(",".join(map(_quoted, line)) + "\n" for line in lines)
 
 
-def markdown(table: Table) -> str:
-    return joined(_markdown(table))
-
-
-def latex(table: Table) -> str:
-    return joined(latex_pieces(table))
-
-
-def csv(table: Table) -> str:
-    return joined(_csv(table))
-
-
-FORMATS = {"csv": csv, "md": markdown, "tex": latex}
-PIECES = {"csv": _csv, "md": _markdown, "tex": latex_pieces}
+FORMATS = {"csv": _csv, "md": _markdown, "tex": tabular}

@@ -36,7 +36,7 @@ def _sensitivity(study: Study, name: str, one: dict[str, Any] | None, effect: fl
         if min(len(side.cells) for c in study.plans[name].comparisons for side in c.samples()) > 1:
             return ["Its rule states no error rates."]
         return ["One seed has no spread: it will be inconclusive."]
-    pairs = " of a run's own difference" * study.plans[name].comparisons[0].is_paired
+    pairs = " of a run's own difference" if study.plans[name].comparisons[0].is_paired else ""
     two_modes = one["false_positive_rate_two_modes"]
     split = "" if two_modes is None else f" ({two_modes:.1%} if seeds land high or low)"
     needed = one["seeds_needed"] or "no number is enough under this rule"

@@ -1,16 +1,19 @@
-"""Verdicts in plain words, for the page and the terminal alike."""
+"""The one source of a verdict's phrases, for the page, the terminal, the tables and the methods.
 
-from collections import defaultdict
+No sentence claims what the verdict does not.
+"""
 
-from heldout.analysis.contrasts import Contrast, Seeds
+from collections.abc import Collection, Iterable
+
+from heldout.analysis.contrasts import Contrast
 from heldout.analysis.study_verdicts import RegisteredVerdict
-from heldout.analysis.verdicts import Verdict
+from heldout.analysis.verdicts import TestVerdict, Verdict
 from heldout.errors import count, some
-from heldout.report.numerals import form_of, spread
-from heldout.report.numerals import mean_and_seeds as mean_and_seeds
-from heldout.report.numerals import number as number
+from heldout.report.cells import grouped, number
 from heldout.study.hypotheses import Rule
+from heldout.study.metrics import metric
 
+LEAKS = "[reads later tokens]"
 FLAGS = {
     "unreadable": "the baseline missed its floor on the familiar set, so the test gives no verdict",
     "ceiling": "both sides score at least 0.98, so there is no room for a difference",
@@ -42,106 +45,228 @@ CAUSES = {
     "slightly_better": "surely better, but by too little to matter",
     "slightly_worse": "surely worse, but by too little to matter",
 }
+OUTCOMES = {
+    "supported": "Supported",
+    "failed": "Not supported",
+    "inconclusive": "Inconclusive",
+    "incomplete": "Not yet judged",
+}
+# Each as it follows an outcome, and as it follows "The hypothesis was".
+STANDINGS = {
+    "registered": ("", "registered before the scores that {judges} could be seen"),
+    "amended": (" (amended)", "amended after registration"),
+    "withdrawn": (" (since withdrawn)", "registered and later withdrawn"),
+    "exploratory": (" (exploratory)", "exploratory"),
+    "unknown": (" (its registration is missing)", "of unknown standing, since a record is missing"),
+}
+_MARKS = ("capped", "chosen on held-out", "approximate data", "one side tuned", "rerun")
+_NO_VERDICT = {
+    "leak": "a run leaks",
+    "unreadable": "the baseline did not learn the familiar set",
+    "diverged run": CAUSES["diverged"],
+    "too little power": "too little power",
+}
 
 
-def seeds(side: Seeds | None, form: str = ".3f") -> str:
-    return spread([side.values.get(seed) for seed in side.planned_seeds], form=form) if side else ""
+def listed(names: Iterable[str], most: int | None = None, joint: str = "and") -> str:
+    """Such as "a, b and c". Each name is given once."""
+    shown = list(dict.fromkeys(names))
+    if most and len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def score_words(score: str) -> str:
-    named = {"held_out": "held-out score", "familiar": "familiar score"}
-    return (named | {"held_out_labels": "labels right", "familiar_labels": "familiar labels right"}).get(score, score)
+def _because(causes: Collection[str]) -> str:
+    return f" ({'; '.join(CAUSES[cause] for cause in causes)})" if causes else ""
+
+
+def _first(verdict: Verdict) -> TestVerdict:
+    return next(iter(verdict.tests.values()))
+
+
+def _arm(test: TestVerdict, which: str = "the best") -> str:
+    return f"{which} of {len(test.arms)} arms" if test.arms else test.arm.label
+
+
+def _other(verdict: Verdict) -> str:
+    against = _first(verdict).against
+    return against.label if against else f"the line at {verdict.rule.reaches:g}"
+
+
+def _in_score(rule: Rule) -> str:
+    return "" if rule.score == "held_out" else f" in {metric(rule.score).words}"
+
+
+def flags(verdict: Verdict) -> list[str]:
+    return list(dict.fromkeys(flag for _, contrast in verdict.contrasts() for flag in contrast.flags))
+
+
+def is_paired(verdict: Verdict) -> bool:
+    return any(contrast.paired for _, contrast in verdict.contrasts())
 
 
 def terms(rule: Rule, paired: bool) -> str:
-    """They follow "A beats B"."""
-    said = [rule.test.words(paired)]
-    if rule.min_effect:
-        said.append(f"by at least {rule.min_effect:g}")
-    if rule.familiar_within is not None:
-        said.append(f"with familiar scores within {rule.familiar_within:g}")
-    return " and ".join(said)
+    """What a win takes. They follow "A beats B"."""
+    return rule.test.words(paired) + (f" and by at least {rule.min_effect:g}" if rule.min_effect else "")
 
 
 def claim(verdict: Verdict) -> str:
     """What the hypothesis says."""
-    rule, tests = verdict.rule, list(verdict.tests)
-    first = verdict.tests[tests[0]]
-    arm = f"one of {len(first.arms)} arms" if first.arms else first.arm.label
+    rule, tests, first = verdict.rule, list(verdict.tests), _first(verdict)
     noun = "cells" if any(name.endswith("]") and "=" in name for name in tests) else "tests"
     where = tests[0] if len(tests) == 1 else f"at least {verdict.wins_needed} of {len(tests)} {noun}"
-    score = f" in {score_words(rule.score)}" * (rule.score != "held_out") + " (lower is better)" * rule.lower_is_better
+    arm, score = _arm(first, "one"), _in_score(rule) + (" (lower is better)" if rule.lower_is_better else "")
     if first.against is None:
         return f"{arm} reaches {rule.reaches:g}{score} on {where}"
-    return f"{arm} beats {first.against.label}{score} on {where}, {terms(rule, first.paired)}"
+    familiar = "" if rule.familiar_within is None else f" and with familiar scores within {rule.familiar_within:g}"
+    return f"{arm} beats {first.against.label}{score} on {where}, {terms(rule, first.paired)}{familiar}"
 
 
 def finding(verdict: Verdict) -> str:
-    leads = dict.fromkeys(test for test, one in verdict.contrasts() if one.lead)
+    leads = dict.fromkeys(test for test, contrast in verdict.contrasts() if contrast.lead)
     lead = f" With under five seeds, the win on {some(leads)} is only a lead." if leads else ""
     return f"{verdict.reason}.{lead}"
 
 
-def standing(judged: RegisteredVerdict) -> str:
-    entry = judged.registration
-    if entry.status in ("exploratory", "unknown"):
-        return f"{'Exploratory' if entry.status == 'exploratory' else 'Its standing is unknown'}: {entry.why}."
-    commit = f", commit {entry.commit[:10]}" if entry.commit else ""
-    commit += f", study's commit {entry.study_commit[:10]}" if entry.study_commit else ""
-    recorded = f"Registered {entry.time} (hash {(entry.hash or '')[:10]}{commit})"
-    if entry.status == "registered":
-        return f"{recorded}, {entry.why}." + " It was changed, and changed back." * bool(entry.amended_at)
-    when = f" {', '.join(entry.amended_at)}" if entry.amended_at else ""
-    first = entry.original
-    original = f" As registered: {first.outcome}, {first.reason}; evidence: {all_evidence(first)}." if first else ""
-    return f"{recorded}, then {entry.status}{when}: {entry.why}.{original}"
+def headline(verdict: RegisteredVerdict) -> str:
+    """The outcome, which never goes without its standing."""
+    entry, outcome = verdict.registration, OUTCOMES[verdict.outcome]
+    if entry.original:
+        return f"{outcome} (amended; as registered, {OUTCOMES[entry.original.outcome].lower()})"
+    return outcome + STANDINGS[entry.status][0]
 
 
-def result(one: Contrast) -> str:
-    if not one.complete:
+def answer(verdict: RegisteredVerdict) -> str:
+    """The one sentence that follows the headline."""
+    where = f"in {'rounds' if len(verdict.rounds) > 1 else 'round'} {listed(verdict.rounds, 4)}"
+    sides = f"{_arm(_first(verdict))} against {_other(verdict)}"
+    if verdict.outcome == "incomplete":
+        missing = {label for _, contrast in verdict.contrasts() for label in contrast.missing}
+        why = f"{count(len(missing), 'score')} {'is' if len(missing) == 1 else 'are'} missing"
+        why = why if missing else "the familiar scores that the rule needs are missing"
+        return f"{where}, {why}, so nothing can be said yet of {sides}."
+    marks = "".join(f" [{mark}]" for mark in _MARKS if mark in flags(verdict))
+    look = f" [look {verdict.looks}]" if verdict.looks > 1 else ""
+    lead = "with under five seeds a win is only a lead, and " if verdict.lead else ""
+    found = _wins(verdict) or f"there is no result for {sides}"
+    return "; ".join([f"{where}, {found}", *_obstacles(verdict), lead + _what_is_shown(verdict)]) + f"{marks}{look}."
+
+
+def _wins(verdict: Verdict) -> str:
+    rule, form, arm = verdict.rule, f"+{metric(verdict.rule.score).form}", _arm(_first(verdict))
+    other, (verb, past) = _other(verdict) + _in_score(rule), ("beat", "beat")
+    if rule.reaches is not None:
+        verb, past = "reach", "reached"
+    if wins := [
+        f"{name} ({f'{test.arm.label}, ' if test.arms else ''}{number(test.difference, form)})"
+        for name, test in verdict.tests.items()
+        if test.win
+    ]:
+        tally = f", which is {verdict.wins} of {len(verdict.tests)} tests with {verdict.wins_needed} needed"
+        return f"{arm} {past} {other} on {listed(wins, 5)}{tally if len(verdict.tests) > 1 else ''}"
+    if not (lost := {name: test.difference or 0 for name, test in verdict.tests.items() if test.win is not None}):
+        return ""
+    ends = " to ".join(dict.fromkeys(number(end(lost.values()), form) for end in (min, max)))
+    return f"{arm} did not {verb} {other} on {listed(lost, 4, 'or')} (difference {ends})"
+
+
+def _obstacles(verdict: Verdict) -> list[str]:
+    def why(name: str) -> str:
+        return next((words for flag, words in _NO_VERDICT.items() if flag in verdict.tests[name].flags), "one seed")
+
+    untold = [name for name, test in verdict.tests.items() if test.win is None]
+    clauses = [f"{listed(names, 4)} gave no verdict ({words})" for words, names in grouped(untold, why).items()]
+    if verdict.outcome == "failed" and verdict.wins + len(untold) >= verdict.wins_needed:
+        clauses.append(f"the familiar scores are over {verdict.rule.familiar_within:g} apart, which the rule forbids")
+    return clauses
+
+
+def _shows(verdict: Verdict, test: TestVerdict) -> str:
+    arm = "the best arm" if test.arms else test.arm.label
+    if test.evidence == "equivalent":
+        return f"shows that the two are within {verdict.rule.band:g}"
+    if test.evidence == "cannot_tell":
+        return "cannot tell which is better" if test.against else "cannot tell on which side of the line it lies"
+    if not test.against:
+        return f"shows that {arm} is {test.evidence} than the line"
+    return f"shows that {arm if test.evidence == 'better' else _other(verdict)} is better"
+
+
+def _what_is_shown(verdict: Verdict) -> str:
+    """With the tests that agree together, and a cause if all of them have it."""
+    tests, clauses = verdict.tests, []
+    for words, names in (groups := grouped(tests, lambda name: _shows(verdict, tests[name]))).items():
+        causes = [cause for cause in tests[names[0]].because if all(cause in tests[name].because for name in names)]
+        where = f" on {listed(names, 4)}" if len(groups) > 1 else ""
+        clauses.append(words + where + ("" if verdict.lead and causes == ["too_few_seeds"] else _because(causes)))
+    is_chosen = any(test.arms and test.evidence == "better" for test in tests.values())
+    return f"the evidence {', and '.join(clauses)}{', uncorrected for the choice of arm' if is_chosen else ''}"
+
+
+def result(contrast: Contrast) -> str:
+    if not contrast.complete:
         return "incomplete"
-    return "no verdict" if one.win is None else "lead" if one.lead else "win" if one.win else "no win"
+    return "no verdict" if contrast.win is None else "lead" if contrast.lead else "win" if contrast.win else "no win"
 
 
-def evidence(one: Contrast) -> str:
-    causes = "; ".join(CAUSES[cause] for cause in one.because)
-    return one.evidence.replace("_", " ") + f" ({causes})" * bool(causes)
+def evidence(contrast: Contrast) -> str:
+    return contrast.evidence.replace("_", " ") + _because(contrast.because)
 
 
 def all_evidence(verdict: Verdict) -> str:
     """Of each test, with the tests that agree together."""
-    tests = defaultdict(list)
-    for name, test in verdict.tests.items():
-        tests[evidence(test) + f" for the best of {len(test.arms or ())} arms" * bool(test.arms)].append(name)
-    return "; ".join(f"{words} on {', '.join(names)}" for words, names in tests.items())
+    words = {name: evidence(test) + (f" for {_arm(test)}" if test.arms else "") for name, test in verdict.tests.items()}
+    return "; ".join(f"{text} on {', '.join(names)}" for text, names in grouped(words, words.__getitem__).items())
+
+
+def standing(verdict: RegisteredVerdict) -> str:
+    entry = verdict.registration
+    if entry.status in ("exploratory", "unknown"):
+        return f"{'Exploratory' if entry.status == 'exploratory' else 'Its standing is unknown'}: {entry.why}."
+    hashes = {"hash": entry.hash, "commit": entry.commit, "study's commit": entry.study_commit}
+    recorded = f"Registered {entry.time} ({', '.join(f'{name} {of[:10]}' for name, of in hashes.items() if of)})"
+    if entry.status == "registered":
+        return f"{recorded}, {entry.why}.{' It was changed, and changed back.' if entry.amended_at else ''}"
+    when, first = f" {', '.join(entry.amended_at)}".rstrip(), entry.original
+    original = f" As registered: {first.outcome}, {first.reason}; evidence: {all_evidence(first)}." if first else ""
+    return f"{recorded}, then {entry.status}{when}: {entry.why}.{original}"
 
 
 def tuning(verdict: Verdict) -> str:
-    sides = ((test, side) for test, one in verdict.contrasts() for side in (one.arm, one.against) if side)
-    said = dict.fromkeys(
-        f"{side.label}{f' on {test}' * (len(verdict.tests) > 1)} to "
-        + ", ".join(f"{k}={v}" + " (at the edge of its grid)" * (k in side.at_edge) for k, v in side.tuned.items())
-        for test, side in sides
-        if side.tuned
-    )
-    return f"Tuned: {'; '.join(said)}." if said else ""
+    clauses, edge = [], " (at the edge of its grid)"
+    for test, contrast in verdict.contrasts():
+        for side in (side for side in (contrast.arm, contrast.against) if side and side.tuned):
+            values = (f"{key}={value}{edge if key in side.at_edge else ''}" for key, value in side.tuned.items())
+            clauses.append(f"{side.label}{f' on {test}' if len(verdict.tests) > 1 else ''} to {', '.join(values)}")
+    return f"Tuned: {'; '.join(dict.fromkeys(clauses))}." if clauses else ""
 
 
-def scope(judged: RegisteredVerdict) -> str:
-    if not judged.one_draw:
+def scope(verdict: RegisteredVerdict) -> str:
+    if not verdict.one_draw:
         return ""
-    where = f" on {some(judged.one_draw)}" * (len(judged.one_draw) < len(judged.tests))
+    where = f" on {some(verdict.one_draw)}" if len(verdict.one_draw) < len(verdict.tests) else ""
     return f"All seeds{where} share one draw of the data and of what is held out, so this is about that draw alone."
 
 
-def history(judged: RegisteredVerdict) -> str:
+def history(verdict: RegisteredVerdict) -> str:
     """What was done after scores had been seen."""
-    reruns = {label: earlier for _, one in judged.contrasts() for label, earlier in one.reruns.items()}
-    said = [
-        f"{label} was trained again {count(len(earlier), 'time')}; earlier: "
-        + ", ".join(number(score, form_of(judged.rule.score)) or "no score" for score in earlier)
-        + "."
-        for label, earlier in reruns.items()
-    ]
-    looks = f"This is look {judged.looks}: runs were added after scores were seen, which makes a false win likelier."
-    return " ".join([looks] * (judged.looks > 1) + said)
+    look = f"This is look {verdict.looks}: runs were added after scores were seen, which makes a false win likelier."
+    texts, form = [look] if verdict.looks > 1 else [], metric(verdict.rule.score).form
+    for label, earlier in (rerun for _, contrast in verdict.contrasts() for rerun in contrast.reruns.items()):
+        scores = ", ".join(number(score, form) or "no score" for score in earlier)
+        texts.append(f"{label} was trained again {count(len(earlier), 'time')}; earlier: {scores}.")
+    return " ".join(dict.fromkeys(texts))
+
+
+def table_note(verdict: RegisteredVerdict, shows_p: bool) -> str:
+    """What a paper's reader needs beside the table of a hypothesis."""
+    causes = dict.fromkeys(CAUSES[cause] for _, contrast in verdict.contrasts() for cause in contrast.because)
+    notes = {
+        f"{headline(verdict)}: the claim was that {claim(verdict)}.": True,
+        f"Scores: {metric(verdict.rule.score).words}. A difference above zero is in the arm's favour.": True,
+        "Differences are paired.": is_paired(verdict),
+        "p is one-sided and corrected.": shows_p,
+        f"Limits of the evidence: {'; '.join(causes)}.": causes,
+        f"Flags: {', '.join(flags(verdict))}.": flags(verdict),
+    }
+    return " ".join(note for note, applies in notes.items() if applies)

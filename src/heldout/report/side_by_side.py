@@ -1,34 +1,27 @@
 """`heldout compare`: the arms of several studies in one table and one figure."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from heldout.analysis.scores import marks_of
+from heldout.analysis.scores import marks_text
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import Table
 from heldout.errors import HeldoutError, some
+from heldout.report.cells import Cell, Place, Size, Table, grouped
 from heldout.report.drawing import Chart, draw
 from heldout.report.formats import FORMATS
-from heldout.report.numerals import size
 from heldout.report.plots import Panel, Scale, Strip
-from heldout.report.tables import by_place, cell_text, main_score
+from heldout.report.tables import Rows, by_place, score_cell, score_columns
 from heldout.report.terminal import aligned
 from heldout.settings.base import digest
 from heldout.store.files import write_bytes
 from heldout.study.axes import shown
-from heldout.study.runs import Run
+from heldout.study.metrics import metric
 
 _EXPLORATORY = "Exploratory: no hypothesis was registered for this comparison."
-_SCORES = {
-    "familiar": "familiar",
-    "held_out": "held-out",
-    "held_out_labels": "held-out labels",
-    "perplexity": "perplexity",
-}
 _PLACES = ("folder", "file", "files", "path")  # where something lies, which decides no result
 _TEXTS = ("source", "helpers", "frozen", "watched", "sha256")  # shown by a short hash
 _MOST_DRAWN = 150
@@ -36,17 +29,18 @@ _MOST_DRAWN = 150
 
 @dataclass(frozen=True)
 class _Row:
-    analysis: Analysis
-    runs: list[Run]  # its seeds
+    study: str
+    place: Place
+    metrics: Mapping[str, Rows]  # each one's seeds
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.analysis.study.name, self.runs[0].round, self.runs[0].place, self.runs[0].arm
+    def seeds(self) -> Rows:
+        return self.metrics["held_out"]
 
     def settings(self) -> dict[str, str]:
         """Seeds that differ in a setting give all their values."""
         found: dict[str, dict[str, None]] = defaultdict(dict)
-        for run in {run.recipe: run for run in reversed(self.runs)}.values():
+        for run in {row.run.recipe: row.run for row in reversed(self.seeds)}.values():
             content = run.settings.model_dump(mode="json", exclude={"seed"})
             content["test"] = content.pop("data") | {"draw": "per_seed" if run.has_own_draw else "once"}
             for key, value in _flat(content | {"checkpoint": run.checkpoint}):
@@ -59,7 +53,8 @@ def _flat(content: Any, *at: str) -> Iterator[tuple[str, str]]:
     if content is None or (is_code and at[-1] in _PLACES):
         return
     if is_code and at[-1] in _TEXTS:
-        yield from [(".".join(at), digest(content)[:8])] * bool(content)
+        if content:
+            yield ".".join(at), digest(content)[:8]
     elif isinstance(content, dict) or (isinstance(content, list) and any(isinstance(one, dict) for one in content)):
         for key, value in content.items() if isinstance(content, dict) else enumerate(content):
             yield from _flat(value, *at, str(key))
@@ -69,23 +64,25 @@ def _flat(content: Any, *at: str) -> Iterator[tuple[str, str]]:
 
 def side_by_side(analyses: Sequence[Analysis], folder: Path) -> str:
     """Writes the files, and returns what to print. Rows that were scored on the same examples stand together."""
-    groups: dict[str, list[_Row]] = defaultdict(list)
-    for analysis in analyses:
-        for runs in by_place(analysis.study.runs).values():
-            if any(run.id in analysis.evaluated for run in runs):
-                groups[f"{runs[0].data_id} {runs[0].has_own_draw}"].append(_Row(analysis, runs))
-    shown_ = {id(row.analysis) for rows in groups.values() for row in rows}
-    if empty := [one.study.name for one in analyses if id(one) not in shown_]:
+    rows = [
+        _Row(analysis.study.name, place, grouped(of_arm, attrgetter("metric")))
+        for analysis in analyses
+        for place, of_arm in by_place(analysis.select()).items()
+        if any(row.run_id in analysis.ended for row in of_arm)
+    ]
+    studies = [analysis.study.name for analysis in analyses]
+    if empty := [name for name in studies if all(row.study != name for row in rows)]:
         raise HeldoutError(f"{analyses[0].store.root} has no finished run of {some(empty)}. Check --results.")
-    table = _table(list(groups.values()))
+    groups = list(grouped(rows, lambda row: (row.seeds[0].run.data_id, row.seeds[0].run.has_own_draw)).values())
+    table = _table(groups)
     files = {ending: write(table).encode() for ending, write in FORMATS.items()}
-    notes = [f"The rows are of {len(groups)} data sets. Compare scores only within one."] * (len(groups) > 1)
+    notes = [f"The rows are of {len(groups)} data sets. Compare scores only within one."] if len(groups) > 1 else []
     if len(table.rows) > _MOST_DRAWN:
         notes.append(f"There is no figure, since it is limited to {_MOST_DRAWN} rows.")
         for ending in ("png", "pdf"):
             (folder / f"comparison.{ending}").unlink(missing_ok=True)
     else:
-        drawing = draw(_chart(list(groups.values()), analyses))
+        drawing = draw(_chart(groups, studies))
         files |= {ending: drawing.files[ending] for ending in ("png", "pdf")}
     for ending, content in files.items():
         write_bytes(folder / f"comparison.{ending}", content)
@@ -96,29 +93,28 @@ def side_by_side(analyses: Sequence[Analysis], folder: Path) -> str:
 def _table(groups: list[list[_Row]]) -> Table:
     rows = [(number, row) for number, group in enumerate(groups, 1) for row in group]
     settings = [row.settings() for _, row in rows]
-    keys = dict.fromkeys(key for own in settings for key in own)
-    columns: dict[str, list[str]] = {"data": [str(number) for number, _ in rows]}
-    columns |= {title: [row.names[i] for _, row in rows] for i, title in enumerate(("study", "round", "test", "arm"))}
-    for score, title in _SCORES.items():
-        if any(texts := [cell_text(row.analysis, row.runs, score) for _, row in rows]):
-            columns[f"{title}: mean (seeds)"] = texts
-    sizes = ([one.result.parameters for one in map(row.analysis.of, row.runs) if one] for _, row in rows)
-    columns["parameters"] = [size(max(own, default=0) or None) for own in sizes]
-    columns |= {key: values for key in keys if len({*(values := [own.get(key, "") for own in settings])}) > 1}
+    labels = zip(*((str(number), row.study, *row.place) for number, row in rows), strict=True)
+    columns: dict[str, Sequence[Cell]] = dict(zip(("data", "study", "round", "test", "arm"), labels, strict=True))
+    scores = score_columns([{name: score_cell(seeds) for name, seeds in row.metrics.items()} for _, row in rows])
+    columns |= {f"{title}: mean (seeds)": cells for title, cells in scores.items()}
+    sizes = ([seed.parameters for seed in row.seeds if seed.parameters > 0] for _, row in rows)
+    columns["parameters"] = [Size(max(known, default=None)) for known in sizes]
+    for key in dict.fromkeys(key for of_row in settings for key in of_row):
+        if len(set(values := [of_row.get(key, "") for of_row in settings])) > 1:
+            columns[key] = values
     columns["standing"] = ["exploratory"] * len(rows)
     return Table(list(columns), list(zip(*columns.values(), strict=True)), _EXPLORATORY, _EXPLORATORY, keys=5)
 
 
-def _chart(groups: list[list[_Row]], analyses: Sequence[Analysis]) -> Chart:
+def _chart(groups: list[list[_Row]], studies: list[str]) -> Chart:
     """A panel for each data set, and a colour for each study."""
     panels = []
     for number, rows in enumerate(groups, 1):
-        name, strips = main_score(rows[0].runs[0]), []
+        name, strips = rows[0].seeds[0].run.settings.data.main_score, []
         for row in rows:
-            scores = list(filter(None, map(row.analysis.of, row.runs)))
-            values = [] if any(score.leaked for score in scores) else [s.values.get(name, math.nan) for s in scores]
-            label = "{} / {}\n{}\n{}".format(*row.names) + marks_of(scores)
-            strips.append(Strip(label, analyses.index(row.analysis), values))
-        x = Scale(f"{_SCORES.get(name, name)}: seeds and mean")
+            seeds = [seed for seed in row.metrics[name] if seed.state != "missing"]
+            label = "{} / {}\n{}\n{}".format(row.study, *row.place) + marks_text(seed.marks for seed in seeds)
+            strips.append(Strip(label, studies.index(row.study), [seed.value for seed in seeds]))
+        x = Scale(f"{metric(name).words}: seeds and mean")
         panels.append(Panel(f"data {number} (exploratory)", x, strips=strips))
     return Chart(panels)

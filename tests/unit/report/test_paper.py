@@ -1,13 +1,16 @@
 """What the report gives a paper, in the programs that will read it."""
 
+import math
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from support import program, shell
+from support import ROOT, line, program, shell
 from support.fabricate import fabricate, register_all, sparse_wins
+from support.in_process import stay_in_process
 from support.reading import (
     SMALL_AND_LARGE,
     csv_rows,
@@ -24,8 +27,11 @@ from support.report_studies import AWKWARD
 
 from heldout.control.aggregate import analyse
 from heldout.report import citations
+from heldout.report.cells import Number, Size, Spread, Table, number, size
+from heldout.report.formats import FORMATS
 from heldout.report.methods import methods
-from heldout.report.numerals import number, size
+from heldout.report.tables import score_cell
+from heldout.report.terminal import summary as summary_text
 
 FLOAT = r"\begin{table}\centering\input{tables/hypothesis-NAME}\caption{Scores.}\end{table}\clearpage"
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("large", "varied", "released", "measured", "wordy")]
@@ -63,11 +69,12 @@ def test_every_table_and_the_methods_fit_a_standard_article(reported, tmp_path, 
 
 
 def test_every_entry_of_the_bibliography_is_set_and_is_the_source_of_something(tmp_path):
-    assert {key for keys in citations._SOURCES.values() for key in keys.split()} == set(citations.entries())
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    assert set(re.findall(r"""["']([a-z]+(?:19|20)\d\d[a-z0-9]*)["']""", source)) == set(citations.entries())
     (tmp_path / "all.bib").write_text("\n".join(citations.entries().values()))
     text = typeset(tmp_path, r"\sloppy\nocite{*}\bibliographystyle{plain}\bibliography{all}")
     assert f"[{len(citations.entries())}]" in text
-    said = citations.as_text("".join(map(citations.cite, citations._SOURCES)))
+    said = citations.as_text("".join(map(citations.cite, citations.entries())))
     assert "(Delétang et al., 2023)" in said and "(Kim and Linzen, 2020)" in said and not set(said) & set("{}\\")
 
 
@@ -144,6 +151,40 @@ def test_one_number_has_one_rounding(project, heldout):
     (shown,) = {found for text in texts for found in re.findall(r"\+0\.\d+", text)}
     assert 0 < exact < 0.005 and len(shown) == 6 and [float(shown)] == rounded(exact)
     assert all(shown in text for text in texts)
+
+
+def test_a_cell_is_written_from_its_values_in_each_format():
+    row = ("-a\r=b", Number(-0.21), Size(134_123), Spread([-0.1, None, -0.3], " [capped]"))
+    table = Table(("name", "number", "size", "seeds"), [row])
+    written = '"\'-a\r=b",-0.210,134123,"mean -0.200 (-0.100, ?, -0.300) [capped]",-0.200,0.141,2'
+    assert FORMATS["csv"](table).split("\n")[1] == written
+    assert "| -a =b | -0.210 | 134 k | -0.200 ± 0.141 \\[capped\\] (-0.100, ?, -0.300) |" in FORMATS["md"](table)
+    assert r"-a =b & $-$0.210 & 134~k & $-$0.200~$\pm$~0.141" in FORMATS["tex"](table)
+
+
+def test_an_arm_with_a_diverged_seed_has_no_mean_perplexity(project):
+    run = project.study.runs[0]
+
+    def cell(metric, *values):
+        common = {"run": run, "metric": metric, "hidden": "", "marks": ()}
+        pairs = zip(values, ("finished", "diverged"), strict=True)
+        return str(score_cell([SimpleNamespace(value=value, state=state, **common) for value, state in pairs]))
+
+    assert cell("perplexity", 6.0, math.nan) == "no mean (6.000, ?) [diverged]"
+    assert cell("held_out", 0.3, 0.0) == "0.150 (0.300, 0.000) [diverged]"
+
+
+def test_an_optimizer_of_ones_own_is_tabled_and_described(project, monkeypatch):
+    stay_in_process(monkeypatch)
+    (project.folder / "sgd.py").write_text(
+        "import torch\n\ndef build(settings, model):\n    return torch.optim.SGD(model.parameters(), lr=0.1)\n"
+    )
+    project.write(train__optimizer={"kind": "module", "file": "sgd.py"}, rounds__first__runs=[line()], hypotheses=None)
+    fabricate(project, lambda run: 0.5)
+    analysis = analyse(project.store, project.study)
+    text = methods(analysis)["methods.txt"]
+    assert "in float32, with our own code in sgd.py." in text and "Adam" not in text
+    assert "0.500 (0.500)" in summary_text(analysis)
 
 
 def test_small_and_large_numbers_are_written_for_reading():

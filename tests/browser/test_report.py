@@ -71,7 +71,7 @@ def test_a_troubled_study_claims_nothing(reported, page):
     said = answers(page)
     assert said["better"].startswith("Not yet judged: in round first, 6 scores are missing")
     assert said["peeking"].startswith("Inconclusive:") and "a run leaks" in said["peeking"]
-    assert "It cannot be judged yet" in page.inner_text("#hypothesis-better")
+    assert "Not yet judged: 6 scores missing" in page.inner_text("#hypothesis-better")
     assert "1 run diverged" in page.inner_text("#verdicts") and fits(page)
     (row,) = records(page, "#tables-held-out-first")
     assert row["peeks"] == "[reads later tokens]" and row["sparse"] == "0.410 ± 0.014\n0.400, 0.420, ?, ?, ?, ?, ?, ?"

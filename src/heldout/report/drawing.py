@@ -27,7 +27,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from heldout.analysis.table import About
+from heldout.report.cells import About
 from heldout.report.lettering import TYPE, font_for, height_of, width_of, wrapped
 from heldout.report.plots import Panel, Tags, lines, strips, write
 

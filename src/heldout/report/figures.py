@@ -12,13 +12,13 @@ import pandas as pd
 
 from heldout.analysis.scores import marks_text
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import About
+from heldout.analysis.verdicts import Verdict
+from heldout.report.cells import About
 from heldout.report.drawing import Chart, Key
-from heldout.report.hypotheses import Shown
 from heldout.report.lettering import wrapped
 from heldout.report.plots import DASHES, Line, Panel, Scale, Strip, mark
 from heldout.report.tables import tests_and_arms
-from heldout.report.verdict_tables import rows_of_test
+from heldout.report.verdict_tables import chance_of, rows_of_test, seed_values
 from heldout.study import axes
 from heldout.study.metrics import metric
 from heldout.study.sizes import estimated_cost
@@ -225,24 +225,24 @@ def _stepped(analysis: Analysis, test: str, rows: pd.DataFrame) -> Charts:
         yield kind, test, with_arms(panels, Key("untrained", mark("line", ls="dotted")))
 
 
-def hypothesis_chart(analysis: Analysis, shown: Shown, is_kept: Callable[[About], bool]) -> Chart | None:
+def hypothesis_chart(analysis: Analysis, verdict: Verdict, is_kept: Callable[[About], bool]) -> Chart | None:
     """On each test, every seed beside the interval of the difference. None while no run has a score."""
-    rule, is_gain, panels = shown.verdict.rule, shown.compared[0].arm.is_gain, []
+    rule, is_gain, panels = verdict.rule, verdict.contrasts()[0][1].arm.is_gain, []
     label = _score_label("gain" if is_gain else metric(rule.score).words, rule.lower_is_better)
     x = Scale(label, metric(rule.score.rpartition(".")[2]).is_share and not is_gain, log_from=20)
-    for test, compared in shown.by_test().items():
+    for test, judged in verdict.tests.items():
         strips = []
-        for side, contrast, about in rows_of_test(compared):
-            name = _row_label(side.seeds.label.removeprefix("the gain from "), side.leaks)
-            seeds = [math.nan if value is None else value for value in side.values]
-            strip = Strip(name, arm_number(analysis, side.arm), seeds, about)
+        for side, contrast, about in rows_of_test(judged):
+            name = _row_label(side.label.removeprefix("the gain from "), side.leaks)
+            seeds = [math.nan if value is None else value for value in seed_values(side)]
+            strip = Strip(name, arm_number(analysis, side.places[0][2]), seeds, about)
             if contrast and contrast.difference is not None:
                 strip = replace(strip, difference=contrast.difference, interval=contrast.interval or ())
             if is_kept(about):
                 strips.append(strip)
-        chance = next((pair.chance for pair in compared if pair.chance is not None), None)
+        chance = chance_of(analysis, verdict, test)
         rules = {style: at for style, at in zip(_RULES, (chance, rule.reaches), strict=True) if at is not None}
-        flags = "".join(f"\n[{flag}]" for flag in _MARKS if any(flag in pair.contrast.flags for pair in compared))
+        flags = "".join(f"\n[{flag}]" for flag in _MARKS if any(flag in pair.flags for pair in judged.contrasts()))
         if strips:
             panels.append(Panel(test + flags, x, strips=strips, rules=rules))
     strips = [strip for panel in panels for strip in panel.strips]

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import Table
+from heldout.analysis.study_verdicts import RegisteredVerdict
 from heldout.errors import HeldoutError, count, some
-from heldout.report import answers, cost_tables, sentences, tables, verdict_tables
+from heldout.report import sentences, tables, verdict_tables
+from heldout.report.cells import Table
 from heldout.report.drawing import WIDTHS, Chart, draw_all
 from heldout.report.figures import hypothesis_chart, round_charts
 from heldout.report.formats import FORMATS
-from heldout.report.hypotheses import Shown, shown_hypotheses
-from heldout.report.measure_tables import measure_tables
 from heldout.report.methods import methods
 from heldout.report.rendering import Places, render
 from heldout.report.selection import Selection
@@ -23,10 +22,11 @@ from heldout.report.status_page import write_status_page
 from heldout.report.tuning import tuning_charts, tuning_table
 from heldout.store.files import file_sha256, names_in, write_bytes, write_if_changed
 from heldout.study.loading import STUDIES
-from heldout.study.measures import SHARES
-from heldout.tasks.base import LABEL_SCORES
 
-_SIMPLE = ("verdicts", "replications", "published", "kits", "mistakes", "models", "provenance", "data", "registrations")
+_SIMPLE = (
+    *(verdict_tables.verdicts, verdict_tables.replications, tables.published, tables.kits, tables.mistakes),
+    *(tables.models, tables.provenance, tables.data, tables.registrations),
+)
 _WRITTEN = ".heldout-checksums"  # in the folder of --out: of each file that heldout wrote there
 
 
@@ -72,27 +72,29 @@ class _Exports:
         """Makes the files, and returns what the page shows of them."""
         analysis = self.analysis
         return {
-            "hypotheses": [self._hypothesis(name, shown) for name, shown in shown_hypotheses(analysis).items()],
+            "hypotheses": [self._hypothesis(name, verdict) for name, verdict in analysis.verdicts.items()],
             "rounds": [self._round(name) for name in analysis.study.settings.rounds],
             "categories": [self.table(table, "categories", *key) for key, table in tables.categories(analysis).items()],
-            "measures": [self.table(table, name) for name, table in measure_tables(analysis).items() if table.rows],
-            "costs": [
-                self.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id")) for key in cost_tables.KEYS
+            "measures": [
+                self.table(table, name) for name, table in tables.measure_tables(analysis).items() if table.rows
             ],
-            "tables": {name: self.table(getattr(tables, name)(analysis), name) for name in _SIMPLE},
+            "costs": [
+                self.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id")) for key in tables.COST_KEYS
+            ],
+            "tables": {make.__name__: self.table(make(analysis), make.__name__) for make in _SIMPLE},
             "drawn": dict(self._drawn()),
         }
 
-    def _hypothesis(self, name: str, shown: Shown) -> dict[str, Any]:
-        whole, original = tables.comparisons(shown.verdict, shown.compared), shown.verdict.registration.original
-        brief = self.table(verdict_tables.for_a_paper(shown), "hypothesis", name, as_csv=whole)
-        chart = hypothesis_chart(self.analysis, shown, self.selection.keeps)
-        earlier = tables.comparisons(original, shown.as_registered) if original else None
+    def _hypothesis(self, name: str, verdict: RegisteredVerdict) -> dict[str, Any]:
+        whole, original = verdict_tables.comparisons(verdict), verdict.registration.original
+        brief = self.table(verdict_tables.for_a_paper(self.analysis, verdict), "hypothesis", name, as_csv=whole)
+        chart = hypothesis_chart(self.analysis, verdict, self.selection.keeps)
+        earlier = verdict_tables.comparisons(original) if original else None
         return {
             "name": name,
             "id": brief["stem"].removeprefix("tables/"),
-            "verdict": shown.verdict,
-            "places": shown.places,
+            "verdict": verdict,
+            "places": verdict_tables.about_verdict(verdict),
             "figures": [self.figure(chart, "hypothesis", name)] if chart else [],
             "brief": brief,
             "whole": self.table(whole, "statistics", name),
@@ -108,9 +110,9 @@ class _Exports:
                 for group, found in charts.items()
             },
             "tuning": self.table(tuning_table(self.analysis, name), "tuning", name),
-            **{
-                score: self.table(tables.scores(self.analysis, name, score), score, name)
-                for score in ("perplexity", *SHARES, *LABEL_SCORES)
+            "scores": {
+                metric.name: self.table(tables.scores(self.analysis, name, metric), metric.name, name)
+                for metric in tables.tabled_metrics()
             },
         }
 
@@ -118,14 +120,12 @@ class _Exports:
 def write_report(analysis: Analysis) -> None:
     exports, paragraph = _Exports(analysis, Selection(), places := Places()), methods(analysis)
     exports.files |= {name: text.encode() for name, text in paragraph.items()}
-    contrasts = (contrast for verdict in analysis.verdicts.values() for _, contrast in verdict.contrasts())
-    raised = {flag for contrast in contrasts for flag in contrast.flags}
+    raised = {flag for verdict in analysis.verdicts.values() for flag in sentences.flags(verdict)}
     page = render(
         "report.html",
         analysis,
         places,
         sentences=sentences,
-        answers=answers,
         flags={flag: meaning for flag, meaning in sentences.FLAGS.items() if flag in raised},
         methods=paragraph["methods.txt"],
         command=_command(analysis),

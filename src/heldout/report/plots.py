@@ -15,9 +15,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import ScaledTranslation, Transform
 
-from heldout.analysis.table import About
+from heldout.report.cells import About, size
 from heldout.report.lettering import height_of, width_of, wrapped
-from heldout.report.numerals import size
 
 # Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
 COLOURS = (

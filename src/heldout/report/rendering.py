@@ -9,8 +9,7 @@ import jinja2
 
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import About, Numeral, Place
-from heldout.report.numerals import number
+from heldout.report.cells import About, Numeric, Place, number
 from heldout.report.progress import duration
 from heldout.report.run_rows import RunRow, run_rows
 
@@ -39,7 +38,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(curve=_curve, number=number, duration=duration)
-    environment.tests["numeral"] = lambda value: isinstance(value, Numeral)
+    environment.tests["numeral"] = lambda value: isinstance(value, Numeric)
     return environment
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from heldout.analysis.cost import UNKNOWN
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import About, Table
 from heldout.errors import HeldoutError, suggest
+from heldout.report.cells import About, Table
 from heldout.study.axes import shown
 from heldout.study.loading import Study
 from heldout.study.runs import Run

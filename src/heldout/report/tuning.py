@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from heldout.analysis.choosing import StoredEvidence
 from heldout.analysis.study import Analysis
-from heldout.analysis.table import Table
+from heldout.report.cells import Number, Spread, Table
 from heldout.report.drawing import Chart, Key
 from heldout.report.figures import Charts, arm_number, setting_scale, with_arms
-from heldout.report.numerals import number, spread
 from heldout.report.plots import Line, Panel, Scale, mark
 from heldout.study.axes import Shown, words
 from heldout.study.decisions.tuning import Tried, Tuning, best
@@ -42,10 +41,10 @@ def tuning_table(analysis: Analysis, round_: str) -> Table:
         for index, one in arm.figures.items():
             candidate = arm.tuning.candidates[index]
             seeds = [StoredEvidence(analysis.evaluator).value(run, arm.tuning.metric) or 0 for run in candidate.trials]
-            score, choice = spread(seeds, f" [{one.failed} failed]" if one.failed else ""), ""
+            score, choice = Spread(seeds, f" [{one.failed} failed]" if one.failed else ""), ""
             if index == arm.chosen:
                 choice = "chosen, at the edge of its grid" if arm.tuning.edges(index) else "chosen"
-            loss = number(one.familiar_loss)
+            loss = Number(one.familiar_loss)
             rows.append((test, arm.name, words(candidate.values), _BY[arm.tuning.by], score, loss, choice))
             about.append([(round_, test, arm.name)])
     columns = ("test", "arm", "setting", "by", "mean (seeds)", "familiar loss", "choice")

@@ -104,3 +104,7 @@ def test_a_selection_destroys_nothing_in_its_folder(finished, heldout):
     before = files_in(out)
     assert "tables/held-out-first.tex" in heldout(*command, "--out", out, code=2)
     assert files_in(out) == before and before[out / "figures/mine.png"] == b"mine"
+
+
+def test_a_study_with_no_finished_run_has_no_figure(project):
+    assert not any(round_charts(analyse(project.store, project.study), "first").values())

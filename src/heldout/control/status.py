@@ -105,26 +105,3 @@ def _line(row: RunRow) -> str:
     if row.held_out is not None:
         state = f"held-out {row.held_out:.3f}" + "".join(f" [{mark}]" for mark in row.marks)
     return f"  {row.round} / {row.test} / {row.arm} / seed {row.seed}  {state}  {row.where}  {bars}"
-
-
-class StatusView:
-    def __init__(self, study: Study, store: Store, mirror: str | None, brief: bool = False) -> None:
-        self.lookout = Lookout(study, store, Evaluator(store, mirror))
-
-    def refresh(self, page: bool) -> None:
-        packs = slurm.known_jobs(self.lookout.store)
-        self.jobs = [job for job, pack in packs.items() if pack.study == self.lookout.study.name]
-        self.analysis = self.lookout.look(slurm.queued_runs(packs))
-        if page:
-            from heldout.report.status_page import write_status_page
-
-            write_status_page(self.analysis)
-
-    def is_live(self) -> bool:
-        return self.analysis.survey.is_live()
-
-    def as_data(self) -> dict[str, Any]:
-        return as_data(self.analysis, self.jobs)
-
-    def as_text(self, every: bool) -> str:
-        return as_text(self.analysis, self.jobs, every)

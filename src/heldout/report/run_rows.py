@@ -32,10 +32,6 @@ class RunRow:
     loss: float | None = None  # of training, at the last point of its curve
 
 
-def is_live(survey: Survey) -> bool:
-    return survey.is_live()
-
-
 def run_rows(analysis: Analysis) -> list[RunRow]:
     return [_row(analysis, run) for run in analysis.study.runs]
 

@@ -19,7 +19,6 @@ from heldout.store import upgrade
 from heldout.store.files import Record, append_line, names_in, read_lines, write_bytes
 from heldout.store.layout import Store
 from heldout.store.requests import Request
-from heldout.store.requests import flags as flags
 from heldout.store.results import Code
 from heldout.study.decisions.base import Decision
 from heldout.study.runs import RunSettings, data_ids_of, works_of

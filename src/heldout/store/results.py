@@ -20,29 +20,15 @@ from heldout.tasks.checking import SetScores
 PREDICTIONS = "predictions.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINTS = "checkpoint-*.safetensors"
-KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity", "by": "kit_by_picks"}
-
 CURVE_FIELDS = ("loss", "familiar", "held_out")
 
 Ended = Literal["finished", "diverged", "leaked"]
 ENDED: tuple[Ended, ...] = get_args(Ended)
 Leak = Literal["later tokens", "other examples"]
-Counted = Literal["picks", "weights"]
 
 
 def leak_cause(leaks: Collection[Leak]) -> str:
     return f"its model reads {' and '.join(leaks)}"
-
-
-class KitHealth(Fields):
-    parts: int
-    used: int
-    perplexity: float
-    counted: Counted = "picks"  # as the first release did, which overstates the use of parts with little weight
-
-    @property
-    def collapsed(self) -> bool:
-        return self.used < self.parts / 4 or self.perplexity < 8
 
 
 class CurvePoint(Fields):
@@ -110,12 +96,6 @@ class Result(Record):
     statistics: dict[str, float] = Field(default_factory=dict)
 
     _upgraded = model_validator(mode="before")(upgrade.result)
-
-    @property
-    def kit(self) -> KitHealth | None:
-        found = {key: self.statistics.get(name) for key, name in KIT_STATISTICS.items()}
-        counted = "picks" if found.pop("by") else "weights"
-        return None if None in found.values() else KitHealth.model_validate(found | {"counted": counted})
 
     @property
     def cause(self) -> str:

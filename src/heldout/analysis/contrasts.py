@@ -183,7 +183,7 @@ def _flags(
         "edge of grid": any(side.at_edge for side in seeds)
         or any(background.tuned(side.starts[0])[1] for side in comparison.samples() if side.starts),
         "one side tuned": len({bool(cells[0].tuning) for cells in sides}) > 1,
-        **{flag: True for score in scores for flag in score.flags},
+        **{flag: True for score in scores for flag in (score.part_flags if isinstance(score, Stored) else score.flags)},
         "seeds in two groups": any(side.two_groups for side in seeds),
         **{mark: True for score in scores for mark in score.marks},
         "mixed hardware": len({attempt.hardware for attempt in attempts}) > 1,

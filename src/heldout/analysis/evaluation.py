@@ -13,7 +13,6 @@ from heldout.analysis.scores import marks_of as marks_of
 from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
-from heldout.specs.design import Design
 from heldout.specs.measures import Measure
 from heldout.specs.metrics import Metric
 from heldout.store.layout import Store
@@ -63,7 +62,6 @@ class Evaluator:
         self.evaluations: dict[str, Evaluation] = {}
         self._results: dict[str, Result] = {}
         self._tasks: dict[str, tuple[Task, list[Metric]]] = {}
-        self._designs: dict[str, Design] = {}
         self._unavailable: dict[str, HeldoutError] = {}  # so that a download is not tried for every run
         self._answers = lru_cache(maxsize=16)(self._load_answers)
 
@@ -89,7 +87,7 @@ class Evaluator:
         (task, metrics), evaluation = self._task(result), self.evaluations.get(work)
         scored, values = {}, {}
         if evaluation:
-            stored_as = "last" if checkpoint == "last" else self._design(result).learner.stored_as(checkpoint)
+            stored_as = "last" if checkpoint == "last" else result.run.learner.stored_as(checkpoint)
             source = evaluation if stored_as == "last" else evaluation.chosen.get(stored_as)
             scored = {name: found for name in sets if source and (found := getattr(source, name))}
             given = _metrics_at(evaluation, stored_as)
@@ -109,7 +107,6 @@ class Evaluator:
             values,
             result.outcome,
             marks_for(capped=is_capped, checkpoint=checkpoint, approximate=task.is_approximate),
-            tuple(self._design(result).flags(result.statistics)) if result.statistics else (),
             result=result,
             sets=scored,
             record=evaluation,
@@ -118,15 +115,11 @@ class Evaluator:
 
     def _task(self, result: Result) -> tuple[Task, list[Metric]]:
         """Many runs share one, and reading its settings is slow."""
-        if (key := repr(result.settings["data"])) not in self._tasks:
+        key = repr(result.settings["data"]) if result.measure else result.data_id  # a measure may have its own data
+        if key not in self._tasks:
             task = Task.of(result.settings["data"])
             self._tasks[key] = task, metrics_of(task)
         return self._tasks[key]
-
-    def _design(self, result: Result) -> Design:
-        if (key := repr(result.settings | {"seed": 0, "data": None})) not in self._designs:
-            self._designs[key] = result.run
-        return self._designs[key]
 
     def _evaluation(self, result: Result) -> Evaluation:
         computed = [metric for metric in self._task(result)[1] if metric.compute]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from heldout.store.results import Ended, Evaluation, Result
@@ -18,7 +19,7 @@ class Score:
     values: Mapping[str, float]
     state: Ended = "finished"
     marks: tuple[str, ...] = ()  # what must be said wherever it appears
-    flags: tuple[str, ...] = ()  # what its parts' statistics show to have gone wrong
+    flags: tuple[str, ...] = ()  # what a table from elsewhere says went wrong in the model's parts
 
     def value(self, metric: str) -> float | None:
         return self.values.get(metric)
@@ -40,6 +41,11 @@ class Stored(Score):
     sets: Mapping[str, SetScores]
     record: Evaluation | None = None
     chosen_steps: Mapping[str, int] = field(default_factory=dict)  # of each checkpoint other than the last
+
+    @cached_property
+    def part_flags(self) -> list[str]:
+        """What its statistics show to have gone wrong. Reading a run's settings is slow, and only verdicts ask."""
+        return self.result.run.flags(self.result.statistics) if self.result.statistics else []
 
     @property
     def score(self) -> "OldScore":

@@ -2,14 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from heldout.analysis import scores
 from heldout.analysis.scores import Stored, marks_for
-from heldout.analysis.scores import marks_of as marks_of
 from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
 from heldout.settings.base import digest
@@ -21,35 +18,6 @@ from heldout.study.metrics import metrics_of
 from heldout.tasks import checking
 from heldout.tasks.base import Task
 from heldout.tasks.examples import END, SCORED_SETS, validation_split
-
-Evaluated = Stored
-
-
-@dataclass(frozen=True)
-class Score(scores.Score):
-    values: Any = field(init=False, compare=False)
-    state: Any = field(init=False)
-    marks: Any = field(init=False, compare=False)
-    flags: Any = field(init=False)
-    collapsed: bool = field(default=False, kw_only=True)
-    held_out: float | None = None
-    familiar: float | None = None
-    metrics: dict[str, float] = field(default_factory=dict, hash=False)
-    diverged: bool = False
-    capped: bool = False
-    checkpoint: str = "last"
-    approximate: bool = False
-    effort: tuple[int, int, float] | None = None
-    leaked: bool = False
-
-    def __post_init__(self) -> None:
-        given = {"held_out": self.held_out, "familiar": self.familiar, **self.metrics}
-        vars(self).update(
-            values={name: value for name, value in given.items() if value is not None},
-            state="leaked" if self.leaked else "diverged" if self.diverged else "finished",
-            flags=("collapsed kit",) if self.collapsed else (),
-            marks=list(marks_for(capped=self.capped, checkpoint=self.checkpoint, approximate=self.approximate)),
-        )
 
 
 class Evaluator:
@@ -81,7 +49,7 @@ class Evaluator:
     def of(
         self, work: str, result: Result | None = None, checkpoint: str = "last", sets: Collection[str] = SCORED_SETS
     ) -> Stored | None:
-        """As `check`. Nothing that was found on a set outside `sets` is in it."""
+        """None as for `check`. Nothing that was found on a set outside `sets` is in it."""
         if not (result := self.check(work, result)):
             return None
         (task, metrics), evaluation = self._task(result), self.evaluations.get(work)
@@ -109,7 +77,6 @@ class Evaluator:
             marks_for(capped=is_capped, checkpoint=checkpoint, approximate=task.is_approximate),
             result=result,
             sets=scored,
-            record=evaluation,
             chosen_steps={choice: found.step for choice, found in evaluation.chosen.items()} if evaluation else {},
         )
 

@@ -3,13 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
-from heldout.store.results import Ended, Evaluation, Result
+from heldout.store.results import Ended, Result
 from heldout.tasks.checking import SetScores
-
-if TYPE_CHECKING:
-    from heldout.analysis.evaluation import Score as OldScore
 
 
 @dataclass(frozen=True)
@@ -39,32 +35,12 @@ class Stored(Score):
 
     result: Result
     sets: Mapping[str, SetScores]
-    record: Evaluation | None = None
     chosen_steps: Mapping[str, int] = field(default_factory=dict)  # of each checkpoint other than the last
 
     @cached_property
     def part_flags(self) -> list[str]:
         """What its statistics show to have gone wrong. Reading a run's settings is slow, and only verdicts ask."""
         return self.result.run.flags(self.result.statistics) if self.result.statistics else []
-
-    @property
-    def score(self) -> "OldScore":
-        from heldout.analysis.evaluation import Score as OldScore
-
-        result, capped = self.result, "capped" in self.marks
-        effort = (result.parameters, result.tokens, result.flops) if result.parameters else None
-        shares = self.value("held_out"), self.value("familiar")
-        made = OldScore(*shares, dict(self.values), self.diverged, capped, effort=effort, leaked=self.leaked)
-        vars(made).update(marks=list(self.marks), flags=self.flags)
-        return made
-
-    @property
-    def held_out(self) -> SetScores | None:
-        return self.sets.get("held_out")
-
-    @property
-    def evaluation(self) -> Any:
-        return self.record
 
 
 def marks_for(*, capped: bool = False, checkpoint: str = "last", approximate: bool = False) -> tuple[str, ...]:
@@ -80,7 +56,3 @@ def marks_for(*, capped: bool = False, checkpoint: str = "last", approximate: bo
 def marks_text(marks: Iterable[Iterable[str]]) -> str:
     """The marks of several scores, to follow a number or a title."""
     return "".join(f" [{mark}]" for mark in dict.fromkeys(mark for of_score in marks for mark in of_score))
-
-
-def marks_of(scores: Iterable[Score]) -> str:
-    return marks_text(score.marks for score in scores)

@@ -10,7 +10,6 @@ from heldout.analysis import frames
 from heldout.analysis.choosing import doubts, rounds_left_out
 from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
 from heldout.analysis.evaluation import Evaluator
-from heldout.analysis.evaluation import Score as OldScore
 from heldout.analysis.evidence import Background
 from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import hidden_runs
@@ -96,10 +95,6 @@ class Analysis:
             rows = rows[rows[name].isin(wanted if isinstance(wanted, list | set) else [wanted])]
         return rows
 
-    @cached_property
-    def evaluated(self) -> dict[str, Stored]:
-        return {work: one for work in self.survey.statuses if work in self.ended and (one := self.evaluator.of(work))}
-
     def _withheld_tests(self) -> dict[str, str]:
         waits = {name: test.withhold_until for name, test in self.study.settings.tests.items() if test.withhold_until}
         outcomes = self.registered_outcomes(set(waits.values())) if waits else {}
@@ -137,14 +132,6 @@ class Analysis:
         if is_withheld or (cell.run_id in self.hidden and metric(cell.metric).set != "familiar"):
             return None
         return self.shown(cell.work, cell.checkpoint)
-
-    def at(self, run: Run, score: str = "held_out", **at: int | None) -> tuple[OldScore, float | None] | None:
-        """One of a run's scores at some `refine` or `passes`, once that is made."""
-        found = run.locate(score, {key: value for key, value in at.items() if value is not None})
-        one = self.of(run)
-        if one and found and found[0] != run.id:
-            one = self.shown(found[0])
-        return (one.score, one.value(found[1])) if one and found else None
 
     def measured(self, run: Run) -> list[tuple[Measure, Stored]]:
         """The run as trained, then its finished measures."""

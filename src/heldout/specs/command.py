@@ -31,7 +31,6 @@ class Command(Learner):
     called = "a command, which gets one GPU"
     model_keys: ClassVar[tuple[str, ...]] = ()
     train_keys: ClassVar[tuple[str, ...]] = ("threads",)
-    has_model = False
     reads_streams = False
 
     kind: Literal["command"] = "command"
@@ -66,9 +65,6 @@ class Command(Learner):
     def resolved(self, around: Surroundings) -> Self:
         found = around.recall(f"command {json.dumps([self.run, self.files])}", lambda: self._find(around.folder))
         return self.model_copy(update=found)
-
-    def kept_files(self) -> tuple[str, dict[str, str]]:
-        return self.folder, self.frozen
 
     def seconds(self) -> float:
         return 60 * self.minutes

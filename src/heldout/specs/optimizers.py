@@ -23,10 +23,6 @@ class OptimizerSettings(Kind):
         """With whatever it needs of the files around the study."""
         return self
 
-    def kept_files(self) -> tuple[str, dict[str, str]]:
-        """A folder, and the checksum of each file there that is frozen with a run."""
-        return "", {}
-
     def fits(self, train: "TrainSettings", learner: "Learner") -> None:
         """Raises Mistake if it cannot train that, or in that way."""
 

@@ -70,11 +70,9 @@ class Learner(PlainPart):
     model_keys: ClassVar[tuple[str, ...]] = tuple(ModelSettings.model_fields)  # the settings that reach it
     train_keys: ClassVar[tuple[str, ...]] = tuple(TrainSettings.model_fields)
     hidden_weights: ClassVar[tuple[str, ...]] = ()  # how the names of the weights between its two ends start
-    has_model: ClassVar[bool] = True
     reads_streams: ClassVar[bool] = True  # if not, it needs inputs and targets
     takes_labels: ClassVar[bool] = True  # it can answer at the positions of its input
     takes_pieces: ClassVar[bool] = True  # a batch may be cut among GPUs and micro-batches
-    has_blocks: ClassVar[bool] = True
 
     def description(self) -> str:
         """As a paper's methods name it."""
@@ -152,4 +150,3 @@ class Architecture(Network):
     has_formula = False
     reads_streams = False
     takes_labels = False
-    has_blocks = False

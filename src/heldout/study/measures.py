@@ -14,8 +14,6 @@ from heldout.specs.front_ends import Adjustments
 from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
 
-SHARES = ("held_out", "familiar")
-
 
 class Measures(Settings):
     """Each applies to the runs that it can: the first to refined arms, the next three to looped ones."""

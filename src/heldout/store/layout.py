@@ -58,7 +58,7 @@ class Store:
         return self.runs / work_id / "result.json"
 
     def evaluation(self, work_id: str) -> Path:
-        return self.runs / work_id / "evaluation.json"
+        return self.runs / f"{work_id}/evaluation.json"
 
     def attempts(self, work_id: str) -> Path:
         return self.runs / work_id / "attempts"

@@ -95,6 +95,9 @@ class Survey:
         self.runs = self.decided.runs
         if (rounds := self.rounds) is not None:
             self.runs = sorted((run for run in self.runs if run.round in rounds), key=lambda r: rounds.index(r.round))
+        self._first: dict[str, Run] = {}
+        for run in self.runs:
+            self._first.setdefault(run.id, run)
         self.statuses = {work: status for work, status in self.statuses.items() if status.is_done}
         works = (work for run in self.runs for work in run.works())
         self._left = {work: self._left.get(work) for work in works if work not in self.statuses}
@@ -136,20 +139,17 @@ class Survey:
 
     def distinct(self) -> list[Run]:
         """Each run once, in its first place."""
-        first: dict[str, Run] = {}
-        for run in self.runs:
-            first.setdefault(run.id, run)
-        return list(first.values())
+        return list(self._first.values())
 
     def remaining(self) -> list[Run]:
-        return [run for run in self.distinct() if not self.statuses[run.id].is_done]
+        return [run for run in self.distinct() if run.id in self._left]
 
     def remaining_measures(self, run: Run) -> list[Measure]:
-        return [measure for measure in run.measures if not self.statuses[work_id(run.id, measure)].is_done]
+        return [measure for measure in run.measures if work_id(run.id, measure) in self._left]
 
     def unfinished(self) -> list[Run]:
         """Runs with training or measures still to do."""
-        return [run for run in self.distinct() if not self.statuses[run.id].is_done or self.remaining_measures(run)]
+        return [run for run in self.distinct() if run.id in self._left or self.remaining_measures(run)]
 
     def save_ledger(self) -> None:
         finished = {run.id for run in self.runs if self.statuses[run.id].is_done}

@@ -1,5 +1,6 @@
 """Fabricated studies for the tests of the pages. Each function fills a project and reports on it."""
 
+import json
 import os
 import random
 import shutil
@@ -9,7 +10,7 @@ from heldout.control.aggregate import aggregate
 from heldout.settings.yaml_file import read_yaml
 from heldout.store.choices import read_choices
 from heldout.store.claims import Holder, take
-from heldout.store.results import Progress, progress_file
+from heldout.store.results import PREDICTIONS, Progress, progress_file, publish, read_result
 from support import ROOT, line
 from support.fabricate import curve, fabricate, job_records, register_all, sparse_wins
 
@@ -125,10 +126,21 @@ def wordy(project):
     return reported(project)
 
 
+def try_out(project, loss_of, held_out=lambda run: 0.5):
+    """Every trial answers its whole familiar set, so the loss decides."""
+    trials = [run for run in project.study.runs if run.is_trial and not read_result(project.store, run.id)]
+    fabricate(project, held_out, trials)
+    for run in trials:
+        work, measure = list(run.works().items())[1]
+        result = read_result(project.store, run.id).model_copy(update={"work": work, "measure": measure.model_dump()})
+        claim = take(project.store.attempts(work), Holder.of(os.getpid()))
+        content = json.dumps({"metrics": {"familiar_loss": loss_of(run)}}).encode()
+        publish(project.store, claim, result, {PREDICTIONS: content})
+        claim.end("finished")
+
+
 def varied(project):
     """Mixers on recall, at three widths and with a tuned rate."""
-    from test_tune import try_out
-
     arms = {"attention": {"model": {"positions": "rotary"}}, "delta": {"mixer": {"kind": "delta_net"}}}
     tune = {"over": {"train.learning_rate": ["1e-3", "3e-3", "1e-2"]}, "seeds": [100]}
     project.write(

@@ -37,7 +37,8 @@ def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project):
 
 def test_a_seed_with_no_value_leaves_the_others_without_a_mean():
     panel = Panel("", Scale("x"), Scale("y"), [Line(0, [(1, [2, 4]), (2, [1, math.nan]), (3, [5, 7])])])
-    drawn = {kind: list(mark.get_ydata()) for mark, kind, _ in lines(panel, panel.y, Figure().subplots())}
+    tags = lines(panel, panel.y, Figure().subplots())
+    drawn = {kind: list(mark.get_ydata()) for mark, kind, _ in tags if kind in ("line", "dots")}
     assert drawn == {"line": [3, 6], "dots": [2, 4, 1, 5, 7]}
 
 
@@ -108,3 +109,15 @@ def test_a_selection_destroys_nothing_in_its_folder(finished, heldout):
 
 def test_a_study_with_no_finished_run_has_no_figure(project):
     assert not any(round_charts(analyse(project.store, project.study), "first").values())
+
+
+@pytest.mark.slow
+def test_a_selection_keeps_the_tuning_of_its_arm_and_the_cells_of_its_value(reported, heldout, tmp_path):
+    project = reported("varied")
+    command = ("report", project.study_file, "--results", project.results, "--only", "arm=delta")
+    heldout(*command, "--only", "round=first", "--out", tmp_path / "tuned")
+    assert {row["arm"] for row in csv_rows((tmp_path / "tuned/tables/tuning-first.csv").read_text())} == {"delta"}
+    assert "attention" not in words_of(tmp_path / "tuned/figures/tuning-train-learning-rate-first-recall.pdf")
+    heldout(*command, "--only", "model.width=32", "--out", tmp_path / "cell")
+    rows = csv_rows((tmp_path / "cell/tables/held-out-widths.csv").read_text())
+    assert [row["test"] for row in rows] == ["recall [model.width=32]"]

@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import commands, counts, mixers, reading, seeds, training, workflow
-from heldout.worker.provenance import hardware
-from heldout.worker.runtime import prepare_process
+from heldout.worker.runtime import hardware, prepare_process
 
 PARTS = {
     "training": training.training_rows,

@@ -20,8 +20,7 @@ from heldout.store.packs import PackFolder
 from heldout.store.states import Survey
 from heldout.study.loading import load_study
 from heldout.study.site import load_site
-from heldout.training.compiling import code_key
-from heldout.training.shapes import shared_shape
+from heldout.training.compiling import code_key, shared_shape
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.worker.peers import peers_of

@@ -73,7 +73,7 @@ def _timed(bench: Bench, runs: list[Run]) -> Figures:
         ours = bench.stepper_of(run.settings, compile=None)
         start = time.perf_counter() - began
         own = run.settings
-        is_plain = own.parts().keys() == {"front_end", "depth", "model.positions"} and not own.passes
+        is_plain = own.parts().keys() == {"front_end", "depth", "model.positions"} and not own.as_trained()["passes"]
         is_plain &= own.front_end.kind == "table" and own.model.positions == "learned" and not own.data.window
         loops = [ours, eager, *([padded_like(eager)] if is_plain else [])]
         compiled, eagerly, *padded = alternate(_TURNS, *(steps(loop, _STEPS_A_TURN, bench.device) for loop in loops))

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from heldout.batches.packed import NO_LABEL, Encoded, Indices
-from heldout.batches.shuffling import order_of
+from heldout.batches.sets import order_of
 from heldout.models.transformer import Transformer
 from heldout.scoring.prediction import precision
 from heldout.study.runs import RunSettings
-from heldout.training.learning_rate import learning_rate
+from heldout.training.step import learning_rate
 
 END = 1
 Past = list[tuple[Tensor, Tensor]]

@@ -64,7 +64,7 @@ class TrainedModel:
 
     def answer(self, text: str) -> str:
         """The greedy answer to one input."""
-        from heldout.scoring.asking import ask
+        from heldout.scoring.prediction import ask
 
         return " ".join(ask(self._store, self.module, self.settings, self._dataset, text).tokens)
 
@@ -81,8 +81,8 @@ def load_model(run: str | Path, results: str | Path | None = None) -> TrainedMod
 
 def _analysis(study: str | Path, results: str | Path | None) -> "Analysis":
     from heldout.control.aggregate import analyse
-    from heldout.store.editions import open_study
     from heldout.store.layout import Store
+    from heldout.store.registrations import open_study
 
     store = Store(_results(results))
     return analyse(store, open_study(store, study))

@@ -5,6 +5,8 @@ import errno
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class HeldoutError(Exception):
@@ -47,3 +49,11 @@ def some(names: Iterable[str], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def optional(module: str) -> Any:
+    """A library that only text and zero-shot work need."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise HeldoutError(f"This needs {module}. In heldout's folder, run: pip install -e '.[text]'") from None

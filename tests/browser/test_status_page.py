@@ -10,7 +10,7 @@ from support.reading import choose, fits, records, visit
 
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
-from heldout.cluster.waiting import JobId
+from heldout.cluster.slurm import JobId
 from heldout.report.status_page import write_status_page
 from heldout.store.claims import Holder, take
 from heldout.store.results import Progress, progress_file

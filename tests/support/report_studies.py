@@ -8,8 +8,8 @@ import shutil
 from heldout.analysis.choosing import choose_for
 from heldout.control.aggregate import aggregate
 from heldout.settings.yaml_file import read_yaml
-from heldout.store.choices import read_choices
 from heldout.store.claims import Holder, take
+from heldout.store.registrations import read_choices
 from heldout.store.results import PREDICTIONS, Progress, progress_file, publish, read_result
 from support import ROOT, line
 from support.fabricate import curve, fabricate, job_records, register_all, sparse_wins

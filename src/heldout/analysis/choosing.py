@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from heldout.analysis.evaluation import Evaluator
 from heldout.errors import HeldoutError, some
-from heldout.store.choices import Choice, add_choice, read_choice, read_choices
 from heldout.store.packs import PackFolder
+from heldout.store.registrations import Choice, add_choice, read_choice, read_choices
 from heldout.study.decisions.base import LEFT_OUT
 from heldout.study.loading import Study
 

@@ -14,7 +14,7 @@ from heldout.specs.measures import Measure
 from heldout.specs.metrics import Metric
 from heldout.store.layout import Store
 from heldout.store.results import Chosen, Evaluation, Result, read_predictions, read_result
-from heldout.study.metrics import metrics_of
+from heldout.study.measures import metrics_of
 from heldout.tasks import checking
 from heldout.tasks.base import Task
 from heldout.tasks.examples import END, SCORED_SETS, validation_split

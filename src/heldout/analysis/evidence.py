@@ -15,15 +15,15 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.scores import Score
 from heldout.errors import HeldoutError
 from heldout.statistics.base import TOLERANCE, Values
-from heldout.store.choices import read_choice
 from heldout.store.files import names_in
+from heldout.store.registrations import read_choice
 from heldout.store.results import Result
 from heldout.study.axes import Point
 from heldout.study.comparisons import Cell, Comparison
 from heldout.study.decisions.tuning import Tuning
 from heldout.study.hypotheses import Rule
 from heldout.study.loading import Study
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 from heldout.tasks.base import Task
 from heldout.tasks.zero_shot import TASK_CHANCES
 

@@ -10,13 +10,13 @@ from heldout.analysis.evaluation import scored_rows
 from heldout.analysis.frames import point_values, settings_at, tallies
 from heldout.analysis.scores import Stored
 from heldout.analysis.study import Analysis
-from heldout.analysis.study_verdicts import as_json
 from heldout.analysis.table import Table, Value
+from heldout.analysis.verdicts import as_json
 from heldout.specs.measures import STEP_METRICS, Convergence
 from heldout.store.files import names_in
 from heldout.store.layout import TUNING_TABLE
 from heldout.store.results import read_predictions
-from heldout.study.metrics import metrics_of
+from heldout.study.measures import metrics_of
 from heldout.study.runs import Run
 from heldout.tasks.checking import marks
 from heldout.tasks.examples import END

@@ -14,7 +14,7 @@ from heldout.specs.at import AT_KEYS
 from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.specs.model import Checkpoint
 from heldout.store.results import CURVE_FIELDS, CurvePoint
-from heldout.study.metrics import metrics_of
+from heldout.study.measures import metrics_of
 from heldout.study.runs import Run
 from heldout.tasks.checking import SetScores
 

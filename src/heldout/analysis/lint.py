@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from heldout.data.notes import data_notes
-from heldout.data.shapes import data_shape
+from heldout.data.notes import data_notes, data_shape
 from heldout.errors import HeldoutError, some
 from heldout.store.layout import Store
 from heldout.study.findings import Finding, earlier_defaults, idle_settings, run_warnings, same_runs

@@ -8,15 +8,17 @@ from typing import Literal
 
 from heldout.analysis.cost import save_inventory
 from heldout.analysis.pilots import ever_shown, mark_pilots
-from heldout.store.editions import record_edition
 from heldout.store.files import names_in
 from heldout.store.layout import Store
+from heldout.store.packs import stored_packs
 from heldout.store.registrations import (
     RegisteredPlan,
     RegisteredRun,
     Registration,
     add_registration,
     read_registrations,
+    record_edition,
+    registration_numbers,
 )
 from heldout.store.results import Code
 from heldout.store.states import ever_finished
@@ -174,3 +176,22 @@ def looks(plan: Plan, records: list[Registration]) -> int:
 
 def _sides(plan: Plan) -> set[tuple[str, ...]]:
     return {(one.test, *(sample.label for sample in (one.arm, one.against) if sample)) for one in plan.comparisons}
+
+
+@dataclass(frozen=True)
+class Gaps:
+    registrations: list[str]  # what shows that some are missing
+    intact: int | None  # the registrations before the first missing one; None if none is missing
+
+
+def registration_gaps(store: Store, study: str, records: list[Registration]) -> Gaps:
+    numbers, highest = registration_numbers(store, study)
+    if missing := sorted(set(range(1, highest + 1)).difference(numbers)):
+        paths = [store.registrations(study) / f"{number:04}.json" for number in missing]
+        return Gaps([f"{path} is missing." for path in paths], missing[0] - 1)
+    # The list of them may have gone too. But no run is submitted before it is registered.
+    registered = {run.run_id for record in records for runs in record.rounds.values() for run in runs}
+    for _, pack in stored_packs(store, study):
+        if pack.study_sha256 and any(member.run_id not in registered for member in pack.members):
+            return Gaps([f"{store.registrations(study)} lacks the record made before pack {pack.id}."], 0)
+    return Gaps([], None)

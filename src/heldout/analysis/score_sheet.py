@@ -22,7 +22,7 @@ from heldout.specs.metrics import CHECKED
 from heldout.study.axes import place_of, point_of
 from heldout.study.comparisons import Cell
 from heldout.study.loading import Study
-from heldout.study.metrics import task_metrics
+from heldout.study.measures import task_metrics
 
 _RUN_KEYS = ("round", *AT_KEYS, "checkpoint", "state", "capped", "collapsed")
 _SETTING = re.compile(r"^\s*(params?|config|tags|attributes)[./:]", re.IGNORECASE)

@@ -11,10 +11,10 @@ from heldout.analysis.choosing import doubts, rounds_left_out
 from heldout.analysis.cost import CLOCK, PROVISIONAL, UNKNOWN, CostLine, cost_lines, damaged_packs, node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.evidence import Background
-from heldout.analysis.gaps import Gaps, registration_gaps
 from heldout.analysis.pilots import hidden_runs
+from heldout.analysis.registration import Gaps, registration_gaps
 from heldout.analysis.scores import Score, Stored
-from heldout.analysis.study_verdicts import RegisteredVerdict, judge_study
+from heldout.analysis.verdicts import RegisteredVerdict, judge_study
 from heldout.data.notes import stored_notes
 from heldout.errors import count, some
 from heldout.specs.measures import AS_TRAINED, Measure
@@ -24,7 +24,7 @@ from heldout.store.states import Survey
 from heldout.study.comparisons import Cell
 from heldout.study.findings import earlier_defaults
 from heldout.study.loading import Study
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 from heldout.study.runs import Run, run_id_of
 from heldout.tasks.examples import SCORED_SETS
 

@@ -27,9 +27,8 @@ def options(**flags: Any) -> "Options":
 
 
 def opened(study: str, results: str | None, mirror: str | None = None) -> tuple["Study", "Store", str | None]:
-    from heldout.store.choices import read_choices
-    from heldout.store.editions import open_study
     from heldout.store.layout import Store
+    from heldout.store.registrations import open_study, read_choices
 
     given = options(results=results, mirror=mirror)
     store = Store(given.results)

@@ -51,7 +51,7 @@ def try_(
     given = options(results=results, mirror=mirror)
     store, result = find_run(run, given.results)
     from heldout.models.building import load_run
-    from heldout.scoring.asking import ask
+    from heldout.scoring.prediction import ask
 
     answer = ask(store, *load_run(store, result, given.mirror), text)
     print(" ".join(answer.tokens) + ("" if answer.ended else " ... (cut short)"))
@@ -73,7 +73,7 @@ def zero_shot(
     as_json: Json = False,
 ) -> None:
     """Score a model on a zero-shot benchmark, as lm-evaluation-harness would."""
-    from heldout.data.hub import download_model
+    from heldout.data.downloads import download_model
     from heldout.settings.text_file import typed_path
     from heldout.store.results import find_run
     from heldout.tasks.zero_shot import TASK_METRICS, read_questions

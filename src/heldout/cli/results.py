@@ -40,7 +40,7 @@ def verdict(
     column: Annotated[list[str] | None, Option(metavar="KEY=NAME", help=_COLUMN)] = None,
 ) -> None:
     """Judge the hypotheses, on the stored runs or on a score table from elsewhere."""
-    from heldout.analysis import study_verdicts
+    from heldout.analysis import verdicts
     from heldout.analysis.score_sheet import ScoreSheet
     from heldout.control.aggregate import analyse
     from heldout.report.terminal import verdict_lines
@@ -51,11 +51,11 @@ def verdict(
     loaded, store, mirror = opened(study, results, mirror)
     if scores:
         sheet = ScoreSheet(scores, loaded, names)
-        judged, notes = study_verdicts.judge_study(loaded, [], sheet.lookup), sheet.notes()
+        judged, notes = verdicts.judge_study(loaded, [], sheet.lookup), sheet.notes()
     else:
         analysis = analyse(store, loaded, mirror)
         judged, notes = analysis.verdicts, analysis.caveats()
-    print(study_verdicts.as_json(judged) if as_json else "\n".join([*verdict_lines(judged), ""]), end="")
+    print(verdicts.as_json(judged) if as_json else "\n".join([*verdict_lines(judged), ""]), end="")
     for note in notes:
         print(note, file=sys.stderr)
 
@@ -68,8 +68,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
 ) -> None:
     """Build the tables, verdicts, cost and report now, from whatever has finished."""
-    from heldout.control.aggregate import aggregate, analyse
-    from heldout.control.results_folder import for_reporting
+    from heldout.control.aggregate import aggregate, analyse, for_reporting
     from heldout.report.page import write_selection
     from heldout.report.selection import selected
     from heldout.report.terminal import summary
@@ -91,7 +90,7 @@ def verify(
     audit: Annotated[bool, Option("--audit", help=_AUDIT)] = False,
 ) -> None:
     """Recompute scores, verdicts and cost from the raw records. Exits with 1 on any difference."""
-    from heldout.control.stored_audit import audit_stored
+    from heldout.control.module_tests import audit_stored
     from heldout.control.verify import differences
 
     loaded, store, mirror = opened(study, results, mirror)

@@ -22,11 +22,11 @@ def init(
     ] = None,
 ) -> None:
     """Make a folder to work in, with the workflow, the profiles and the shipped studies."""
-    from heldout.control import site_draft, study_folder
+    from heldout.control import study_folder
 
     if draft_site and centre:
         raise HeldoutError("--draft-site and --centre each write the site file. Give one of them.")
-    site = site_draft.draft_site() if draft_site else centre and study_folder.example_site(centre)
+    site = study_folder.draft_site() if draft_site else centre and study_folder.example_site(centre)
     written = study_folder.write_site(folder, site) if site else folder / study_folder.SITE
     for path in study_folder.make_study_folder(folder):
         if not site or path != folder / study_folder.SITE:
@@ -80,8 +80,7 @@ def plan(
 ) -> None:
     """Show the runs, node-hours and disk to come, and what the design can and cannot detect."""
     from heldout.control.aggregate import survey_of
-    from heldout.control.planning import plan_study
-    from heldout.report.planned import describe
+    from heldout.control.planning import describe, plan_study
 
     loaded, store, _ = opened(study, results, mirror)
     made = plan_study(loaded, survey_of(store, loaded), _placement(site), effect / (sd or 1), sd)

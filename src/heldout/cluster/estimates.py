@@ -1,14 +1,16 @@
-"""How long work will take: from its size, scaled by finished runs on the same kind of node."""
+"""How long work will take, from its size and from finished runs, and how it is shared among packs."""
 
+import heapq
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from heldout.data.shapes import DataShape, data_shape
+from heldout.data.notes import DataShape, data_shape
 from heldout.specs.measures import Measure
 from heldout.store.layout import Store
-from heldout.store.packs import needs_own_process
+from heldout.store.packs import Member, needs_own_process
 from heldout.store.results import Result
 from heldout.study.runs import RunSettings
 from heldout.study.site import Device
@@ -104,3 +106,42 @@ def _weighted_median(pairs: list[tuple[float, float]]) -> float:
     """Long runs count for more, since a very short one is mostly warming up."""
     left = sum(weight for _, weight in pairs) / 2
     return next(value for value, weight in sorted(pairs) if (left := left - weight) <= 0)
+
+
+Hand = list[Member]
+
+
+def _seconds(members: Sequence[Member]) -> float:
+    return sum(member.seconds for member in members)
+
+
+def _deal(bundles: Sequence[Hand], hands: int) -> list[Hand]:
+    """Longest first, each to whichever has least so far. The pool takes its runs the same way."""
+    dealt: list[Hand] = [[] for _ in range(hands)]
+    loads = [(0.0, hand) for hand in range(hands)]
+    for bundle in sorted(bundles, key=_seconds, reverse=True):
+        load, hand = loads[0]
+        dealt[hand] += bundle
+        heapq.heapreplace(loads, (load + _seconds(bundle), hand))
+    return dealt
+
+
+def length(members: Sequence[Member], slots: int) -> float:
+    """Estimated seconds until the last slot is done."""
+    return max(map(_seconds, _deal([[member] for member in members], slots)))
+
+
+def split(members: Sequence[Member], slots: int, target_seconds: float, most: int, by_family: bool) -> list[Hand]:
+    """Packs of about the target length, but never so many that a slot would start empty.
+
+    With `by_family`, a family's runs stay together as far as they fit in half of a pack.
+    """
+    families: dict[tuple[str, str], Hand] = defaultdict(list)
+    for member in members:
+        families[member.family].append(member)
+    bundles: list[Hand] = []
+    for family in families.values():
+        size = max(1, int(slots * target_seconds / 2 / max(member.seconds for member in family))) if by_family else 1
+        bundles += (family[begin : begin + size] for begin in range(0, len(family), size))
+    by_length = math.ceil(_seconds(members) / slots / target_seconds)
+    return _deal(bundles, max(1, min(by_length, len(members) // slots, len(bundles), most)))

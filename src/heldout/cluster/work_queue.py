@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from heldout.cluster.chosen import chosen_members
 from heldout.errors import HeldoutError
 from heldout.store.claims import Claim, Holder, Outcome, claims_in, take
 from heldout.store.layout import Store
 from heldout.store.packs import Journal, Pack, PackFolder, needs_own_process
+from heldout.store.registrations import read_choices
 from heldout.store.results import ENDED, WEIGHTS, Result, read_result, saved_step
 from heldout.study.runs import RunSettings, work_id
+from heldout.usercode.isolation import NoAnswer, isolated
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 _MOST_HANGS = 2  # likewise
@@ -121,3 +122,15 @@ class WorkQueue:
         trained_in = PackFolder(self.store.pack(holder.pack)).record() if holder and holder.pack else None
         if trained_in and (trained_in.study == self.pack.study or not trained_in.record.keep_weights):
             result.path(self.store, WEIGHTS).unlink(missing_ok=True)
+
+
+def chosen_members(folder: PackFolder, pack: Pack) -> list[int]:
+    """Their places in the pack. Open decisions are made first, in a process that may import what scores runs."""
+    choices = read_choices(folder.store(), pack.study) if pack.decisions else {}
+    if any(decision.id not in choices for decision in pack.decisions):
+        try:
+            isolated("heldout.analysis.choosing:choose_for", folder)
+        except NoAnswer as error:
+            raise HeldoutError(f"Choosing which runs to train was stopped: {error}.") from None
+        choices = read_choices(folder.store(), pack.study)
+    return [index for index, member in enumerate(pack.members) if member.may_be_trained(choices)]

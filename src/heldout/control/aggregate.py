@@ -1,6 +1,8 @@
 """Bring a study's derived files up to date with its records."""
 
+import os
 import sys
+from pathlib import Path
 
 from heldout.analysis import exports
 from heldout.analysis.cost import SACCT, UNKNOWN, cost_lines, save_inventory
@@ -10,10 +12,10 @@ from heldout.cluster import slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.report.status_page import write_status_page
 from heldout.settings.base import digest
-from heldout.store.choices import read_choices
 from heldout.store.code_hash import source_hash
 from heldout.store.files import file_sha256, names_in, write_if_changed
 from heldout.store.layout import TABLES, TUNING_TABLE, Store
+from heldout.store.registrations import read_choices
 from heldout.store.states import Survey
 from heldout.study.loading import Study
 
@@ -84,3 +86,28 @@ def read_basis(store: Store, study: str) -> dict[str, str]:
     path = store.basis(study)
     lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
     return {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
+
+
+_REPORTS = "heldout-reports"
+
+
+class _ReadOnlyStore(Store):
+    is_read_only = True
+
+    def __init__(self, root: Path, elsewhere: Path) -> None:
+        super().__init__(root)
+        self.elsewhere = elsewhere.absolute()
+
+    def derived(self, study: str) -> Path:
+        return self.elsewhere / study
+
+
+def for_reporting(store: Store, study: str, elsewhere: Path | None = None) -> Store:
+    """The store itself or, if this user may not write there, one whose tables and pages go `elsewhere`.
+
+    By default that is a folder in the working folder, or else in the home folder.
+    """
+    written = (store.root, store.ledger(study).parent, store.derived(study), store.report(study).parent)
+    if all(os.access(folder, os.W_OK) for folder in written if folder.exists()):
+        return store
+    return _ReadOnlyStore(store.root, elsewhere or (Path() if os.access(".", os.W_OK) else Path.home()) / _REPORTS)

@@ -7,8 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from heldout.analysis.study import Analysis
-from heldout.control.aggregate import aggregate
-from heldout.control.results_folder import for_reporting
+from heldout.control.aggregate import aggregate, for_reporting
 from heldout.errors import HeldoutError
 from heldout.store.files import scratch_name
 from heldout.store.layout import Store

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from heldout.control.module_tests import own_parameters
-from heldout.data.shapes import DataShape, data_shape
+from heldout.data.notes import DataShape, data_shape
 from heldout.specs.cost import Cost, Load
 from heldout.store.layout import Store
 from heldout.study.loading import Study

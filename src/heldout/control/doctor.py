@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from heldout.cluster import partitions, preflight, requests, sbatch, slurm, waiting
+from heldout.cluster import preflight, requests, sbatch, slurm
 from heldout.cluster.accounting import save_accounting
 from heldout.cluster.machines import Machine
 from heldout.control.submit import NO_GPU_ADVICE
@@ -48,7 +48,7 @@ def examine(site: Site, store: Store, wait_minutes: float) -> Iterator[Check]:
         accepted.append(largest)
         yield Check("ok", f"{name}: Slurm accepts the largest job that a study would ask for.")
         if partition:
-            yield from _shape(name, kind, partitions.nodes(partition))
+            yield from _shape(name, kind, preflight.nodes(partition))
     yield from _without_gpu(site, [shape["node"] for shape in accepted])
     if wait_minutes and accepted:
         yield from _Probes(store).run(accepted, wait_minutes)
@@ -63,7 +63,7 @@ def _cluster() -> Iterator[Check]:
         yield Check("note", "sacct is missing, so cost will come from the workers' own clocks.")
 
 
-def _shape(name: str, kind: NodeKind, there: list[partitions.Nodes]) -> Iterator[Check]:
+def _shape(name: str, kind: NodeKind, there: list[preflight.Nodes]) -> Iterator[Check]:
     gpus = {nodes: nodes.gpus.get(kind.gpu_type or "", sum(nodes.gpus.values())) for nodes in there if nodes.gpus}
     if gpus and kind.gpus not in gpus.values():
         text = f"its nodes have {max(gpus.values())} GPUs, not {kind.gpus}. GPUs would sit idle, or cost be misshared."
@@ -172,13 +172,13 @@ class _Probes:
         while True:
             time.sleep(_POLL_SECONDS)
             live, now = self._live(), time.monotonic()
-            for line in waiting.lines(job.id for job in live):
+            for line in slurm.lines(job.id for job in live):
                 if line not in said:
                     said.add(line)
                     yield Check("note", line)
             for job in live:
-                reason = waiting.reasons([job.id]).get(job.id, "")
-                if waiting.is_hopeless(reason):
+                reason = slurm.reasons([job.id]).get(job.id, "")
+                if slurm.is_hopeless(reason):
                     self.stuck[job.pack] = f"job {job.id} would wait for ever ({reason}), and was cancelled."
                     slurm.call("scancel", job.id)
                 elif now > deadline:

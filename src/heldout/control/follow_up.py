@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from heldout.analysis.contrasts import Contrast
-from heldout.analysis.retests import Size, needs_seeds, remedies, sized
+from heldout.analysis.power import Size, needs_seeds, remedies, sized
 from heldout.analysis.study import Analysis
 from heldout.errors import HeldoutError
 from heldout.settings.text_file import encoding_of

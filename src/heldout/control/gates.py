@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from heldout.analysis.choosing import StoredEvidence
 from heldout.analysis.evaluation import Evaluator
-from heldout.store.choices import read_choices
 from heldout.store.layout import Store
+from heldout.store.registrations import read_choices
 from heldout.store.states import Survey
 from heldout.study.decisions.base import LEFT_OUT
 from heldout.study.loading import Study

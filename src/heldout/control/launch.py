@@ -13,11 +13,10 @@ from pathlib import Path
 from heldout.analysis.cost import cluster_node_hours, cost_lines, save_inventory
 from heldout.analysis.lint import lint, lint_runs
 from heldout.analysis.registration import register
-from heldout.cluster import preflight, slurm, waiting
+from heldout.cluster import preflight, slurm
 from heldout.cluster.accounting import latest_accounting
 from heldout.cluster.estimates import SECONDS_AROUND_RUNS
 from heldout.control.arm_sizes import arm_sizes
-from heldout.control.code_version import code_version, study_version
 from heldout.control.gates import gates
 from heldout.control.module_tests import require_no_leak
 from heldout.control.options import Options
@@ -27,11 +26,12 @@ from heldout.errors import HeldoutError, count, some, suggest
 from heldout.report import progress
 from heldout.report.progress import say
 from heldout.store.claims import LAPSE_SECONDS, Claim, Holder, last_claim, take
-from heldout.store.editions import open_study
+from heldout.store.code_hash import code_version, study_version
 from heldout.store.files import write_bytes
 from heldout.store.frozen_files import keep
 from heldout.store.layout import Store
 from heldout.store.packs import Pack, PackFolder
+from heldout.store.registrations import open_study
 from heldout.store.results import WEIGHTS
 from heldout.store.states import Survey
 from heldout.study.findings import lines_or_refusal
@@ -158,7 +158,7 @@ def _job_notes(study: Study, jobs: Mapping[str, Pack]) -> Iterator[str]:
     for job, pack in jobs.items():
         if any(member.run_id not in listed for member in pack.members):
             yield f"Job {job} has runs that the study file no longer lists. `heldout cancel STUDY` stops it."
-    yield from waiting.lines(jobs)
+    yield from slurm.lines(jobs)
 
 
 def _with_packs(plan: Plan, study: Study, survey: Survey, undecided: Mapping[str, str], is_dry: bool) -> Plan:

@@ -1,17 +1,20 @@
-"""Put users' modules through the shared tests, each design in a process of its own."""
+"""Test users' code in processes of its own: the shared tests before training, and the audit of stored weights."""
 
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
-from heldout.errors import HeldoutError
+from heldout.errors import HeldoutError, count, some
 from heldout.settings.base import digest
 from heldout.settings.named_files import cached
 from heldout.specs.design import Design
 from heldout.store.code_hash import outside_hash, source_hash
+from heldout.store.layout import Store
+from heldout.store.packs import needs_own_process
+from heldout.store.results import WEIGHTS, leak_cause, read_result
 from heldout.study.loading import Study
 from heldout.study.runs import Run, RunSettings
 from heldout.usercode.findings import Findings
@@ -108,3 +111,42 @@ def _findings(key: str, settings: RunSettings) -> Findings:
         return cast(Findings, failure.args[0])
     except HeldoutError as error:
         return Findings(faults=[f"it could not be tested: {error}"])
+
+
+@dataclass
+class Audited:
+    count: int = 0
+    leaks: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    without_weights: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        lines = [*self.leaks, *self.failures]
+        if left := self.without_weights:
+            lines.append(f"{count(len(left), 'run')} cannot be audited, having no stored weights: {some(left, 3)}.")
+        return [*lines, f"Audited {count(self.count, 'model')}: {count(len(self.leaks), 'leak')}."]
+
+
+def audit_stored(store: Store, study: Study, mirror: str | None) -> Audited:
+    """It writes nothing. As in a pool, a user's code has a process to itself."""
+    audited, stored = Audited(), list[Run]()
+    for run in {run.id: run for run in reversed(study.runs)}.values():
+        if (result := read_result(store, run.id)) and result.outcome != "diverged":
+            if result.path(store, WEIGHTS).exists():
+                stored.insert(0, run)
+            else:
+                audited.without_weights.insert(0, run.label)
+    shared = [run for run in stored if not needs_own_process(run.settings)]
+    for group in filter(None, [shared, *([run] for run in stored if needs_own_process(run.settings))]):
+        try:
+            found = isolated("heldout.worker.foreground:stored_leaks", store.root, [run.id for run in group], mirror)
+        except HeldoutError as error:
+            found = {run.id: str(error) for run in group}
+        for run in group:
+            if isinstance(leaks := found[run.id], str):
+                audited.failures.append(f"{run.label} ({run.id}) could not be audited: {leaks}")
+                continue
+            audited.count += 1
+            if leaks:
+                audited.leaks.append(f"{run.label} ({run.id}): {leak_cause(leaks)}.")
+    return audited

@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Items, Settings, Several
-from heldout.settings.validation import explain, validate
-from heldout.settings.yaml_file import read_yaml
+from heldout.settings.yaml_file import explain, read_yaml, validate
 from heldout.study.site import Device
 
 CONFIG = Path("config/config.yaml")

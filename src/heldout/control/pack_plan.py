@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from heldout.cluster import packing
+from heldout.cluster import estimates
 from heldout.cluster.estimates import Speed, real_sizes
 from heldout.cluster.machines import Machine
 from heldout.control.options import Options
@@ -147,7 +147,7 @@ class PackPlan:
         shares = [[member for _, member in entries]]
         if site:  # one place in the queue is kept for the last job of `heldout submit`
             most, by_family = (site.max_jobs - 1) // groups, may_compile(machine.device, compile_)
-            shares = packing.split(shares[0], slots, site.pack_minutes * 60, most, by_family)
+            shares = estimates.split(shares[0], slots, site.pack_minutes * 60, most, by_family)
         plan, earlier = self, {pack.id: pack.makes for pack in (*self.queued, *self.packs)}
         for share in shares:
             used, needs = min(slots, len(share)), study.needs(round_, [runs[member.run_id] for member in share])
@@ -161,7 +161,7 @@ class PackPlan:
                 decisions=[study.decisions[id_] for id_ in awaited],
                 record=study.settings.record,
                 compile=compile_,
-                **machine.shape(used, packing.length(share, used), ranks),
+                **machine.shape(used, estimates.length(share, used), ranks),
             )
         return plan
 

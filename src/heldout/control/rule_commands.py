@@ -7,10 +7,10 @@ from heldout.analysis.evaluation import Evaluator
 from heldout.control.aggregate import aggregate, analyse, write_tables
 from heldout.data.datasets import StoredData, ensure_dataset
 from heldout.errors import HeldoutError, explained
-from heldout.store.editions import open_study
 from heldout.store.files import Record
 from heldout.store.layout import Store
 from heldout.store.packs import PackFolder
+from heldout.store.registrations import open_study
 
 _SACCT_PATIENCE_SECONDS = 20
 

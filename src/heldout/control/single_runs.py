@@ -5,11 +5,11 @@ from pathlib import Path
 
 from heldout.cluster import slurm
 from heldout.errors import HeldoutError, count, some, suggest
-from heldout.store.choices import read_choices
 from heldout.store.claims import last_claim
 from heldout.store.files import names_in
 from heldout.store.layout import Store
 from heldout.store.packs import Member, Pack, PackFolder, count_runs, stored_packs
+from heldout.store.registrations import read_choices
 from heldout.store.results import read_result, set_aside
 from heldout.study.axes import shown, words
 from heldout.study.loading import Study

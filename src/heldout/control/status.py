@@ -12,7 +12,7 @@ from typing import Any, get_args
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.evaluation import Evaluator
 from heldout.analysis.study import Analysis
-from heldout.cluster import slurm, waiting
+from heldout.cluster import slurm
 from heldout.report import progress
 from heldout.report.run_rows import RunRow, run_rows
 from heldout.store.layout import Store
@@ -59,7 +59,7 @@ def as_data(analysis: Analysis, jobs: list[str]) -> dict[str, Any]:
         "measures_remaining": sum(len(survey.remaining_measures(run)) for run in runs),
         **{state: states[state] for state in get_args(State)},
         "node_hours": None if math.isnan(hours := node_hours(analysis.cost)) else hours,
-        "waiting": waiting.reasons(jobs),
+        "waiting": slurm.reasons(jobs),
         "notes": analysis.caveats(),
         "runs": [{key: value for key, value in vars(row).items() if key != "curve"} for row in run_rows(analysis)],
     }
@@ -68,7 +68,7 @@ def as_data(analysis: Analysis, jobs: list[str]) -> dict[str, Any]:
 def as_text(analysis: Analysis, jobs: list[str], every: bool) -> str:
     survey = analysis.survey
     rows = run_rows(analysis) if every or survey.is_live() else []
-    lines = [*progress.remaining(survey, every=every), *waiting.lines(jobs)]
+    lines = [*progress.remaining(survey, every=every), *slurm.lines(jobs)]
     if running := [row for row in rows if row.state == "running"]:
         lines += ["Running (the bars are the familiar score):", *map(_line, running[:_MOST_RUNNING])]
     if every:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 
 from heldout.analysis.evaluation import Evaluator
-from heldout.cluster import slurm, waiting
+from heldout.cluster import slurm
 from heldout.control.aggregate import analyse
 from heldout.control.launch import Plan, shared_jobs
 from heldout.control.status import Lookout
@@ -86,7 +86,7 @@ class Watch(threading.Thread):
         packs = {pack.id: pack for pack in self.plan.packs}
         jobs = [job for job in slurm.queue() if job.pack in packs]
         self.queued = slurm.queued_runs({job.id: packs[job.pack] for job in jobs if job.is_live})
-        for line in set(waiting.lines(job.id for job in jobs if job.is_live)) - self.told:
+        for line in set(slurm.lines(job.id for job in jobs if job.is_live)) - self.told:
             self.told.add(line)
             say(line)
         if any(job.is_live for job in jobs) or self.awaiting_room or psutil.Process().children():

@@ -28,9 +28,9 @@ from heldout.errors import HeldoutError, explained
 from heldout.report.progress import say
 from heldout.settings.base import digest
 from heldout.settings.text_file import typed_path
-from heldout.store.editions import recorded_edition
 from heldout.store.layout import TABLES
 from heldout.store.packs import Pack, PackFolder
+from heldout.store.registrations import recorded_edition
 from heldout.store.requests import flags
 from heldout.study.loading import Study, study_named
 

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from heldout.data.downloads import fetch
-from heldout.data.hub import files_to_come, local_files
+from heldout.data.downloads import fetch, files_to_come, local_files
 from heldout.errors import HeldoutError
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import Source

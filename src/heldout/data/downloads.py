@@ -1,11 +1,19 @@
-"""Public files: from upstream or a mirror, checked against their pinned checksums."""
+"""Files from upstream, a Hugging Face repository or a mirror, fetched once and checked."""
 
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from heldout.errors import HeldoutError
+from heldout.errors import HeldoutError, optional
+from heldout.settings.base import digest
+from heldout.settings.named_files import Source, content_hash
 from heldout.settings.text_file import typed_path
-from heldout.store.files import file_sha256, sha256, write_bytes
+from heldout.store.files import Record, file_sha256, sha256, write_bytes
 from heldout.store.layout import Store
 from heldout.tasks.base import DataSettings, RemoteFile
 
@@ -59,3 +67,108 @@ def _download(url: str, checksum: str, target: Path) -> str | None:
         return f"the reply from {url} does not match the pinned checksum"
     write_bytes(target, content)
     return None
+
+
+class Listing(Record):
+    """The files that a pattern matches."""
+
+    names: list[str]
+
+
+def local_files(store: Store, source: Source, kind: str, mirror: str | None) -> list[Path]:
+    """`kind` is the hub's: dataset or model."""
+    return [fetch() for fetch in files_to_come(store, source, kind, mirror)]
+
+
+def files_to_come(store: Store, source: Source, kind: str, mirror: str | None) -> list[Callable[[], Path]]:
+    """Each is fetched, if it is not here, when it is called."""
+    if source.hub is None:
+        path = Path(source.path)
+        if not path.is_file() or content_hash(path) != source.sha256:
+            raise HeldoutError(f"{path} has changed or gone since the study was read. Start the study again.")
+        return [lambda: path]
+    folders = [store.downloads / "hub" / source.hub / str(source.revision)]
+    is_copy = bool(mirror and not mirror.startswith(("http://", "https://")))
+    if mirror and is_copy:  # it is a results folder's downloads, or else made by `hf download`
+        folders += [(copy := typed_path(mirror) / "hub" / source.hub) / folders[0].name, copy]
+
+    def fetch(name: str) -> Path:
+        if here := next((folder / name for folder in folders if (folder / name).exists()), None):
+            return here
+        if is_copy:
+            raise _unavailable(source, kind, f"{name} is not in {mirror}")
+        with _client(source, kind, mirror) as hub:
+            hub.hf_hub_download(source.hub, name, local_dir=folders[0], repo_type=kind, revision=source.revision)
+        return folders[0] / name
+
+    if listing := next(filter(None, (Listing.read(_listing_file(folder, source)) for folder in folders[:2])), None):
+        names = listing.names
+    elif is_copy:
+        if not (names := _matching(_names_in_copy(folders[-1]), source.path)):
+            raise _unavailable(source, kind, f"it is not in {mirror}")
+    else:
+        names = _names_on_hub(source, kind, mirror)
+        fetch(names[0])  # a name with no pattern has not been looked up yet
+        Listing(names=names).write(_listing_file(folders[0], source))
+    return [partial(fetch, name) for name in names]
+
+
+def _listing_file(folder: Path, source: Source) -> Path:
+    return folder / f"listing-{digest(source.path)[:12]}.json"
+
+
+def _matching(names: Iterable[str], pattern: str) -> list[str]:
+    """By the rule of `hf download --include`, in which * also matches /. The order decides the data, too."""
+    return sorted(
+        name for name in names if (fnmatchcase(name, pattern) if "*" in pattern else name == Path(pattern).as_posix())
+    )
+
+
+def _names_in_copy(copy: Path) -> Iterator[str]:
+    """As the hub would list them: without the records of the tool that made the copy, or other downloads inside it."""
+    for parent, folders, names in os.walk(copy, followlinks=True):
+        folders[:] = (
+            name
+            for name in folders
+            if name not in (".cache", ".git") and not Path(parent, name, ".cache/huggingface").exists()
+        )
+        yield from (Path(parent, name).relative_to(copy).as_posix() for name in names)
+
+
+@contextmanager
+def _client(source: Source, kind: str, endpoint: str | None) -> Iterator[Any]:
+    # The user's token is for the hub alone. False sends none, and None sends the stored one.
+    hub = optional("huggingface_hub").HfApi(endpoint=endpoint, token=False if endpoint else None)
+    try:
+        yield hub
+    except Exception as error:  # the hub's client raises those of several libraries
+        raise _unavailable(source, kind, f"the download failed ({type(error).__name__})") from None
+
+
+def _names_on_hub(source: Source, kind: str, endpoint: str | None) -> list[str]:
+    if "*" not in source.path:
+        return [source.path]
+    with _client(source, kind, endpoint) as hub:
+        names = _matching(hub.list_repo_files(source.hub, repo_type=kind, revision=source.revision), source.path)
+    if not names:
+        raise _unavailable(source, kind, "no file there matches")
+    return names
+
+
+def _unavailable(source: Source, kind: str, why: str) -> HeldoutError:
+    return HeldoutError(
+        f"{source.path} of {source.hub} is needed, but {why}. On any machine, run this, then pass mirror=DIR:\n"
+        f"  hf download {source.hub} --repo-type {kind} --revision {source.revision} --include '{source.path}' "
+        f"--local-dir DIR/hub/{source.hub}"
+    )
+
+
+def download_model(name: str) -> Path:
+    """Into the hub's own cache."""
+    hub = optional("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "*.safetensors"]))
+    except Exception as error:
+        raise HeldoutError(
+            f"'{name}' is no run or folder, and the hub did not give it ({type(error).__name__})."
+        ) from None

@@ -5,7 +5,7 @@ import safetensors.torch
 from heldout.data.datasets import DataSet, ensure_dataset
 from heldout.errors import HeldoutError
 from heldout.models.outputs import Model
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.specs.design import Design
 from heldout.specs.parts import Network
 from heldout.store.layout import Store

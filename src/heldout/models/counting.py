@@ -3,7 +3,7 @@
 import torch
 
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.settings.base import Mistake
 from heldout.specs.design import Design
 from heldout.study.matching import closest

@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from heldout.models.attention import Layout, select
 from heldout.models.stack import Norm, Stack
-from heldout.models.user_module import build_user_module
-from heldout.models.weights import linear
+from heldout.models.weights import build_user_module, linear
 from heldout.specs import depths
 from heldout.specs.depths import Looped
 from heldout.specs.design import Design
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import UserModule
 
 _DOUBLING = ("literal", "skip_between_passes", "norm_before_tail")
 _STATE_SD = math.sqrt(2 / 5)

@@ -8,12 +8,11 @@ from torch.nn import functional as F
 
 from heldout.models.attention import Layout
 from heldout.models.stack import FeedForward, activated
-from heldout.models.user_module import build_user_module
-from heldout.models.weights import branch_gain, linear
+from heldout.models.weights import branch_gain, build_user_module, linear
 from heldout.recording import add_loss, log
 from heldout.specs.feed_forwards import Experts, FeedForwardSettings
 from heldout.specs.model import ModelSettings
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import UserModule
 
 _GROUPS_EACH = 4  # for an expert with an even share; more would pad less, but copy the weights more often
 

@@ -11,8 +11,7 @@ from heldout.models.attention import Layout
 from heldout.models.mixers.attention import Attention
 from heldout.models.outputs import FirstVectors
 from heldout.models.positions import Rotary
-from heldout.models.user_module import build_user_module
-from heldout.models.weights import linear, rows
+from heldout.models.weights import build_user_module, linear, rows
 from heldout.specs.design import ATTENTION
 from heldout.specs.front_ends import (
     READER_HEADS,
@@ -26,7 +25,7 @@ from heldout.specs.front_ends import (
     TokenTable,
 )
 from heldout.specs.model import ModelSettings
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import UserModule
 
 
 class TableFrontEnd(nn.Module):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout, one_a_row
-from heldout.models.user_module import build_user_module
-from heldout.specs.user_module import UserModule
+from heldout.models.weights import build_user_module
+from heldout.specs.parts import UserModule
 
 
 def takes_layout(layer: nn.Module) -> bool:

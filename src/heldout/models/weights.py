@@ -1,13 +1,18 @@
-"""First weights."""
+"""First weights, and the seeding of all that a user's module may draw from."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import nn
 
+from heldout.errors import HeldoutError
 from heldout.settings.base import digest
 from heldout.specs.model import ModelSettings
+from heldout.specs.parts import UserModule
+from heldout.usercode.loading import call
 
 
 def rows(count: int, width: int, learns: bool = True) -> nn.Parameter:
@@ -32,3 +37,31 @@ def seeded(seed: int, part: str) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(digest([seed, part])[:8], 16))
         yield
+
+
+def seed_everything(seed: int) -> None:
+    """Every global generator that a user's code may draw from. A run on a GPU may draw on the CPU too."""
+    random.seed(seed)
+    np.random.seed(divmod(seed % 2**64, 2**32))
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def seeded_everywhere(seed: int, purpose: str) -> Iterator[None]:
+    """The generators are then put back as they were."""
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        seed_everything(int(digest([seed, purpose])[:8], 16))
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
+def build_user_module(given: UserModule, *sizes: int, layer: int = 0) -> nn.Module:
+    if not isinstance(built := call(given, "build", *sizes, layer=layer), nn.Module):
+        raise HeldoutError(f"{given.file}: build must return a torch.nn.Module.")
+    return built

@@ -20,7 +20,7 @@ from heldout.report.plots import DASHES, Line, Panel, Scale, Strip, mark
 from heldout.report.tables import tests_and_arms
 from heldout.report.verdict_tables import chance_of, rows_of_test, seed_values
 from heldout.study import axes
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 from heldout.study.sizes import estimated_cost
 
 _COSTS = {"parameters": "parameters", "flops": "training FLOPs", "state_size": "state size"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from heldout.analysis.study import Analysis
-from heldout.analysis.study_verdicts import RegisteredVerdict
+from heldout.analysis.verdicts import RegisteredVerdict
 from heldout.errors import HeldoutError, count, some
 from heldout.report import sentences, tables, verdict_tables
 from heldout.report.cells import Table

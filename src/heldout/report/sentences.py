@@ -6,12 +6,11 @@ No sentence claims what the verdict does not.
 from collections.abc import Collection, Iterable
 
 from heldout.analysis.contrasts import Contrast
-from heldout.analysis.study_verdicts import RegisteredVerdict
-from heldout.analysis.verdicts import TestVerdict, Verdict
+from heldout.analysis.verdicts import RegisteredVerdict, TestVerdict, Verdict
 from heldout.errors import count, some
 from heldout.report.cells import grouped, number
 from heldout.study.hypotheses import Rule
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 
 LEAKS = "[reads later tokens]"
 FLAGS = {

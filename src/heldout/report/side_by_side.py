@@ -19,7 +19,7 @@ from heldout.report.terminal import aligned
 from heldout.settings.base import digest
 from heldout.store.files import write_bytes
 from heldout.study.axes import shown
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 
 _EXPLORATORY = "Exploratory: no hypothesis was registered for this comparison."
 _PLACES = ("folder", "file", "files", "path")  # where something lies, which decides no result

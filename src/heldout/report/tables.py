@@ -20,7 +20,7 @@ from heldout.specs.metrics import Metric
 from heldout.specs.model import Checkpoint
 from heldout.store.results import Code, Provenance
 from heldout.study.axes import place_of
-from heldout.study.metrics import task_metrics
+from heldout.study.measures import task_metrics
 from heldout.tasks.zero_shot import TASK_METRICS
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from heldout.analysis.cost import hours_text, node_hours
 from heldout.analysis.study import Analysis
-from heldout.analysis.study_verdicts import RegisteredVerdict
+from heldout.analysis.verdicts import RegisteredVerdict
 from heldout.report import sentences, tables
 from heldout.report.cells import number
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 
 _MOST_ROWS = 40
 _WIDTH = 110

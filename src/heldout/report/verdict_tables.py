@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 from heldout.analysis.contrasts import Contrast, Seeds
 from heldout.analysis.study import Analysis
-from heldout.analysis.study_verdicts import RegisteredVerdict
-from heldout.analysis.verdicts import TestVerdict, Verdict
+from heldout.analysis.verdicts import RegisteredVerdict, TestVerdict, Verdict
 from heldout.report import sentences
 from heldout.report.cells import About, Cell, Number, Numbers, Size, Spread, Table, grouped, seed_list
 from heldout.study.hypotheses import Rule
-from heldout.study.metrics import metric
+from heldout.study.measures import metric
 
 _SIZES = {"parameters": "parameters", "tokens": "tokens", "training FLOPs": "flops"}
 

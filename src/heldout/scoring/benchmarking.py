@@ -9,7 +9,7 @@ from heldout.errors import HeldoutError
 from heldout.models.building import load_run
 from heldout.models.llama import load_llama
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.scoring.likelihood import likelihoods
 from heldout.scoring.prediction import Diverged
 from heldout.specs.at import At

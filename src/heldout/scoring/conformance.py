@@ -11,7 +11,7 @@ from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import aux_loss_warnings
 from heldout.models.building import build_model
 from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
 from heldout.specs.cost import Load
 from heldout.specs.design import Design

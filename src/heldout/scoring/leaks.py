@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from heldout.batches.packed import Batch
 from heldout.models.transformer import device_of
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.scoring.prediction import precision
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings

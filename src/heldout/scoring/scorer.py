@@ -12,7 +12,7 @@ from heldout.batches.sets import Sets
 from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import copy_of
 from heldout.models.outputs import Model
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.scoring.prediction import predict
 from heldout.specs.measures import Measure
 from heldout.store.layout import Store

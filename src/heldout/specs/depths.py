@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 from heldout.settings.base import Count, Listed, Mistake, Natural, NonNegative
 from heldout.settings.kinds import AnyKind
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import Part, PlainPart, SmallFamily
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import Part, PlainPart, SmallFamily, UserModule
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design

@@ -9,13 +9,12 @@ from heldout.settings.base import Mistake, Natural, Settings, located
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import Surroundings
 from heldout.specs.at import AT_KEYS, At
-from heldout.specs.blocks import BlockSettings
 from heldout.specs.command import Command
 from heldout.specs.cost import Cost, Load
 from heldout.specs.depths import AnyDepth, Standard
 from heldout.specs.feed_forwards import DenseFeedForward, FeedForwardSettings
 from heldout.specs.front_ends import AnyFrontEnd, TokenTable
-from heldout.specs.layers import LayerPart, per_layer
+from heldout.specs.layers import BlockSettings, LayerPart, per_layer
 from heldout.specs.mixers import MixerSettings, SoftmaxAttention
 from heldout.specs.model import ModelSettings
 from heldout.specs.parts import Architecture, Learner, OneTransformer, Part
@@ -84,11 +83,6 @@ class Slots(Settings):
     @property
     def learner(self) -> Learner:
         return self.command or self.architecture or _ONE_TRANSFORMER
-
-    @property
-    def passes(self) -> int:
-        """As trained; 0 if it does not loop."""
-        return self.depth.body_runs()
 
     def as_trained(self) -> dict[str, int | None]:
         """The value of each key that a scoring may vary; None where no part has it."""

@@ -9,8 +9,7 @@ from heldout.settings.base import Count, Mistake, NonNegative
 from heldout.specs.front_ends import Parts
 from heldout.specs.layers import LayerPart
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import PlainPart, SmallFamily
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import PlainPart, SmallFamily, UserModule
 
 _RECORDS = re.compile(r"\bheldout\.(add_loss|log)\b|\bfrom heldout import (\([^)]*|.*)\b(add_loss|log)\b")
 

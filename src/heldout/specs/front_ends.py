@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 
 from heldout.settings.base import Listed, Mistake, NonNegative, Whole
 from heldout.settings.kinds import AnyKind
-from heldout.specs.parts import Part, PlainPart, SmallFamily
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import Part, PlainPart, SmallFamily, UserModule
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design

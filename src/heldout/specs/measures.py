@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from heldout.settings.base import Positive, digest
 from heldout.specs.at import At, at_of
@@ -11,7 +11,7 @@ from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
 from heldout.specs.metrics import Declared, Metric, by_name
-from heldout.specs.parts import Learner, OneTransformer, SmallFamily
+from heldout.specs.parts import Learner, Network, OneTransformer, SmallFamily
 
 STEP_METRICS = ("direction_step", "relative_step", "raw_step", "kl", "top_change", "drift")
 CONVERGENCE_TOKENS = 4096
@@ -27,6 +27,14 @@ class Measure(SmallFamily):
     kind: str = "scores"
     refine: Adjustments | None = None
     passes: Passes | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """With no `kind`, it is that of the key which has a value, as in {exit_below: 0.1}."""
+        if isinstance(given, dict) and "kind" not in given:
+            given = {key: value for key, value in given.items() if value is not None}
+            given["kind"] = next((key for key in given if key in cls.known()), "scores")
+        return super().of(given)
 
     @property
     def at(self) -> dict[str, int]:
@@ -121,3 +129,15 @@ class Convergence(Measure):
 
 
 AS_TRAINED = Measure.model_construct()
+
+
+class FamiliarLoss(Measure):
+    """The mean cross-entropy of the familiar set's answer tokens."""
+
+    scores: ClassVar[Declared] = {"familiar_loss": True}
+    takes = Network
+
+    kind: Literal["familiar_loss"]
+
+    def flops(self, design: Design, example: Load, examples: int) -> float:
+        return super().flops(design, example, examples) / 2

@@ -8,8 +8,7 @@ from pydantic import Field
 from heldout.settings.base import Count, Mistake, Whole
 from heldout.specs.layers import LayerPart
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import PlainPart
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import PlainPart, UserModule
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design

@@ -9,6 +9,7 @@ from heldout.settings.kinds import Kind
 from heldout.settings.named_files import Surroundings
 from heldout.specs.cost import Cost, Load, RoughCost
 from heldout.specs.model import Checkpoint, ModelSettings, TrainSettings
+from heldout.usercode.freezing import UserCode, imports_in_a_function
 
 if TYPE_CHECKING:
     from heldout.specs.design import Design
@@ -150,3 +151,13 @@ class Architecture(Network):
     has_formula = False
     reads_streams = False
     takes_labels = False
+
+
+class UserModule(UserCode, Part):
+    @property
+    def can_compile(self) -> bool | None:  # type: ignore[override]
+        """The compiler makes a function's imports itself, and would read a helper from the disk."""
+        return False if self.helpers and any(map(imports_in_a_function, self.texts.values())) else None
+
+    def resolved(self, around: Surroundings) -> Self:
+        return self.frozen(around, "build")

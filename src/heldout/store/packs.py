@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from heldout.errors import HeldoutError
 from heldout.settings.base import Fields
@@ -45,7 +45,7 @@ class Member(Fields):
     arm: str
     seed: int
     settings: dict[str, Any]
-    measures: tuple[Annotated[AnyKind[Measure], BeforeValidator(upgrade.measure)], ...]
+    measures: tuple[AnyKind[Measure], ...]
     seconds: float  # estimated, for what remains of it
     when: tuple[tuple[str, int], ...] = ()  # it is trained only if each of these decisions has that outcome
     stand_in: str = ""  # shared by alternatives, of which one is trained

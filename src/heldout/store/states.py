@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from heldout.specs.measures import Measure
-from heldout.store.choices import read_choices
 from heldout.store.claims import Claim, Holder, claims_in
 from heldout.store.files import Record, names_in
 from heldout.store.layout import Store
 from heldout.store.packs import PackFolder, Span, pack_folders
+from heldout.store.registrations import read_choices
 from heldout.store.results import (
     ENDED,
     PREDICTIONS,

@@ -5,8 +5,6 @@ import io
 import json
 from typing import Any
 
-from heldout.specs.measures import Measure
-
 Content = dict[str, Any]
 
 _KIT_STATISTICS = {"parts": "kit_parts", "used": "parts_used", "perplexity": "kit_perplexity"}
@@ -31,15 +29,7 @@ def result(content: Content) -> Content:
     data = content["settings"].get("data", {})
     if data.get("kind") in ("files", "text") and "as_is" not in data:  # its release doubted no file
         content = content | {"settings": content["settings"] | {"data": data | {"as_is": True}}}
-    return content | {"measure": measure(content["measure"])} if content.get("measure") else content
-
-
-def measure(content: Any) -> Any:
-    """Its kind was told by the key that had a value."""
-    if not isinstance(content, dict) or "kind" in content:
-        return content
-    given = {key: value for key, value in content.items() if value is not None}
-    return given | {"kind": next((key for key in given if key in Measure.known()), "scores")}
+    return content
 
 
 def _tuning(content: Content) -> Content:

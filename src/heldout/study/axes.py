@@ -18,7 +18,7 @@ from pydantic import (
 
 from heldout.errors import suggest
 from heldout.settings.base import Mistake, Number, Settings, Whole
-from heldout.settings.validation import explain
+from heldout.settings.yaml_file import explain
 from heldout.specs.design import Slots
 
 S = TypeVar("S")

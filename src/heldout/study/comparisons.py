@@ -17,10 +17,10 @@ from heldout.study.axes import Point, place_of, shown, under
 from heldout.study.decisions.supported import Supported
 from heldout.study.expansion import CHOOSING, require_known
 from heldout.study.hypotheses import Hypothesis, Rule, Scored, Side
-from heldout.study.metrics import task_metrics
+from heldout.study.measures import metric, task_metrics
 from heldout.study.runs import Alternatives, Run, run_id_of
 from heldout.study.schema import StudySettings
-from heldout.tasks.base import FAMILIAR_SCORES, LABEL_SCORES
+from heldout.tasks.base import LABEL_SCORES
 
 
 class Cell(Settings):
@@ -179,9 +179,9 @@ class _Resolver:
         given = self.hypothesis
         require_known(given.round, self.study.rounds, "round", "round")
         require_known(given.tests, self.study.tests, "test", "tests")
-        pilots = [name for name in given.round if self.study.rounds[name].pilot]
-        for name in pilots if given.score not in FAMILIAR_SCORES else ():
-            raise Mistake(f"'{name}' is a pilot, which shows familiar scores alone. Set score: familiar.", "round")
+        for name in given.round:
+            if self.study.rounds[name].pilot and metric(given.score).set != "familiar":
+                raise Mistake(f"'{name}' is a pilot, which shows familiar scores alone. Set score: familiar.", "round")
         places = self.places()
         if (given.wins_needed or 0) > len(places):
             among = "cells of its tests" if any(cell for _, cell in places) else "in 'tests'"

@@ -14,7 +14,7 @@ from heldout.specs.model import Checkpoint
 from heldout.statistics.base import DecisionRule, Statistic
 from heldout.statistics.permutation import Alpha
 from heldout.study.axes import Axes, OneCell, place_of
-from heldout.study.metrics import all_metrics, metric, task_metrics
+from heldout.study.measures import all_metrics, metric, task_metrics
 
 
 def _named(value: Any) -> Any:

@@ -11,8 +11,7 @@ from heldout.errors import HeldoutError, some, suggest
 from heldout.settings.base import Mistake, digest
 from heldout.settings.named_files import Surroundings, pins_of
 from heldout.settings.text_file import typed_path
-from heldout.settings.validation import validate
-from heldout.settings.yaml_file import Document, read_yaml
+from heldout.settings.yaml_file import Document, read_yaml, validate
 from heldout.study.comparisons import Plan, resolve_hypotheses
 from heldout.study.decisions.base import Decision, Gate
 from heldout.study.decisions.tuning import Tuning

@@ -9,7 +9,7 @@ from heldout.settings.base import Mistake, Settings, digest
 from heldout.settings.named_files import Surroundings, cached
 from heldout.specs.cost import Load
 from heldout.specs.design import Design, Slots, listed
-from heldout.specs.user_module import UserModule
+from heldout.specs.parts import UserModule
 from heldout.study.runs import RunSettings
 from heldout.usercode.isolation import NoAnswer, isolated
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from heldout.settings.base import Count, Items, Label, Mistake, Positive, Settings, Whole
-from heldout.settings.validation import validate
-from heldout.settings.yaml_file import read_yaml
+from heldout.settings.yaml_file import read_yaml, validate
 
 Device = Literal["cuda", "cpu"]
 GpuOption = Literal["gres", "gpus-per-node", "gpus"]

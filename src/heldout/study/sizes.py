@@ -30,10 +30,6 @@ def estimated_scoring_flops(run: RunSettings, measure: Measure | None = None, si
     return (measure or AS_TRAINED).flops(run, _example(size or run.data.size()), scored_examples(run))
 
 
-def state_size(run: RunSettings) -> int | None:
-    return estimated_cost(run).state_size
-
-
 def scored_examples(run: RunSettings) -> int:
     scored = run.data.size().scored
     return min(scored, 2 * (run.data.max_scored or scored))

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from heldout.settings.base import Mistake, digest
-from heldout.specs.familiar_loss import FamiliarLoss
-from heldout.specs.measures import Measure
+from heldout.specs.measures import FamiliarLoss, Measure
 from heldout.specs.model import TrainSettings
 from heldout.study.decisions.tuning import Candidate, TuneBy, Tuning
 from heldout.study.runs import Run, work_id

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from heldout.errors import HeldoutError, suggest
+from heldout.errors import HeldoutError, optional, suggest
 from heldout.settings.text_file import encoding_of, json_rows, lines_of, pointer_in, require_no_pointer, start_of
-from heldout.tasks.extras import optional
 from heldout.tasks.tokenizer import Tokenizer
 
 _PIECE = 1 << 16  # characters

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from heldout.errors import HeldoutError
+from heldout.errors import HeldoutError, optional
 from heldout.settings.text_file import require_no_pointer
-from heldout.tasks.extras import optional
 
 BYTE_VOCABULARY = 257  # the bytes, and one token between documents
 

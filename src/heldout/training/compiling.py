@@ -1,24 +1,71 @@
 """Compiled training: the loss and its gradient as one graph, replayed on a GPU, or else a model's repeated blocks."""
 
+import os
+import platform
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heldout.batches.packed import Batch, Shape
+from heldout.batches.packed import Batch, Encoded, Indices, Shape
+from heldout.batches.sets import order_of
+from heldout.batches.windows import Windows
 from heldout.models.outputs import Model
 from heldout.models.transformer import device_of
-from heldout.models.user_module import seed_everything
+from heldout.models.weights import seed_everything
 from heldout.scoring.prediction import precision
 from heldout.settings.base import digest
+from heldout.specs.model import TrainSettings
+from heldout.store.code_hash import source_hash
+from heldout.store.files import write_bytes
 from heldout.study.runs import RunSettings
-from heldout.training import compile_cache
 from heldout.training.objective import Compute, Losses, Objective, losses
+
+_MOST_BYTES = 2 * 10**9
+
+
+def _path(key: str) -> Path:
+    """Of compiled code, kept from one pack to the next in the user's cache folder.
+
+    torch's own cache is on the node's disk, which the next job does not see, and it needs file locks that a shared disk
+    may lack. So it stays there, and what one model added to it travels as one file. It is code, so never among results.
+    """
+    card = torch.cuda.get_device_name() if torch.cuda.is_initialized() else torch.backends.cpu.get_cpu_capability()
+    name = digest([key, card, str(torch.__version__), platform.python_version(), source_hash()])
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "heldout", "compiled", name)
+
+
+def load_code(key: str) -> None:
+    """Call it before compiling. Whatever is wrong with the file costs only the time to compile."""
+    with suppress(Exception):
+        torch.compiler._cache.CacheArtifactManager.clear()  # or each file would hold all earlier models too
+    try:
+        if (path := _path(key)).exists() and not torch.compiler.load_cache_artifacts(path.read_bytes()):
+            path.unlink()
+    except Exception:
+        with suppress(OSError):
+            _path(key).unlink()
+
+
+def save_code(key: str) -> None:
+    """Call it once the code has been checked. The files that were used longest ago make room."""
+    with suppress(Exception):
+        if (path := _path(key)).exists():
+            path.touch()
+        elif made := torch.compiler.save_cache_artifacts():
+            write_bytes(path, made[0])
+            total = 0
+            for file in sorted(path.parent.iterdir(), key=lambda file: -file.stat().st_mtime):
+                if (total := total + file.stat().st_size) > _MOST_BYTES:
+                    file.unlink()
+
 
 _FEWEST_STEPS = 2000  # a shorter run would hardly earn back the time spent compiling
 _TRIALS = 3  # CUDA graphs are warmed up, then recorded, then replayed
@@ -54,7 +101,7 @@ def _compiled(key: str, by_block: bool, with_graphs: bool) -> Callable[..., Any]
     torch.compiler.reset()
     # By default the backward pass is traced under the forward's autocast, even for layers that turn it off.
     torch._functorch.config.backward_pass_autocast = "off"
-    compile_cache.load(key)
+    load_code(key)
     if by_block:
         torch._dynamo.config.recompile_limit = _MOST_BLOCK_GRAPHS
         # With torch's own random kernels, dropout draws what it would draw eagerly.
@@ -116,7 +163,7 @@ class CompiledLosses:
                 if self.code is None:
                     break
             else:
-                compile_cache.save(key)
+                save_code(key)
         except Exception as error:
             self._give_up(_brief(error))
         model.zero_grad()
@@ -147,3 +194,33 @@ class CompiledLosses:
 
 def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
+_SAMPLE = 400  # batches
+_MOST_GROWTH = 1.15  # in tokens, to share another test's code
+
+
+def sample_of(examples: Encoded | Windows, train: TrainSettings) -> list[Indices]:
+    """From one fixed order of batches, so that every seed gets the same shape."""
+    order = order_of(examples, train, seed=0)
+    return [np.array_split(order.at(step), train.pieces)[0] for step in range(_SAMPLE)]
+
+
+@lru_cache(maxsize=12)
+def _own_shape(examples: Encoded | Windows, batching: TrainSettings) -> Shape:
+    return examples.shape_for(sample_of(examples, batching))
+
+
+def shared_shape(examples: Encoded | Windows, train: TrainSettings, peers: Iterable[Encoded | Windows] = ()) -> Shape:
+    """Its own, grown to hold those of the `peers` that are nearly the same. They then get this shape too."""
+    batching = TrainSettings(batch_size=train.batch_size, batch_tokens=train.batch_tokens, micro_batches=train.pieces)
+    own = _own_shape(examples, batching)
+    shapes = {own, *(_own_shape(peer, batching) for peer in peers)}
+    alike: list[Shape] = []
+    for shape in sorted((one for one in shapes if one.length == own.length), reverse=True):
+        if alike and alike[0].rows > _MOST_GROWTH * shape.rows:
+            if own in alike:
+                break
+            alike = []
+        alike.append(shape)
+    return Shape(*map(max, zip(*alike, strict=True)))

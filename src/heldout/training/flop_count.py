@@ -13,7 +13,7 @@ from heldout.batches.packed import Batch, Encoded, Shape
 from heldout.batches.windows import Windows
 from heldout.models.depths import OwnDepth
 from heldout.models.transformer import Transformer, device_of
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.scoring.prediction import precision
 from heldout.specs.at import At
 from heldout.specs.cost import Load

@@ -2,21 +2,25 @@
 
 import hashlib
 import io
+import json
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from heldout.data.datasets import DataSet
 from heldout.models.building import build_model
-from heldout.models.user_module import seeded_everywhere
+from heldout.models.weights import seeded_everywhere
 from heldout.settings.base import Fields
 from heldout.store.files import file_sha256, write_bytes
 from heldout.store.results import CurvePoint, Provenance
 from heldout.study.runs import RunSettings
 from heldout.training.optimizers import Optimizer
-from heldout.training.tensor_file import pieces_of
 
 
 class History(Fields, frozen=False):
@@ -76,3 +80,29 @@ class TrainState:
             for name, value in self.tensors().items():
                 value.copy_(file.get_tensor(name))
         return True
+
+
+_PIECE_BYTES = 2**24
+
+
+def pieces_of(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> Iterator[memoryview]:
+    """A safetensors file's content. The library would copy all tensors to the host at once, and refuses tied ones."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # so that each is aligned
+    header: dict[str, object] = {"__metadata__": metadata} if metadata else {}
+    begin = 0
+    for name in names:
+        value, end = tensors[name], begin + tensors[name].nbytes
+        header[name] = {"dtype": _name_of(value.dtype), "shape": value.shape, "data_offsets": (begin, end)}
+        begin = end
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield memoryview(struct.pack("<Q", len(text)) + text)
+    for name in names:
+        if tensors[name].numel():
+            flat = tensors[name].detach().contiguous().as_strided((tensors[name].numel(),), (1,))
+            yield from (piece.cpu().numpy().data for piece in flat.view(torch.uint8).split(_PIECE_BYTES))
+
+
+@cache
+def _name_of(dtype: torch.dtype) -> str:
+    return str(json.loads(safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})[8:])["x"]["dtype"])

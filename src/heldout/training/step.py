@@ -1,7 +1,7 @@
 """One update. All that is random in it follows from the seed and the step, so a resumed run goes on unchanged."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,20 +9,19 @@ import torch
 from torch import Tensor
 
 from heldout.batches.packed import Encoded, Indices, Shape
-from heldout.batches.shuffling import order_of
+from heldout.batches.sets import order_of
 from heldout.batches.windows import Windows
-from heldout.models.user_module import seed_everything, seeded_everywhere
+from heldout.models.weights import seed_everything, seeded_everywhere
 from heldout.scoring.prediction import BLOWN_UP, blame, precision
 from heldout.specs.cost import Load
+from heldout.specs.model import TrainSettings
 from heldout.store.results import CURVE_FIELDS
 from heldout.study.runs import RunSettings
-from heldout.training.compiling import CompiledLosses, compiles_blocks, should_compile
+from heldout.training.compiling import CompiledLosses, compiles_blocks, sample_of, shared_shape, should_compile
 from heldout.training.feeding import Feed, choose_attention_kernels
 from heldout.training.flop_count import FlopCount
-from heldout.training.learning_rate import learning_rate
 from heldout.training.objective import Objective, losses
 from heldout.training.ranks import OneRank
-from heldout.training.shapes import sample_of, shared_shape
 from heldout.training.state import TrainState
 
 
@@ -138,3 +137,22 @@ class Stepper:
         values = {"learning_rate": learning_rate(self.run.train, step), "gradient_norm": norm}
         values |= {f"logged/{name}" if name in (*values, *CURVE_FIELDS) else name: one for name, one in logged.items()}
         return {name: value for name, value in values.items() if math.isfinite(value)}
+
+
+_DECAYS: dict[str, Callable[[float], float]] = {
+    "linear": lambda t: 1 - t,
+    "sqrt": lambda t: 1 - math.sqrt(t),
+    "cosine": lambda t: (1 + math.cos(math.pi * t)) / 2,
+    "square": lambda t: 1 - t * t,
+}
+
+
+def learning_rate(settings: TrainSettings, step: int) -> float:
+    """Warmup-stable-decay is that of Hagele et al. (2024). `step` counts from 0."""
+    if settings.schedule == "inverse_sqrt":
+        peak = max(settings.warmup_steps, 1)
+        return settings.learning_rate * min((step + 1) / peak, math.sqrt(peak / (step + 1)))
+    warming = step / settings.warmup_steps if step < settings.warmup_steps else 1.0
+    decay_steps = math.floor(settings.decay_share * settings.steps + 1e-9)
+    into_decay = max(0, step - (settings.steps - decay_steps)) / max(decay_steps, 1)
+    return settings.learning_rate * min(warming, _DECAYS[settings.decay_shape](into_decay))

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from heldout.errors import HeldoutError, suggest
 from heldout.settings.base import Mistake, digest
-from heldout.settings.validation import explain
+from heldout.settings.yaml_file import explain
 from heldout.usercode.freezing import UserCode, homes, import_name, neighbour, unlisted
 
 _PATH_AT_START = {Path(entry).resolve() for entry in sys.path}

@@ -29,8 +29,7 @@ from heldout.training.loop import train
 from heldout.training.state import TrainState
 from heldout.worker.command import run_command
 from heldout.worker.peers import peers_of
-from heldout.worker.provenance import provenance
-from heldout.worker.runtime import prepare_run
+from heldout.worker.runtime import prepare_run, provenance
 from heldout.worker.several_gpus import lead
 
 _PROGRESS_SECONDS = 3

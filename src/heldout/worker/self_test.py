@@ -17,8 +17,7 @@ from heldout.study.runs import RunSettings
 from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
-from heldout.worker.provenance import hardware
-from heldout.worker.runtime import prepare_run
+from heldout.worker.runtime import hardware, prepare_run
 
 _STEPS, _SCORED = 10, 32
 _TOLERANCE = 0.05  # of the loss: above bfloat16's rounding, and below what the steps gain

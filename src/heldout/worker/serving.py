@@ -27,8 +27,7 @@ from heldout.store.code_hash import source_hash
 from heldout.store.packs import PackFolder
 from heldout.store.pulse import Pulse
 from heldout.worker.attempt import Attempt
-from heldout.worker.provenance import hardware
-from heldout.worker.runtime import keep_freed_memory, prepare_process
+from heldout.worker.runtime import hardware, keep_freed_memory, prepare_process
 from heldout.worker.self_test import require_gpu, self_test
 
 _POLL_SECONDS = 0.2

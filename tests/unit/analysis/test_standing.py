@@ -7,9 +7,9 @@ import pytest
 from support import line, shell
 from support.fabricate import fabricate, register_all, sparse_wins
 
-from heldout.control.code_version import study_version
 from heldout.errors import HeldoutError
 from heldout.store.claims import Holder, take
+from heldout.store.code_hash import study_version
 from heldout.store.packs import pack_folders
 from heldout.store.results import Progress, progress_file
 

@@ -5,7 +5,7 @@ from support import TINY, line
 from support.fabricate import fabricate, register_all
 from unit.study.test_tune import RATE, TUNED, chosen, judged_runs
 
-from heldout.analysis.retests import power
+from heldout.analysis.power import power
 
 BOTH, FIVE = ["table", "sparse"], [0, 1, 2, 3, 4]
 

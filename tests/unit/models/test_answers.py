@@ -6,8 +6,7 @@ import pytest
 from heldout.specs.at import at_words
 from heldout.specs.cost import Load
 from heldout.specs.design import Design
-from heldout.specs.familiar_loss import FamiliarLoss
-from heldout.specs.measures import Rescoring
+from heldout.specs.measures import FamiliarLoss, Rescoring
 from heldout.specs.model import TrainSettings
 
 LOAD = Load(20, tokens=12, answers=4, pairs=78, longest=12)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from heldout.batches.packed import Batch, Encoded, fill_rows
-from heldout.batches.shuffling import BatchOrder
+from heldout.batches.sets import BatchOrder
 from heldout.models.attention import Layout
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.specs.cost import Load

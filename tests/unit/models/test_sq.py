@@ -10,8 +10,7 @@ from support.fabricate import fabricate, register_all, sparse_wins
 from unit.training.test_training import Trainer
 
 from heldout.batches.packed import Encoded
-from heldout.batches.sets import load_data
-from heldout.batches.shuffling import LengthOrder
+from heldout.batches.sets import LengthOrder, load_data
 from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.models.building import build_model
 from heldout.models.sq.model import PAD, Streams
@@ -23,8 +22,8 @@ from heldout.store.results import read_predictions, read_result
 from heldout.study.loading import load_study
 from heldout.tasks import scan
 from heldout.tasks.examples import validation_split
-from heldout.training.learning_rate import learning_rate
 from heldout.training.objective import Objective
+from heldout.training.step import learning_rate
 
 CPU = torch.device("cpu")
 STUDY = load_study(ROOT / "config/studies/sq-baseline.yaml")

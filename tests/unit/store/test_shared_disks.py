@@ -20,8 +20,7 @@ from support.in_process import attempted
 
 from heldout.analysis.evaluation import Evaluator
 from heldout.control.status import Lookout
-from heldout.data.downloads import fetch
-from heldout.data.hub import local_files
+from heldout.data.downloads import fetch, local_files
 from heldout.report.status_page import write_status_page
 from heldout.settings.named_files import Source
 from heldout.store import claims

@@ -19,7 +19,7 @@ from unit.tasks.test_kinds import scorer_of
 from heldout.analysis.choosing import choose_for
 from heldout.analysis.evaluation import Evaluator
 from heldout.cluster import slurm
-from heldout.cluster.chosen import chosen_members
+from heldout.cluster.work_queue import chosen_members
 from heldout.control.aggregate import survey_of, write_tables
 from heldout.control.options import Options
 from heldout.control.pack_plan import PackPlan, Placement
@@ -27,10 +27,10 @@ from heldout.control.status import Lookout
 from heldout.data.datasets import ensure_dataset, read_examples
 from heldout.errors import HeldoutError
 from heldout.report.status_page import write_status_page
-from heldout.specs.familiar_loss import FamiliarLoss
-from heldout.store.choices import read_choices
+from heldout.specs.measures import FamiliarLoss
 from heldout.store.claims import Holder, take
 from heldout.store.packs import pack_folders
+from heldout.store.registrations import read_choices
 from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
 from heldout.study.decisions.tuning import Tried, best
 from heldout.study.loading import load_study

@@ -9,7 +9,7 @@ from support.fabricate import fabricate, register_all
 from heldout.control.aggregate import write_tables
 from heldout.errors import HeldoutError
 from heldout.report.figures import round_charts
-from heldout.study.sizes import state_size
+from heldout.study.sizes import estimated_cost
 
 WIDTHS = {"model.width": [16, 32]}
 BOTH = ["table", "sparse"]
@@ -129,4 +129,4 @@ def test_cells_have_a_column_a_win_each_and_a_figure(project, heldout):
 
 def test_the_state_of_attention_is_its_keys_and_values():
     runs = varied({"mixer.window": [2, 4]}, model__layers=3).runs
-    assert [state_size(run.settings) for run in runs] == [3 * 2 * 2 * 16, 3 * 2 * 4 * 16]
+    assert [estimated_cost(run.settings).state_size for run in runs] == [3 * 2 * 2 * 16, 3 * 2 * 4 * 16]

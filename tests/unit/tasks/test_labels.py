@@ -14,7 +14,7 @@ from heldout.batches.packed import NO_LABEL, Shape
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
 from heldout.errors import HeldoutError
-from heldout.scoring.asking import ask
+from heldout.scoring.prediction import ask
 from heldout.scoring.scorer import Scorer
 from heldout.tasks.base import Contents, Task
 from heldout.tasks.checking import check

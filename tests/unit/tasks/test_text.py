@@ -20,7 +20,7 @@ from unit.models.test_models import all_logits
 
 from heldout.batches.sets import load_data
 from heldout.data.datasets import ensure_dataset
-from heldout.data.hub import download_model
+from heldout.data.downloads import download_model
 from heldout.errors import HeldoutError
 from heldout.models.attention import Layout
 from heldout.models.building import load_model

@@ -10,7 +10,7 @@ from support.trainer import FRONT_ENDS, Trainer
 from heldout.batches.packed import Encoded
 from heldout.models import ragged
 from heldout.models.building import build_model
-from heldout.models.user_module import seed_everything
+from heldout.models.weights import seed_everything
 from heldout.specs.depths import DepthSettings
 from heldout.study.runs import RunSettings
 from heldout.tasks.examples import Examples

@@ -27,8 +27,8 @@ from heldout.scoring.prediction import Diverged, KernelFault, predict
 from heldout.store.claims import Holder, last_claim, take
 from heldout.store.packs import PackFolder
 from heldout.store.results import checkpoints, read_result
+from heldout.training.state import pieces_of
 from heldout.training.step import Stepper
-from heldout.training.tensor_file import pieces_of
 from heldout.worker import self_test
 from heldout.worker.attempt import Attempt
 from heldout.worker.runtime import prepare_run

@@ -15,7 +15,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from benchmarks.waits import host_waits
 from heldout.batches.packed import Encoded, Shape
-from heldout.cluster import packing
+from heldout.cluster import estimates
 from heldout.cluster.work_queue import WorkQueue
 from heldout.models.depths import noise_in_one_draw
 from heldout.specs.model import TrainSettings
@@ -24,8 +24,8 @@ from heldout.store.packs import Journal
 from heldout.store.results import read_result
 from heldout.tasks.examples import Examples
 from heldout.training import compiling
+from heldout.training.compiling import shared_shape
 from heldout.training.objective import Objective
-from heldout.training.shapes import shared_shape
 from heldout.worker import peers
 from heldout.worker.peers import peers_of
 from heldout.worker.runtime import prepare_run
@@ -295,8 +295,8 @@ def test_a_familys_seeds_go_to_one_pack_and_one_worker(project):
     (folder,) = project.packs(compile=True)
     pack = folder.read()
     alike = [member.model_copy(update={"seconds": 10, "vocabulary": n}) for member in pack.members for n in (16, 27)]
-    assert [len({member.family for member in one}) for one in packing.split(alike, 1, 60, 9, True)] == [2, 2]
-    assert [len({member.family for member in one}) for one in packing.split(alike, 1, 60, 9, False)] == [4, 4]
+    assert [len({member.family for member in one}) for one in estimates.split(alike, 1, 60, 9, True)] == [2, 2]
+    assert [len({member.family for member in one}) for one in estimates.split(alike, 1, 60, 9, False)] == [4, 4]
 
     queue, workers = WorkQueue(folder, pack, Journal(folder, None)), (os.getpid(), os.getppid())
     taken = [pack.members[queue.claim_next(Holder.of(pid)).member].arm for pid in workers * 3]

@@ -15,7 +15,7 @@ from heldout.errors import HeldoutError
 from heldout.settings.base import Fields, digest
 from heldout.settings.text_file import json_lines
 
-FORMAT = 1
+FORMAT = 2
 _CHUNK_BYTES = 1 << 16
 
 

@@ -37,7 +37,7 @@ class Store:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return False  # each record has the version too, so nothing depends on this file
         refuse_newer(version, self.root)
-        return True
+        return version == FORMAT
 
     def create(self) -> None:
         if not self._has_format:

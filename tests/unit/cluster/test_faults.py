@@ -189,9 +189,9 @@ def test_rerun_sets_aside_only_the_chosen_runs(finished, heldout):
 
 
 def test_a_newer_format_is_refused_and_left_untouched(finished, heldout):
-    finished.store.format_file.write_text('{"format": 2}')
+    finished.store.format_file.write_text('{"format": 3}')
     before = {path: path.stat().st_mtime_ns for path in finished.results.rglob("*")}
-    assert "results format 2" in heldout("report", "study.yaml", code=2)
+    assert "results format 3" in heldout("report", "study.yaml", code=2)
     assert "Upgrade heldout" in finished.local().ends(2)
     assert before == {path: path.stat().st_mtime_ns for path in finished.results.rglob("*")}
 

@@ -127,3 +127,10 @@ def test_the_released_workflow_resumes_the_paused_run_and_retries_the_failed_one
     charged = rows(EVERY_KIND / "results/kinds/cost.csv")
     assert [row for row in project.table("cost.csv") if row["node"] == "a100"] == charged
     assert project.store.report("kinds").exists()
+
+
+def test_writing_to_an_older_folder_marks_it_as_of_this_format_and_reading_does_not(project, heldout):
+    shutil.copytree(FIXTURES / "format-1", project.folder, dirs_exist_ok=True)
+    for command, version in (("verify", 1), ("status", 1), ("report", 2)):
+        heldout(command, "study.yaml")
+        assert json.loads(project.store.format_file.read_text()) == {"format": version}

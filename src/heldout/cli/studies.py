@@ -111,7 +111,7 @@ def data(
     full = task.portioned(generate(store, task, mirror))
     for name, examples in task.capped(full).items():
         write_bytes(path := folder / f"{name}.tsv", examples.encode())
-        cap = f", capped from {len(full[name]):,}" * (len(examples) < len(full[name]))
+        cap = f", capped from {len(full[name]):,}" if len(examples) < len(full[name]) else ""
         print(f"{path}: {count(len(examples), 'example')}{cap}")
     for note in loaded.tests[test].remarks(full):
         print(f"note: {note}")

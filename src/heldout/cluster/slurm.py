@@ -73,9 +73,21 @@ def call(*command: str, script: str | None = None, merged: bool = False) -> str:
     return done.stdout + done.stderr if merged else done.stdout
 
 
+class JobId(str):
+    """A job's id, which also says why the job waits."""
+
+    reason = ""  # empty once it runs
+
+    @classmethod
+    def of(cls, job: str, reason: str) -> "JobId":
+        id_ = cls(job)
+        id_.reason = reason
+        return id_
+
+
 @dataclass(frozen=True)
 class Job:
-    id: str
+    id: JobId
     state: str
     pack: str
 
@@ -172,18 +184,6 @@ _MEANINGS = {
     "(QOS|Assoc)Grp.*Minutes(Limit)?": "The account may have used up its allocation.",
     "(QOS|Assoc).*": "A limit of your account or QOS holds it until other jobs end.",
 }
-
-
-class JobId(str):
-    """A job's id, which also says why the job waits."""
-
-    reason = ""  # empty once it runs
-
-    @classmethod
-    def of(cls, job: str, reason: str) -> "JobId":
-        made = cls(job)
-        made.reason = reason
-        return made
 
 
 def meaning(reason: str) -> str:

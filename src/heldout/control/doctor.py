@@ -177,8 +177,7 @@ class _Probes:
                     said.add(line)
                     yield Check("note", line)
             for job in live:
-                reason = slurm.reasons([job.id]).get(job.id, "")
-                if slurm.is_hopeless(reason):
+                if slurm.is_hopeless(reason := job.id.reason):
                     self.stuck[job.pack] = f"job {job.id} would wait for ever ({reason}), and was cancelled."
                     slurm.call("scancel", job.id)
                 elif now > deadline:

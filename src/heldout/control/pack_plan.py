@@ -104,7 +104,8 @@ class PackPlan:
             if machine.name not in speeds:
                 speeds[machine.name] = _calibrated(machine, survey)
             if not all(absent.isdisjoint(decision.inputs()) for decision in decisions):
-                over_budget += left < 0  # else those inputs are held back, and that is told
+                if left < 0:  # else those inputs are held back, and that is told
+                    over_budget += 1
             elif not packed.issuperset(run.works()):
                 seconds = _seconds_left(run, survey, speeds[machine.name])
                 ranks = 1 if survey.statuses[run.id].is_done else run.settings.train.gpus  # a measure takes one
@@ -185,7 +186,9 @@ class PackPlan:
         return replace(self, packs=tuple(pack for pack in self.packs if pack.id in ids))
 
     def stamped(self, code: Code, of_studies: Mapping[str, Code]) -> "PackPlan":
-        packs = (pack.model_copy(update={"code": code, "study_code": of_studies[pack.study]}) for pack in self.packs)
+        """As they are frozen. `heldout cancel` knows a controller's packs by their being newer than its lease."""
+        stamp = {"code": code, "created": time.time()}
+        packs = (pack.model_copy(update=stamp | {"study_code": of_studies[pack.study]}) for pack in self.packs)
         return replace(self, packs=tuple(packs))
 
     def without_data(self, data_ids: set[str]) -> "PackPlan":

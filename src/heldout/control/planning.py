@@ -67,7 +67,7 @@ def _disk_bytes(study: Study, runs: list[Run]) -> float:
     answers = sum(
         scored_examples(r.settings) * r.settings.data.size().answer_tokens * (1 + len(r.measures)) for r in runs
     )
-    weights = sum(4 * estimated_parameters(run.settings) for run in runs) * study.settings.record.keep_weights
+    weights = sum(4 * estimated_parameters(run.settings) for run in runs) if study.settings.record.keep_weights else 0
     return (data + answers) * _BYTES_PER_TOKEN + weights
 
 

@@ -21,7 +21,7 @@ from heldout.settings.named_files import pins_of
 from heldout.store import upgrade
 from heldout.store.files import file_sha256
 from heldout.store.layout import Store
-from heldout.store.packs import Accounting, pack_folders
+from heldout.store.packs import Accounting, Pack, pack_folders
 from heldout.store.registrations import read_registrations
 from heldout.store.results import WEIGHTS, Evaluation, Result
 from heldout.store.states import Survey
@@ -79,11 +79,8 @@ def _data(store: Store, result: Result) -> Iterator[str]:
 
 def _pack_records(store: Store) -> Iterator[str]:
     for folder in pack_folders(store):
-        for record, path in (
-            (folder.record(), folder.file),
-            (Accounting.read(folder.accounting_file), folder.accounting_file),
-        ):
-            if path.exists() and not record:
+        for kind, path in ((Pack, folder.file), (Accounting, folder.accounting_file)):
+            if path.exists() and not kind.read(path):
                 yield f"{path} is damaged or was edited."
 
 

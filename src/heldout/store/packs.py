@@ -196,7 +196,10 @@ _parsed: dict[Path, tuple[tuple[int, int, int], Any]] = {}
 
 
 def _once(parse: Callable[[Path], T], path: Path) -> T | None:
-    """States, cost and the queue all ask for a pack's files, and a watcher asks again. Each version is opened once."""
+    """States, cost and the queue all ask for a pack's files, and a watcher asks again. Each version is opened once.
+
+    Only for a file that never changes or only grows. On a coarse clock, one that is written anew may look the same.
+    """
     try:
         stat = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -249,7 +252,7 @@ class PackFolder:
             print(line, file=log)
 
     def accounting(self) -> Accounting:
-        return _once(Accounting.read, self.accounting_file) or Accounting(rows=[], settled=[])
+        return Accounting.read(self.accounting_file) or Accounting(rows=[], settled=[])
 
     def job_ids(self) -> set[str]:
         """Every job that ran this pack, even one that died before its pool started."""

@@ -5,7 +5,7 @@ from support import TINY, changed, study_of
 
 from heldout.control import launch
 from heldout.errors import HeldoutError
-from heldout.store.packs import pack_folders
+from heldout.store.packs import PackFolder, pack_folders
 
 
 def test_planning_writes_and_prints_nothing(project, capsys):
@@ -29,6 +29,16 @@ def test_a_committed_plan_keeps_others_out_until_it_is_released(project):
         project.plan(is_dry=False)
     committed.release()
     assert project.plan(is_dry=False).packs
+
+
+def test_cancel_reaches_a_pack_that_its_controller_has_yet_to_start(project, heldout):
+    (abandoned,) = project.packs()
+    committed = launch.commit(project.plan(is_dry=False))
+    assert "Stopping 2 runs" in heldout("cancel", "study.yaml", "--arm", "table")
+    committed.release()
+    coming = PackFolder(project.store.pack(committed.packs[0].id))
+    assert coming.cancelled() == {run.id for run in project.study.runs if run.arm == "table"}
+    assert not abandoned.cancelled()
 
 
 def test_a_plan_that_another_command_has_overtaken_is_refused_and_holds_no_lease(project):

@@ -1,6 +1,8 @@
 """`heldout status` keeps little of what it reads. It must still check all of it."""
 
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import line
@@ -10,7 +12,7 @@ from heldout.control.aggregate import analyse, write_tables
 from heldout.control.status import as_data, as_text
 from heldout.settings.base import digest
 from heldout.store.files import read_content
-from heldout.store.packs import Journal, stored_packs
+from heldout.store.packs import Accounting, Journal, stored_packs
 from heldout.store.results import PREDICTIONS, WEIGHTS, read_result
 
 
@@ -83,6 +85,21 @@ def test_a_packs_files_are_parsed_again_only_when_they_change(project):
     assert [span.work for span in folder.starts()[0].spans] == ["a run"]
     folder.file.write_text("{}")
     assert not list(stored_packs(project.store))
+
+
+def test_on_a_clock_that_stands_still_a_packs_files_are_not_stale(project, monkeypatch):
+    (folder,) = project.packs()
+    journal, real = Journal(folder, "7"), Path.stat
+
+    def coarse(path, **flags):
+        stat = real(path, **flags)
+        return SimpleNamespace(st_ino=1, st_ctime_ns=0, st_size=stat.st_size, st_mode=stat.st_mode)
+
+    monkeypatch.setattr(Path, "stat", coarse)
+    for job in "78":
+        Accounting(rows=[], settled=[job]).write(folder.accounting_file)
+        journal.add("begin", work=job)
+        assert (folder.accounting().settled, folder.starts()[0].spans[-1].work) == ([job], job)
 
 
 @pytest.mark.parametrize("value", ["half a pair: \ud800", "é", 1e-05, 5e-324, 0.1 + 0.2])

@@ -76,9 +76,9 @@ def _records_digest(store: Store, study: Study) -> str:
 
 def _basis(store: Store, study: Study, records: str) -> dict[str, str]:
     """What the tables were made from and with, and what they hold."""
-    sums = {"records": records, "code": source_hash(("tasks", "statistics", "study/decisions", "analysis", "report"))}
+    code = source_hash(("specs", "tasks", "statistics", "study", "store", "analysis", "report"))
+    sums = {"records": records, "code": code, "study": study.sha256}
     tables = (*TABLES, TUNING_TABLE) if study.tunings else TABLES
-    sums["study"] = study.sha256
     return sums | {name: str(file_sha256(store.derived(study.name) / name)) for name in tables}
 
 

@@ -7,14 +7,18 @@ The code of commit 6988149 made both. It made `format-1-every-kind` on the test 
 import csv
 import json
 import shutil
+import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, Project
+from support import ROOT, Project, shell
 
 import heldout as api
+from heldout.cluster.work_queue import chosen_members
 from heldout.store.layout import Store
+from heldout.store.packs import stored_packs
+from heldout.store.registrations import read_choices
 from heldout.store.results import WEIGHTS, read_predictions, read_result
 from heldout.study.loading import load_study
 
@@ -64,6 +68,25 @@ def test_it_opens_verifies_and_keeps_its_finished_runs(project, heldout, fixture
         assert [{key: now[key] for key in row} for row, now in zip(old, new, strict=True)] == old
     new, old = (json.loads((folder / "verdicts.json").read_text()) for folder in (derived, stored))
     assert with_keys_of(old, new) == old and list(new) == list(old)
+
+
+def test_a_tuning_pack_that_a_release_left_in_the_queue_makes_the_same_choices(tmp_path):
+    store = Store(shutil.copytree(FIXTURES / "format-1-second-release/results", tmp_path / "results"))
+    chosen = read_choices(store, "tuned")
+    shutil.rmtree(store.choices("tuned"))
+    store.inventory("tuned").unlink()
+    waiting = [(folder, pack) for folder, pack in stored_packs(store, "tuned") if pack.decisions]
+    assert [pack.runs for _, pack in waiting] == [4, 1]
+    for folder, pack in waiting:
+        trained = {span.work for start in folder.starts() for span in start.spans}
+        assert {pack.members[index].run_id for index in chosen_members(folder, pack)} == trained
+    assert read_choices(store, "tuned") == chosen
+
+
+def test_a_job_that_a_release_left_in_the_queue_starts_its_command(tmp_path):
+    unpickled = "import pickle; become = pickle.loads(b'cheldout.cluster.submission\\n_become\\n.')"
+    shell(sys.executable, "-c", f"{unpickled}; become(['-c', 'print(7)'], {str(tmp_path / 'log')!r})")
+    assert (tmp_path / "log").read_text() == "7\n"
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ def _asked(store: Store) -> tuple[dict[str, Accounting], list[str]]:
     ids = sorted({job for jobs in unsettled.values() for job in jobs})
     if not ids:
         return {}, []
-    live = {job.id for job in slurm.queue() if job.is_live}
+    live: set[str] = {job.id for job in slurm.queue() if job.is_live}
     # Without -D a requeued job's earlier attempts vanish; without -X its steps repeat the time.
     table = slurm.call("sacct", "-X", "-D", "-P", "-n", f"--jobs={','.join(ids)}", f"--format={','.join(_FIELDS)}")
     rows = [dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=False)) for line in table.splitlines()]

@@ -116,11 +116,8 @@ class Machine:
         if kind and self.device == "cuda" and kind.gpu_memory_gb:
             if kind.runs_per_gpu == 1:
                 return kind.gpu_memory_gb, f"a GPU of {self.name}", ""
-            return (
-                kind.gpu_memory_gb / kind.runs_per_gpu,
-                f"its share of a GPU of {self.name}",
-                ", or lower runs_per_gpu",
-            )
+            share = kind.gpu_memory_gb / kind.runs_per_gpu
+            return share, f"its share of a GPU of {self.name}", ", or lower runs_per_gpu"
         if self.device == "cuda":
             return LARGEST_GPU_GB, "the largest GPU", ""
         if kind:

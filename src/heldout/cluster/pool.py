@@ -32,7 +32,7 @@ class Pool:
         self.queue = WorkQueue(folder, self.pack, self.journal)
         self.workers: dict[WorkerProcess, Assignment | None] = {}
         self.failed_starts, self.is_stopping = 0, False
-        self.hung: list[str] = []
+        self.has_hung = False
         self.mps = Mps(folder.say, is_wanted=self.pack.mps and self.pack.slots > self.pack.gpus)
         self.page_builder: subprocess.Popen[bytes] | None = None
 
@@ -64,7 +64,7 @@ class Pool:
             remains=bool(self.queue.waiting),
             made_progress=self.queue.made_progress,
             problem=self.problem,
-            may_idle=bool(self.hung),  # a run that hangs is given up by itself, and the others get their turn
+            may_idle=self.has_hung,  # a run that hangs is given up by itself, and the others get their turn
         )
         return not left and not self.problem
 
@@ -98,8 +98,7 @@ class Pool:
     def _has_work(self) -> bool:
         if any(self.workers.values()):
             return True
-        # A pack with no runs is a test of the node: it lasts until every worker has started.
-        probing = not self.pack.members and not all(worker.is_ready for worker in self.workers)
+        probing = self.pack.purpose == "probe" and not all(worker.is_ready for worker in self.workers)
         return (bool(self.queue.waiting) or probing) and not self.why_stop
 
     def _turn(self) -> None:
@@ -163,13 +162,14 @@ class Pool:
         if assignment:
             self.folder.say(f"{assignment.work}: failed: {cause}. Its stack is in {assignment.claim.log}")
             self.queue.settle(assignment, "failed", cause, has_hung=True)
-            self.hung.append(assignment.work)
+            self.has_hung = True
 
     def _replace(self, worker: WorkerProcess, is_needed: bool = True, death: str = "") -> str:
         del self.workers[worker]
         ending = worker.close()
         death = death or ending
-        self.failed_starts += not worker.is_ready and not self.clock.stop_reason
+        if not worker.is_ready and not self.clock.stop_reason:
+            self.failed_starts += 1
         if self.failed_starts >= MOST_FAILURES * self.pack.slots and not self.problem:
             keys = "setup lines, launcher and python" if self.pack.launcher or self.pack.python else "setup lines"
             self.problem = f"No worker can start ({death}). Check the site file's {keys}."
@@ -202,11 +202,11 @@ class _Stopped(Exception):
 
 def make_data(folder: PackFolder, pack: Pack) -> bool:
     """For data sets too heavy for a login node. It goes on from where it was stopped. True if all is made."""
-    clock, is_made, problem = JobClock(folder, pack), False, ""
-    new: list[str] = []
+    clock, is_made, made_progress, problem = JobClock(folder, pack), False, False, ""
 
-    def on_progress(name: str) -> None:
-        new.append(name)
+    def on_progress(_: str) -> None:
+        nonlocal made_progress
+        made_progress = True
         clock.journal.add("beat")
         if clock.stop_reason:
             raise _Stopped
@@ -226,14 +226,15 @@ def make_data(folder: PackFolder, pack: Pack) -> bool:
         if any(fell_short(folder.store(), settings) for settings in pack.data):
             problem += "\nOr type the same command: it now fetches every file before the job."
         folder.say(problem)
-    clock.end(remains=not is_made, made_progress=bool(new), problem=problem)
+    clock.end(remains=not is_made, made_progress=made_progress, problem=problem)
     return is_made
 
 
 def main(path: str) -> int:
     folder = PackFolder(Path(path).resolve())
     try:
-        is_finished = make_data(folder, folder.read()) if folder.unread().narrowed().data else Pool(folder).run()
+        pack = folder.read()
+        is_finished = make_data(folder, pack) if pack.purpose == "data" else Pool(folder).run()
         return 0 if is_finished else 1
     except (HeldoutError, OSError) as error:
         folder.say(str(error))

@@ -53,7 +53,7 @@ class Silence:
 
 
 class WorkerProcess:
-    def __init__(self, folder: PackFolder, pack: Pack, gpu: str | None, sharing: dict[str, str] | None = None) -> None:
+    def __init__(self, folder: PackFolder, pack: Pack, gpu: str | None, sharing: dict[str, str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as shared, folder.pool_log.open("a") as log:
             shared.truncate(pulse.SIZE)
@@ -61,7 +61,7 @@ class WorkerProcess:
             passed = [theirs.fileno(), shared.fileno()]
             command = [pack.python or sys.executable, "-u", "-m", "heldout.worker.serving", str(folder.path)]
             command += map(str, passed)
-            own = showing(gpu) | _ONE_THREAD | (sharing or {})
+            own = showing(gpu) | _ONE_THREAD | sharing
             if pack.launcher:  # it may clear the environment, and every worker would then take the first GPU
                 command = ["env", *(f"{name}={value}" for name, value in own.items()), *command]
             if pack.setup or pack.launcher:

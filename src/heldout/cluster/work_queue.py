@@ -100,8 +100,12 @@ class WorkQueue:
         step = saved_step(self.store, done.work)
         progressed = outcome in ENDED or step > done.from_step
         self.made_progress |= progressed
-        self.failures[done.work] = 0 if progressed else self.failures[done.work] + (outcome == "failed")
-        self.hangs[done.member] = (0 if progressed else self.hangs[done.member]) + has_hung
+        if progressed:
+            self.failures[done.work] = self.hangs[done.member] = 0
+        elif outcome == "failed":
+            self.failures[done.work] += 1
+        if has_hung:
+            self.hangs[done.member] += 1
         if self.failures[done.work] >= MOST_FAILURES or (has_hung and self.hangs[done.member] >= _MOST_HANGS):
             self.given_up.append(done.work)
         elif self._next_work(done.member):

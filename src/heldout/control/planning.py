@@ -14,6 +14,7 @@ from heldout.study.runs import Run
 from heldout.study.sizes import estimated_parameters, scored_examples
 
 _BYTES_PER_TOKEN = 4  # in a text file
+_ASSUMPTIONS = "Rates assume normal scores and independent tests, and leave out familiar checks. min_effect needs --sd."
 
 
 def plan_study(
@@ -87,10 +88,7 @@ def describe(study: Study, plan: dict[str, Any]) -> str:
     for name, one in plan["hypotheses"].items():
         lines += ["", f"{name}:", *(f"  {line}" for line in _sensitivity(study, name, one, plan["effect_sds"]))]
     if any(plan["hypotheses"].values()):
-        lines += [
-            "",
-            "Rates assume normal scores and independent tests, and leave out familiar checks. min_effect needs --sd.",
-        ]
+        lines += ["", _ASSUMPTIONS]
     return "\n".join(lines)
 
 

@@ -263,9 +263,8 @@ class Invocation:
         plan, store = self.plan, self.plan.store
         for name, part in plan.studies.items():
             frozen, path = str(store.frozen_study(name, part.study.sha256)), Path(self._path(BRIEF, name))
-            Brief(results=str(store.root), mirror=plan.options.mirror, study=frozen, data=dict(plan.local_data)).write(
-                path
-            )
+            brief = Brief(results=str(store.root), mirror=plan.options.mirror, study=frozen, data=dict(plan.local_data))
+            brief.write(path)
             for log in path.parent.glob("data/*.log"):
                 log.unlink()
         if self.results.startswith(f"{WORK}/"):

@@ -38,13 +38,11 @@ def code_version() -> Code:
 
 def study_version(file: Path) -> Code:
     """Of the folder that holds a study file. If git does not track that file, the commit is dirty."""
-    folder = file.resolve().parent
-    code = _checkout(folder, ":/")
-    return (
-        code.model_copy(update={"dirty": True})
-        if code.commit and not _git(folder, "ls-files", file.resolve().name)
-        else code
-    )
+    file = file.resolve()
+    code = _checkout(file.parent, ":/")
+    if code.commit and not _git(file.parent, "ls-files", file.name):
+        return Code(commit=code.commit, dirty=True)
+    return code
 
 
 def _checkout(folder: Path, tracked: str) -> Code:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from heldout.analysis.pilots import familiar_curve
 from heldout.analysis.scores import Stored, marks_for
 from heldout.data.datasets import DataSet, StoredData, ensure_dataset, read_answers, stored_dataset
 from heldout.errors import HeldoutError
@@ -46,11 +47,9 @@ class Evaluator:
                 self.problems[work] = str(error)
         return self._results.get(work)
 
-    def of(
-        self, work: str, result: Result | None = None, checkpoint: str = "last", sets: Collection[str] = SCORED_SETS
-    ) -> Stored | None:
+    def of(self, work: str, checkpoint: str = "last", sets: Collection[str] = SCORED_SETS) -> Stored | None:
         """None as for `check`. Nothing that was found on a set outside `sets` is in it."""
-        if not (result := self.check(work, result)):
+        if not (result := self.check(work)):
             return None
         (task, metrics), evaluation = self._task(result), self.evaluations.get(work)
         scored, values = {}, {}
@@ -68,8 +67,7 @@ class Evaluator:
             shares = (metric.name for metric in metrics if metric.is_share and not metric.lower_is_better)
             values = dict.fromkeys((*shares, "acc", "acc_norm"), 0.0)
         if "held_out" not in sets:
-            curve = [point.model_copy(update={"held_out": None}) for point in result.curve]
-            result = result.model_copy(update={"curve": curve})
+            result = result.model_copy(update={"curve": familiar_curve(result.curve)})
         is_capped = any(found.total < found.full_size for found in scored.values())
         return Stored(
             values,

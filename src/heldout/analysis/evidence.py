@@ -50,8 +50,9 @@ class Background:
         self.tests, self.evaluator = study.tests if study else {}, evaluator
         self.chance = cache(self._chance)
         self.draws: dict[str, dict[str, Task]] = defaultdict(dict)  # of each test that has one for each seed
-        for run in (run for run in (study.runs if study else ()) if run.has_own_draw and not run.is_trial):
-            self.draws[run.place][run.data_id] = run.settings.data
+        for run in study.runs if study else ():
+            if run.has_own_draw and not run.is_trial:
+                self.draws[run.place][run.data_id] = run.settings.data
 
     def _chance(self, test: str, score: str) -> float | None:
         """None if it has none. A share that is not known is taken as 0."""
@@ -90,7 +91,8 @@ class Background:
         for number in range(1, times + 1):
             work = cell.work.replace(cell.run_id, f"{cell.run_id}/set-aside/{number}", 1)
             result = Result.read(store.result(work))
-            score = result and evaluator.of(work, result.model_copy(update={"work": work}), cell.checkpoint)
+            is_scored = result and evaluator.check(work, result.model_copy(update={"work": work}))
+            score = evaluator.of(work, cell.checkpoint) if is_scored else None
             scores.append(score.value(cell.metric) if score else None)
         return scores
 

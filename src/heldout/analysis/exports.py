@@ -64,13 +64,8 @@ def trials(analysis: Analysis) -> Table:
             tuning = study.tunings[run.tuning]
             index, candidate = next((i, one) for i, one in enumerate(tuning.candidates) if run.id in one.trials)
             loss = dict(zip(candidate.trials, candidate.losses, strict=False)).get(run.id)
-            shown: tuple[Value, ...] = (
-                trial.value(tuning.metric),
-                loss and evidence.value(loss, "familiar_loss"),
-                trial.state,
-            )
-            if run.id in analysis.withheld:
-                shown = None, None, "withheld"
+            figures = trial.value(tuning.metric), loss and evidence.value(loss, "familiar_loss"), trial.state
+            shown = (None, None, "withheld") if run.id in analysis.withheld else figures
             is_chosen = study.choices[run.tuning] == index if run.tuning in study.choices else None
             rows.append((run, (tuning.by, *shown, is_chosen, round(trial.result.train_seconds, 3))))
     return by_run(analysis, ("by", "score", "familiar_loss", "state", "chosen", "train_seconds"), rows)

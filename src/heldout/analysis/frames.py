@@ -2,7 +2,7 @@
 
 Every row has its run (`run`, `run_id`, `round`, `test`, `place`, `arm`, `seed`, `cell`), the run's effort
 (`parameters`, `tokens`, `flops`, `train_seconds`), `state`, `marks`, `leaks`, `metric` and `value`.
-The rows come from `Analysis.shown`. If one seed of an arm leaks, the others' scores are in doubt and are hidden too.
+The rows come from `Analysis.shown`, and `Analysis.why_hidden` says which of their values are left out.
 """
 
 from collections import defaultdict
@@ -17,6 +17,7 @@ from heldout.store.results import CURVE_FIELDS, CurvePoint
 from heldout.study.measures import metrics_of
 from heldout.study.runs import Run
 from heldout.tasks.checking import SetScores
+from heldout.tasks.examples import SCORED_SETS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,13 +39,8 @@ def scores(analysis: "Analysis") -> "pd.DataFrame":
         for row, values in _readings(analysis, run, dict.fromkeys(sets)):
             for key, value in values.items():
                 name, _, step = key.rpartition("@") if row["measure"] == "convergence" else (key, "", "")
-                is_score = row["measure"] != "statistics"
-                if run.id in analysis.withheld:
-                    hidden = "withheld"
-                elif is_score and run.id in analysis.hidden and sets.get(name) != "familiar":
-                    hidden = "pilot"
-                else:
-                    hidden = "leak" if is_score and arm_of(run) in analysis.leaking else ""
+                scored_set = None if row["measure"] == "statistics" else sets.get(name, "held_out")
+                hidden = analysis.why_hidden(run, scored_set)
                 found = {"metric": name, "step": int(step) if step else None, "value": None if hidden else value}
                 rows.append((run, row | found | {"hidden": hidden}))
     columns = ("state", "marks", "checkpoint", "stated", "measure", "at", *AT_KEYS, "exit_below", "benchmark")
@@ -81,7 +77,7 @@ def curves(analysis: "Analysis") -> "pd.DataFrame":
         for run, score in analysis.scored
         for point in score.result.curve
         for name, value in point_values(point).items()
-        if name not in ("familiar", "held_out") or arm_of(run) not in analysis.leaking
+        if name not in SCORED_SETS or not analysis.why_hidden(run, name)
     ]
     return _frame(analysis, rows, ("state", "marks", "metric", "step", "value"))
 
@@ -93,7 +89,7 @@ def point_values(point: CurvePoint) -> dict[str, float]:
 
 def categories(analysis: "Analysis") -> "pd.DataFrame":
     """An arm that leaks or has a pilot's run is left out. A diverged run counts as 0 in every category of its test."""
-    left_out = analysis.leaking | {arm_of(run) for run, _ in analysis.scored if run.id in analysis.hidden}
+    left_out = {arm_of(run) for run, _ in analysis.scored if analysis.why_hidden(run, "held_out")}
     scored = [(run, score) for run, score in analysis.scored if arm_of(run) not in left_out]
     counts = [
         {(name, *key): count for name, found in score.sets.items() for key, count in tallies(found).items()}

@@ -41,13 +41,13 @@ def unregistered(store: Store, study: Study, rounds: Collection[str]) -> tuple[_
     last_runs = {name: listed for record in earlier for name, listed in record.rounds.items()}
     last_plans = {name: entry.plan.model_dump() for record in earlier for name, entry in record.hypotheses.items()}
     pilots = {name: name in record.pilots for record in earlier for name in record.rounds}
-    if any(pilots.get(name) != study.settings.rounds[name].pilot for name in rounds):
-        return runs, plans
-    if set(_decisions(study, rounds)).difference(one.id for record in earlier for one in record.decisions):
-        return runs, plans
-    if last_runs | runs == last_runs and all(last_plans.get(k) == v.model_dump() for k, v in plans.items()):
-        return None
-    return runs, plans
+    is_on_record = (
+        all(pilots.get(name) == study.settings.rounds[name].pilot for name in rounds)
+        and _decisions(study, rounds).keys() <= {decision.id for record in earlier for decision in record.decisions}
+        and last_runs | runs == last_runs
+        and all(last_plans.get(name) == plan.model_dump() for name, plan in plans.items())
+    )
+    return None if is_on_record else (runs, plans)
 
 
 def _decisions(study: Study, rounds: Collection[str]) -> dict[str, Decision]:
@@ -98,14 +98,6 @@ def standings(study: Study, records: list[Registration], intact: int | None = No
 
     If a record is missing, only the first `intact` of them are known to have nothing before them.
     """
-    found = _standings(study, records)
-    for name, one in found.items() if intact is not None else ():
-        if one.first not in records[:intact] and not one.plan.exploratory:
-            found[name] = Standing("unknown", "a record of the study's registrations is missing", one.plan)
-    return found
-
-
-def _standings(study: Study, records: list[Registration]) -> dict[str, Standing]:
     firsts = _first_records(records)
     gone = {name: record for name, (record, in_time) in firsts.items() if in_time and name not in study.plans}
     renamed = {record.hypotheses[name].plan.fingerprint(): name for name, record in reversed(gone.items())}
@@ -132,6 +124,9 @@ def _standings(study: Study, records: list[Registration]) -> dict[str, Standing]
     for name, first in gone.items():
         original = first.hypotheses[name]
         result[name] = Standing("withdrawn", "it is no longer in the study file", original.plan, first, original)
+    for name, standing in result.items():
+        if intact is not None and standing.first not in records[:intact] and not standing.plan.exploratory:
+            result[name] = Standing("unknown", "a record of the study's registrations is missing", standing.plan)
     return result
 
 

@@ -68,9 +68,22 @@ class Analysis:
         if run_id in self.withheld or (status and not (status.is_done and run_id in self.ended)):
             return None
         if (work, checkpoint) not in self._shown:
-            sets = ("familiar",) if run_id in self.hidden else SCORED_SETS
-            self._shown[work, checkpoint] = self.evaluator.of(work, None, checkpoint, sets)
+            self._shown[work, checkpoint] = self.evaluator.of(work, checkpoint, self._sets_shown(run_id))
         return self._shown[work, checkpoint]
+
+    def _sets_shown(self, run_id: str) -> tuple[str, ...]:
+        return ("familiar",) if run_id in self.hidden else SCORED_SETS
+
+    def why_hidden(self, run: Run, scored_set: str | None) -> str:
+        """Why the report gives no value on that set, or with None, no statistic of the model. Empty if it does.
+
+        If one seed of an arm leaks, the others' scores are in doubt. The report hides them, and the tables keep them.
+        """
+        if run.id in self.withheld:
+            return "withheld"
+        if scored_set and scored_set not in self._sets_shown(run.id):
+            return "pilot"
+        return "leak" if scored_set and frames.arm_of(run) in self.leaking else ""
 
     def of(self, run: Run) -> Stored | None:
         """At its stated checkpoint."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 
 from pydantic import Field
@@ -161,18 +162,19 @@ def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]
     return plans
 
 
+def _work_of(run: Run, like: Cell) -> str:
+    return run.id + like.work.removeprefix(like.run_id)
+
+
+@dataclass
 class _Resolver:
-    def __init__(
-        self,
-        study: StudySettings,
-        hypothesis: Hypothesis,
-        by_place: dict[tuple[str, str], list[Run]],
-        alternatives: Alternatives,
-    ) -> None:
-        self.study, self.hypothesis, self.by_place = study, hypothesis, by_place
-        self.alternatives = alternatives
+    study: StudySettings
+    hypothesis: Hypothesis
+    by_place: dict[tuple[str, str], list[Run]]
+    alternatives: Alternatives
+
+    def __post_init__(self) -> None:
         self.cells = cache(self._cells)  # many comparisons share a side
-        self.first_cells: dict[tuple[object, ...], Cell] = {}
         self.runs_by_cell = cache(self._runs_by_cell)
 
     def plan(self) -> Plan:
@@ -204,11 +206,11 @@ class _Resolver:
             if key not in (keys := dict.fromkeys(key for _, cell in places for key, _ in cell)):
                 raise Mistake(f"is not under 'vary' for these arms. {suggest(key, keys)}", "at", key)
             known = dict.fromkeys(value for _, cell in places for name, value in cell if name == key)
-            for value in (value for value in map(shown, values) if value not in known):
-                raise Mistake(f"no cell has {value}. Choose from: {some(map(str, known), 20)}.", "at", key)
+            if absent := [value for value in map(shown, values) if value not in known]:
+                raise Mistake(f"no cell has {absent[0]}. Choose from: {some(map(str, known), 20)}.", "at", key)
             places = [(test, cell) for test, cell in places if any((key, shown(one)) in cell for one in values)]
-        for test in (test for test in given.tests if test not in dict(places)):
-            raise Mistake(f"'{test}' has no such cell. Give it one, or remove it from 'tests'.", "at")
+        if lacking := [test for test in given.tests if test not in dict(places)]:
+            raise Mistake(f"'{lacking[0]}' has no such cell. Give it one, or remove it from 'tests'.", "at")
         return places
 
     def cells_of(self, test: str) -> list[Point]:
@@ -279,30 +281,20 @@ class _Resolver:
         runs = self.runs(test, cell, scored, key)
         if self.hypothesis.uses_familiar and not runs[0].settings.data.has_familiar:
             raise Mistake(f"the rule needs familiar scores, and '{test}' has no familiar set. Give it one.", "tests")
-        return tuple(self._like_its_seeds(run, scored, key) for run in runs)
-
-    def _like_its_seeds(self, run: Run, scored: Scored, key: str) -> Cell:
-        """Runs that differ only in their seed have their scores in the same place, which is slow to work out."""
-        if run.is_waiting:
-            return self.cell(run, scored, key)
-        alike = (
-            run.round,
-            run.place,
-            run.arm,
-            run.recipe,
-            run.tuning,
-            run.checkpoint,
-            scored,
-            *(one.id for one in run.measures),
-        )
-        first = self.first_cells[alike] = self.first_cells.get(alike) or self.cell(run, scored, key)
-        return first.model_copy(update={"seed": run.seed, "work": run.id + first.work.removeprefix(first.run_id)})
+        # Runs that differ only in their seed have their scores in the same place, which is slow to work out.
+        firsts: dict[tuple[str, ...], Cell] = {}
+        cells = []
+        for run in runs:
+            alike = run.round, run.place, run.tuning, run.checkpoint, *(measure.id for measure in run.measures)
+            if run.is_waiting or alike not in firsts:
+                firsts[alike] = self.cell(run, scored, key)
+            cells.append(firsts[alike].model_copy(update={"seed": run.seed, "work": _work_of(run, firsts[alike])}))
+        return tuple(cells)
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
         if run.is_waiting:
             options = tuple(self.cell(one, scored, key) for one in self.alternatives.of(run))
-            work = run.id + options[0].work.removeprefix(options[0].run_id)
-            return options[0].model_copy(update={"work": work, "options": options})
+            return options[0].model_copy(update={"work": _work_of(run, options[0]), "options": options})
         score = self.hypothesis.score
         found = run.locate(score, scored.scored_at)
         if score in LABEL_SCORES and not run.settings.data.has_labels:

@@ -1,7 +1,7 @@
 """Expand a study's rounds into runs."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -40,12 +40,16 @@ def round_order(study: StudySettings) -> list[str]:
     """The rounds, each after those that it waits for."""
     for name, round_ in study.rounds.items():
         require_known(round_.after, study.rounds, "round", "rounds", name, "after")
+    return _in_order({name: round_.after for name, round_ in study.rounds.items()}, "rounds", "wait for", "after")
+
+
+def _in_order(needs: Mapping[str, Sequence[str]], section: str, verb: str, *key: str) -> list[str]:
     try:
-        return list(TopologicalSorter({name: r.after for name, r in study.rounds.items()}).static_order())
+        return list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         cycle = error.args[1]
-        message = f"these rounds wait for each other: {' > '.join(cycle)}. Remove one 'after'."
-        raise Mistake(message, "rounds", cycle[0], "after") from None
+        message = f"these {section} {verb} each other: {' > '.join(cycle)}. Remove one '{key[0]}'."
+        raise Mistake(message, section, cycle[0], *key) from None
 
 
 def rounds_before(study: StudySettings, name: str) -> set[str]:
@@ -62,12 +66,7 @@ def _require_sound_matches(study: StudySettings) -> None:
     for name, (other,) in matches.items():
         if other not in study.arms:
             raise Mistake(f"there is no arm '{other}'. {suggest(other, study.arms)}", "arms", name, "match", "arm")
-    try:
-        TopologicalSorter(matches).prepare()
-    except CycleError as error:
-        cycle = error.args[1]
-        message = f"these arms match each other: {' > '.join(cycle)}. Remove one 'match'."
-        raise Mistake(message, "arms", cycle[0], "match", "arm") from None
+    _in_order(matches, "arms", "match", "match", "arm")
 
 
 class _Tested(Fields):
@@ -258,8 +257,9 @@ class Expansion:
             return settings
         section, _, key = match.by.partition(".")
         fixed = _last_to_set(layers, section, key) if section == "model" else ()
-        for axis in (axis for axis in spot.values if _in_any_entry(axis) == _in_any_entry(match.by)):
-            fixed = spot.axis(axis)
+        for axis in spot.values:
+            if _in_any_entry(axis) == _in_any_entry(match.by):
+                fixed = spot.axis(axis)
         if fixed[:1] in (("arms",), ("rounds",)):
             raise Mistake(f"is what the 'match' of {arm} adjusts. Remove one of them.", *fixed)
         other = self._settings(match.arm, spot, data)

@@ -149,8 +149,8 @@ def study_named(name: str, configured: Sequence[str], edition_of: Editions) -> S
     for files in (configured, nearby):
         if len(found := {_find(file).resolve(): file for file in files if _name_in(file) == name}) > 1:
             raise HeldoutError(f"{some(found.values())} all define '{name}'. Choose one with --config study=FILE.")
-        for file in found.values():
-            return load_study(file, edition_of)
+        if found:
+            return load_study(found.popitem()[1], edition_of)
     return None
 
 

@@ -1,17 +1,14 @@
-"""Which measures a study asks for, the metrics that they and its tests give, and where each is found."""
-
-from dataclasses import dataclass
+"""Which measures a study asks for, and the metrics that they and its tests give."""
 
 from pydantic import Field
 
 from heldout.settings.base import Items, Positive, Settings
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import AnySource, Surroundings
-from heldout.specs.at import At
 from heldout.specs.depths import Passes
 from heldout.specs.design import Design
 from heldout.specs.front_ends import Adjustments
-from heldout.specs.measures import AS_TRAINED, Convergence, ExitBelow, Measure, Rescoring
+from heldout.specs.measures import Convergence, ExitBelow, Measure, Rescoring
 from heldout.specs.metrics import CHECKED, Metric, declared
 from heldout.tasks.base import Task
 from heldout.tasks.zero_shot import Benchmark, BenchmarkName, ZeroShot
@@ -57,10 +54,6 @@ class Measures(Settings):
     others: tuple[AnyKind[Measure], ...] = ()
     """Measures of any other kind."""
 
-    @property
-    def most_passes(self) -> int:
-        return max(self.passes, default=32)
-
     def benchmarks(self, around: Surroundings) -> dict[str, Benchmark]:
         return {
             task: Benchmark(kind="zero_shot", task=task, file=around.file(file, "measures", "zero_shot", task))
@@ -68,30 +61,13 @@ class Measures(Settings):
         }
 
     def of(self, design: Design, benchmarks: dict[str, Benchmark]) -> tuple[Measure, ...]:
-        trained, most = design.as_trained(), self.most_passes
+        trained, most = design.as_trained(), max(self.passes, default=32)
         refine = sorted({*self.refine} - {trained["refine"]}) if trained["refine"] else []
         passes = sorted({*self.passes} - {trained["passes"]}) if trained["passes"] else []
-        made: list[Measure] = [*(Rescoring(refine=n) for n in refine), *(Rescoring(passes=r) for r in passes)]
-        made += [ZeroShot(zero_shot=benchmark, passes=r) for benchmark in benchmarks.values() for r in (None, *passes)]
+        measures: list[Measure] = [*(Rescoring(refine=n) for n in refine), *(Rescoring(passes=r) for r in passes)]
+        measures += [ZeroShot(zero_shot=task, passes=r) for task in benchmarks.values() for r in (None, *passes)]
         asked: list[Measure] = [ExitBelow(passes=most, exit_below=kl) for kl in sorted(set(self.adaptive_exit))]
         if self.convergence:
             asked.append(Convergence(convergence=max(most, design.depth.body_runs())))
-        made += [measure for measure in (*asked, *self.others) if measure.applies(design)]
-        return tuple({one.id: one for one in made}.values())
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Where one of a run's scores is found."""
-
-    measure: Measure | None
-    metric: str
-
-
-def reading(design: Design, measures: tuple[Measure, ...], score: str, at: At) -> Reading | None:
-    """None if that score is not made."""
-    varied = design.varied(at)
-    for measure in (AS_TRAINED, *measures):
-        if name := measure.metric_at(score, varied, design):
-            return Reading(None if measure is AS_TRAINED else measure, name)
-    return None
+        measures += [measure for measure in (*asked, *self.others) if measure.applies(design)]
+        return tuple({measure.id: measure for measure in measures}.values())

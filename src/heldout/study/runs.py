@@ -8,10 +8,9 @@ from typing import Any
 from heldout.settings.base import Mistake, digest
 from heldout.specs.at import At
 from heldout.specs.design import Design, listed
-from heldout.specs.measures import Measure
+from heldout.specs.measures import AS_TRAINED, Measure
 from heldout.specs.model import Checkpoint, TrainSettings
 from heldout.study.axes import Point, Shown, place_of, words
-from heldout.study.measures import reading
 from heldout.tasks.base import AnyData
 
 
@@ -35,8 +34,8 @@ class RunSettings(Design):
         super().check()
         self.train.optimizer.fits(self.train, self.learner)
         if self.data.window:
-            for slot in (slot for slot, part in self.parts().items() if part is self.learner):
-                if not self.learner.reads_streams:
+            for slot, part in self.parts().items():
+                if part is self.learner and not self.learner.reads_streams:
                     raise Mistake("needs inputs and targets, which a text test does not have.", slot)
             if self.train.validate_every or self.train.batch_tokens:
                 raise Mistake("on a text test, train may have neither validate_every nor batch_tokens.")
@@ -122,8 +121,11 @@ class Run:
 
     def locate(self, score: str = "held_out", at: At | None = None) -> tuple[str, str] | None:
         """The work and the metric that give a score with those settings varied; None if none does."""
-        found = reading(self.settings, self.measures, score, at or {})
-        return (work_id(self.id, found.measure), found.metric) if found else None
+        varied = self.settings.varied(at or {})
+        for work, measure in self.works().items():
+            if metric := (measure or AS_TRAINED).metric_at(score, varied, self.settings):
+                return work, metric
+        return None
 
     def yields(self, checkpoint: Checkpoint) -> bool:
         settings = self.settings

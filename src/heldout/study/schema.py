@@ -59,16 +59,17 @@ class Arm(Overrides, Slots):
 
     @model_validator(mode="after")
     def _nothing_idle(self) -> Self:
-        learner = self.learner
-        for whole in (slot for slot, part in self.filled().items() if part is learner):
-            for key in (key for key in self.filled() if key != whole and key in self.model_fields_set):
-                raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", key)
+        learner, filled = self.learner, self.filled()
+        if whole := next((slot for slot, part in filled.items() if part is learner), None):
+            if beside := [slot for slot in filled if slot != whole and slot in self.model_fields_set]:
+                raise Mistake(f"has no effect beside '{whole}'. Remove one of them.", beside[0])
             for key, used in (("model", learner.model_keys), ("train", learner.train_keys)):
-                if (given := getattr(self, key)) and (idle := given.model_fields_set.difference(used)):
-                    raise Mistake(f"has no effect on {learner.called}. Remove it.", key, min(idle))
+                if (given := getattr(self, key)) and (unused := given.model_fields_set.difference(used)):
+                    raise Mistake(f"has no effect on {learner.called}. Remove it.", key, min(unused))
         self.check_slots()
-        for key in self.idle_keys(self.model) if self.model else ():
-            raise Mistake(f"has no effect on this arm's {'block' if self.block else 'mixer'}. Remove it.", "model", key)
+        if self.model and (idle := next(iter(self.idle_keys(self.model)), None)):
+            part = "block" if self.block else "mixer"
+            raise Mistake(f"has no effect on this arm's {part}. Remove it.", "model", idle)
         return self
 
 
@@ -132,10 +133,11 @@ class RunsLine(Overrides):
         for key, (where, *_) in self.axes().items():
             if key in given_keys(self):
                 raise Mistake(f"is also under '{where}' in this line. Remove one of them.", *key.split("."))
-        for key in self.vary.keys() & self.tune.over.keys() if self.tune else ():
-            raise Mistake("is also under 'tune' in this line. Remove one of them.", "vary", key)
-        for seed in sorted({*self.seeds} & {*self.tune.seeds}) if self.tune else ():
-            raise Mistake(f"{seed} is also a judged seed, whose luck would then choose. Use others.", "tune", "seeds")
+        if self.tune and (keys := self.vary.keys() & self.tune.over.keys()):
+            raise Mistake("is also under 'tune' in this line. Remove one of them.", "vary", min(keys))
+        if self.tune and (seeds := {*self.seeds} & {*self.tune.seeds}):
+            message = f"{min(seeds)} is also a judged seed, whose luck would then choose. Use others."
+            raise Mistake(message, "tune", "seeds")
         return self
 
 

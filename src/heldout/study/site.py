@@ -35,7 +35,8 @@ def _sbatch_option(text: str) -> str:
     if not typed or not text.isprintable() or re.search(r"\s--?[a-zA-Z]", typed[3] or ""):
         raise Mistake(f"'{text[:60]}' is not one long option. Write each like --hint=nomultithread.")
     name, _, value = typed.groups()
-    for own in sorted(own for own in (*_KEY_OF_OPTION, *_OWN_OPTIONS) if own.startswith(name)):  # as sbatch does
+    # sbatch takes any start of an option's name.
+    if own := min((known for known in (*_KEY_OF_OPTION, *_OWN_OPTIONS) if known.startswith(name)), default=None):
         step = f"Use the key {_KEY_OF_OPTION[own]} instead." if own in _KEY_OF_OPTION else "Remove it."
         raise Mistake(f"heldout sets --{own} itself. {step}")
     return f"--{name}={value}" if value else f"--{name}"

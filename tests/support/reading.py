@@ -48,12 +48,6 @@ def records(page, selector):
     return [dict(zip(head, row, strict=True)) for row in rows]
 
 
-def download(page, button):
-    with page.expect_download() as started:
-        button.click()
-    return started.value.suggested_filename, started.value.path().read_bytes()
-
-
 def csv_rows(text):
     return list(csv.DictReader(text.splitlines()))
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean, stdev
 from typing import TypeVar
 
@@ -114,7 +115,7 @@ class Spread(Numeric):
 
     def parts(self) -> dict[str, str]:
         mean = {"mean": self._mean()} if self.lists_seeds else {}
-        return mean | {"SD": self._sd(), "n": str(len(self.known))}
+        return mean | {"SD": self._sd, "n": str(len(self.known))}
 
     @property
     def known(self) -> list[float]:
@@ -123,6 +124,7 @@ class Spread(Numeric):
     def _mean(self) -> str:
         return number(fmean(self.known), self.form) if self.known else ""
 
+    @cached_property
     def _sd(self) -> str:
         return number(stdev(self.known), self.form) if len(self.known) > 1 else ""
 
@@ -131,7 +133,7 @@ class Spread(Numeric):
         return (self._mean() or "?") + seeds + self.marks
 
     def brief(self) -> str:
-        return " ± ".join(filter(None, (self._mean() or "?", self._sd()))) + self.marks
+        return " ± ".join(filter(None, (self._mean() or "?", self._sd))) + self.marks
 
     def small_print(self) -> str:
         return seed_list(self.values, self.form) if self.lists_seeds else f"n = {len(self.known)}"

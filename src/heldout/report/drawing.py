@@ -1,23 +1,14 @@
 """A chart's panels, laid out as files for a paper and as SVG for the page. Lengths are in points.
 
-The margins come from the sizes of the labels, since matplotlib's own layout takes longer than all the drawing.
+Margins and legends come from the sizes of the labels, since matplotlib's own layout takes longer than the drawing.
 """
 
-import gc
 import io
 import math
-import os
 import re
-import signal
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import repeat
-from multiprocessing import get_context, parent_process
-from multiprocessing.connection import wait
-from threading import Thread
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -26,14 +17,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
 
 from heldout.report.cells import About
-from heldout.report.lettering import TYPE, font_for, height_of, width_of, wrapped
+from heldout.report.lettering import TYPE, Label, font_for, height_of, width_of, wrapped
 from heldout.report.plots import Panel, Tags, lines, strips, write
 
 WIDTHS = {"page": 396, "column": 234}  # 5.5 and 3.25 inches
 _TALLEST, _PLOT_HEIGHT, _LEAST_HEIGHT, _LEAST_WIDTH, _TWIN_WIDTH, _GAP = 540, 88, 44, 105, 74, 12
-_MOST_WORKERS = 4
+_SAMPLE, _INDENT, _KEY_GAP = 14, 18, 7  # in a legend
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": TYPE,
@@ -65,25 +57,6 @@ class Drawing:
     svgs: list[tuple[str, About]]  # each panel and then the legend, so that the page can wrap and hide them
 
 
-def draw_all(charts: Sequence[Chart], numbered: Callable[[About], str] | None) -> list[Drawing]:
-    """Drawing is most of a report's time, so it is shared among a few processes where forking is safe."""
-    workers = min(len(charts), len(os.sched_getaffinity(0)), _MOST_WORKERS) if sys.platform == "linux" else 1
-    if workers < 2:
-        return [draw(chart, numbered) for chart in charts]
-    font_for("")  # once for all, and in a folder that this process removes
-    with ProcessPoolExecutor(workers, get_context("fork"), _start_worker) as pool:
-        return list(pool.map(draw, charts, repeat(numbered)))
-
-
-def _start_worker() -> None:
-    """It ends with its parent, which alone answers Ctrl-C."""
-    gc.freeze()
-    gc.set_threshold(100_000)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if parent := parent_process():
-        Thread(target=lambda: wait([parent.sentinel]) and os._exit(1), daemon=True).start()
-
-
 def draw(chart: Chart, numbered: Callable[[About], str] | None = None) -> Drawing:
     """png and pdf hold it all at page width, and column.pdf at column width.
 
@@ -108,10 +81,10 @@ class _Plots:
     """A panel on its axes, with the room that it needs."""
 
     def __init__(self, figure: Figure, panel: Panel) -> None:
-        self.axes = [figure.add_axes((0, 0, 1, 1), fc="none") for _ in range(2 if panel.difference else 1)]
+        self.axes = [figure.add_axes((0, 0, 1, 1)) for _ in range(2 if panel.difference else 1)]
         for axes in self.axes:
-            axes.xaxis.set_visible(False)
-            axes.yaxis.set_visible(False)
+            for unused in (axes.xaxis, axes.yaxis, axes.patch):
+                unused.set_visible(False)
         first, self.about = self.axes[0], panel.about
         self.tags = lines(panel, panel.y, first) if panel.y else strips(panel, *self.axes)
         self.title = write(first, wrapped(panel.title), (0.5, 1), first.transAxes, (0, 3), ha="center", va="bottom")
@@ -156,19 +129,66 @@ def _height(rows: _Rows) -> float:
     return sum(max(plots.above for plots in row) + max(plots.body + plots.below for plots in row) for row in rows)
 
 
+class _Legend:
+    """At the foot of a figure, in as many columns as fit."""
+
+    def __init__(self, figure: Figure, keys: Sequence[Key]) -> None:
+        in_points = Affine2D().scale(1 / 72) + figure.dpi_scale_trans
+        self.samples: dict[Text, Line2D] = {}
+        self.tags: Tags = []
+        for key in keys:
+            sample = Line2D([], [], markevery=[1])
+            sample.update_from(key.mark)
+            sample.set_transform(in_points)
+            text = Label(0, 0, wrapped(key.label), va="center", transform=in_points)
+            self.samples[text] = sample
+            self.tags += [(figure.add_artist(sample), "sample", key.about), (figure.add_artist(text), "key", key.about)]
+
+    def _columns(self, width: float) -> list[list[Text]]:
+        texts, columns = list(self.samples), []
+        for depth in range(1, len(texts) + 1):
+            columns = [texts[first : first + depth] for first in range(0, len(texts), depth)]
+            if sum(map(_column_width, columns)) - _KEY_GAP <= width - 2:
+                break
+        return columns
+
+    def height(self, width: float) -> float:
+        return max((4 + sum(map(_key_height, column)) for column in self._columns(width)), default=0)
+
+    def place(self, width: float) -> None:
+        columns = self._columns(width)
+        left = (width + _KEY_GAP - sum(map(_column_width, columns))) / 2
+        for column in columns:
+            top = self.height(width) - 2
+            for text in column:
+                middle = top - _key_height(text) / 2
+                self.samples[text].set_data([left, left + _SAMPLE / 2, left + _SAMPLE], [middle] * 3)
+                text.set_position((left + _INDENT, middle))
+                top -= _key_height(text)
+            left += _column_width(column)
+
+
+def _key_height(text: Text) -> float:
+    return height_of(text.get_text()) + 2
+
+
+def _column_width(column: Sequence[Text]) -> float:
+    return _INDENT + max(width_of(text.get_text()) for text in column) + _KEY_GAP
+
+
 class _Sheet:
     """One figure serves for every file, because axes are slow to make and quick to move."""
 
     def __init__(self, chart: Chart) -> None:
         self.figure = Figure(dpi=72)
         self.panels = [_Plots(self.figure, panel) for panel in chart.panels]
-        self.keys = [key._replace(label=wrapped(key.label)) for key in chart.legend]
+        self.legend = _Legend(self.figure, chart.legend)
         self.left = max(plots.left for plots in self.panels)
         self.least = self.left + 8 + max(_LEAST_WIDTH, *(_TWIN_WIDTH * len(plots.axes) for plots in self.panels))
-        texts = [text for axes in self.figure.axes for text in axes.texts]
-        self.font = font_for("".join([*(text.get_text() for text in texts), *(key.label for key in self.keys)]))
+        texts = [*self.legend.samples, *(text for axes in self.figure.axes for text in axes.texts)]
+        font = font_for("".join(text.get_text() for text in texts))
         for text in texts:
-            text.set_fontproperties(self.font)
+            text.set_fontproperties(font)
 
     def rows(self, width: float) -> _Rows:
         across = max(1, int(width / self.least))
@@ -177,27 +197,15 @@ class _Sheet:
     def parts(self, width: float) -> Iterator[_Rows]:
         part: list[Sequence[_Plots]] = []
         for row in self.rows(width):
-            if part and _height([*part, row]) + self._legend_shape(width)[1] > _TALLEST:
+            if part and _height([*part, row]) + self.legend.height(width) > _TALLEST:
                 yield part
                 part = []
             part.append(row)
         yield part
 
-    def _legend_shape(self, width: float) -> tuple[int, float]:
-        """As many columns as fit, and its height. matplotlib fills one column after another."""
-        labels = [key.label for key in self.keys]
-        for count in range(len(labels), 0, -1):
-            columns = np.array_split(labels, count)
-            if count == 1 or sum(max(map(width_of, column)) + 25 for column in columns) - 5 <= width:
-                return count, 4 + max(sum(height_of(label) + 3 for label in column) for column in columns)
-        return 0, 0
-
-    def show(self, rows: _Rows, width: float, has_legend: bool = True) -> Tags:
-        """Returns the legend's tags."""
-        columns, legend_height = self._legend_shape(width) if has_legend else (0, 0)
-        height = top = _height(rows) + legend_height
+    def show(self, rows: _Rows, width: float, has_legend: bool = True) -> None:
+        height = top = _height(rows) + (self.legend.height(width) if has_legend else 0)
         self.figure.set_size_inches(width / 72, height / 72)
-        self.figure.legends.clear()
         for axes in self.figure.axes:
             axes.set_visible(False)
         for row in rows:
@@ -205,17 +213,10 @@ class _Sheet:
             for index, plots in enumerate(row):
                 plots.place(index * each + self.left, top - above, each - self.left, (width, height))
             top -= _height([row])
-        if not columns:
-            return []
-        spacing: dict[str, Any] = {"handlelength": 1.8, "handletextpad": 0.4, "columnspacing": 0.9, "labelspacing": 0.3}
-        spacing |= {"borderpad": 0, "borderaxespad": 0.3, "frameon": False, "loc": "lower center"}
-        marks = [key.mark for key in self.keys]
-        legend = self.figure.legend(marks, ["x"] * len(marks), ncols=columns, prop=self.font, **spacing)
-        tags: Tags = []
-        for key, handle, text in zip(self.keys, legend.get_lines(), legend.get_texts(), strict=True):
-            text.set_text(key.label)  # given directly, a label that starts with _ may be dropped
-            tags += [(handle, "sample", key.about), (text, "key", key.about)]
-        return tags
+        for artist, _, _ in self.legend.tags:
+            artist.set_visible(has_legend)
+        if has_legend:
+            self.legend.place(width)
 
     def saved(self, ending: str) -> bytes:
         undated = {"png": ["Software"], "pdf": ["CreationDate"], "svg": ["Date", "Creator", "Format", "Type"]}[ending]
@@ -226,8 +227,9 @@ class _Sheet:
         for plots in self.panels:
             self.show([[plots]], max(self.least + 25 * len(plots.axes), 195), has_legend=False)
             yield self._svg(plots.tags, numbered), plots.about
-        if self.keys:
-            yield self._svg(self.show([], WIDTHS["column"]), numbered), ()
+        if self.legend.tags:
+            self.show([], WIDTHS["column"])
+            yield self._svg(self.legend.tags, numbered), ()
 
     def _svg(self, tags: Tags, numbered: Callable[[About], str]) -> str:
         """An artist can carry only a gid into SVG. Users' text is escaped, so it cannot pass for one."""

@@ -187,8 +187,9 @@ def _under_headings(table: Table, rows: list[_Lines], columns: int, width: float
 def tabular(table: Table) -> str:
     """Text wraps. Columns that still do not fit go on in a further block below, as do rows past the page's foot."""
     counts = {_seeds(cell) for row in table.rows for cell in row} - {0}
-    columns = [_column(table, index, len(counts) > 1) for index in range(table.is_grouped, len(table.columns))]
-    keys = table.keys - table.is_grouped
+    first = 1 if table.is_grouped else 0
+    columns = [_column(table, index, len(counts) > 1) for index in range(first, len(table.columns))]
+    keys = table.keys - first
     blocks = "".join(_block(table, block) for block in _blocks(columns[:keys], columns[keys:]))
     note = tidy(f"{_seeds_note(counts)} {table.note}")
     return _OPENING + blocks + (f"{{\\raggedright {escaped(note, _LINE / 2)}\\par}}\n" if note else "") + "}\n"

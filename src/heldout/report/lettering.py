@@ -1,20 +1,34 @@
 """The type of the figures: how wide a label is, where it breaks, and the font that a PDF file embeds."""
 
-import os
+import atexit
 import re
+import shutil
 import string
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
+from typing import Any
 
 import matplotlib
 from matplotlib.font_manager import FontProperties
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
 TYPE, _LINE = 8, 10  # in points, as are all widths
 _FILE = Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
 _USUAL = frozenset(string.printable + "\N{MINUS SIGN}…")
 _MOST_LINES = 6
+_LAYOUTS: dict[tuple[object, ...], Any] = {}
+
+
+class Label(Text):
+    """matplotlib lays out each text anew for each file, though most labels are alike and all are in one type."""
+
+    def _get_layout(self, renderer: Any) -> Any:
+        alignment = self.get_horizontalalignment(), self.get_verticalalignment(), self.get_rotation()
+        if (key := (self.get_text(), alignment, type(self.figure.canvas))) not in _LAYOUTS:
+            _LAYOUTS[key] = super()._get_layout(renderer)  # type: ignore[misc]
+        return _LAYOUTS[key]
 
 
 @cache
@@ -57,8 +71,9 @@ def _broken(text: str, room: float) -> str:
 
 
 @cache
-def _folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="heldout-fonts-")
+def _folder() -> Path:
+    atexit.register(shutil.rmtree, folder := mkdtemp(prefix="heldout-fonts-"), ignore_errors=True)
+    return Path(folder)
 
 
 @cache
@@ -70,7 +85,7 @@ def _cut_down(characters: frozenset[str]) -> FontProperties:
     font, subsetter = subset.load_font(_FILE, options), subset.Subsetter(options)
     subsetter.populate(text="".join(characters))
     subsetter.subset(font)
-    subset.save_font(font, path := Path(_folder().name) / f"{os.getpid()}-{hash(characters)}.ttf", options)
+    subset.save_font(font, path := _folder() / f"{hash(characters)}.ttf", options)
     font.close()
     return FontProperties(fname=path, size=TYPE)
 

@@ -1,8 +1,8 @@
 """The report: one page that opens offline, with its figures, tables and methods as files beside it."""
 
+import gc
 import re
 import shlex
-from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from heldout.analysis.verdicts import RegisteredVerdict
 from heldout.errors import HeldoutError, count, some
 from heldout.report import sentences, tables, verdict_tables
 from heldout.report.cells import Table
-from heldout.report.drawing import WIDTHS, Chart, draw_all
+from heldout.report.drawing import WIDTHS, Chart, draw
 from heldout.report.figures import hypothesis_chart, round_charts
 from heldout.report.formats import FORMATS
 from heldout.report.methods import methods
@@ -37,7 +37,6 @@ class _Exports:
         self.analysis, self.selection, self.places = analysis, selection, places
         self.files: dict[str, bytes] = {}
         self._stems: set[str] = set()
-        self._charts: dict[str, Chart] = {}  # by stem
 
     def _stem(self, folder: str, words: tuple[str, ...]) -> str:
         stem = base = f"{folder}/{re.sub(r'[^a-z0-9]+', '-', '-'.join(words).lower())[:80].strip('-')}"
@@ -54,22 +53,16 @@ class _Exports:
             self.files |= {f"{stem}.{end}": write(sources.get(end, table)).encode() for end, write in FORMATS.items()}
         return {"table": table, "stem": stem}
 
-    def figure(self, chart: Chart, *words: str) -> str:
-        self._charts[stem := self._stem("figures", words)] = chart
-        return stem
-
-    def _drawn(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        abouts = [[place for panel in chart.panels for place in panel.about] for chart in self._charts.values()]
-        if self.places:
-            self.places.numbered([place for about in abouts for place in about])  # before another process needs them
-        drawings = draw_all(list(self._charts.values()), self.places.numbered if self.places else None)
-        for stem, about, drawing in zip(self._charts, abouts, drawings, strict=True):
-            self.files |= {f"{stem}.{ending}": content for ending, content in drawing.files.items()}
-            pdfs = {width: [end for end in drawing.files if end.startswith(width)] or ["pdf"] for width in WIDTHS}
-            yield stem, {"pdfs": pdfs, "svgs": drawing.svgs, "places": about}
+    def figure(self, chart: Chart, *words: str) -> dict[str, Any]:
+        stem, drawing = self._stem("figures", words), draw(chart, self.places.numbered if self.places else None)
+        self.files |= {f"{stem}.{ending}": content for ending, content in drawing.files.items()}
+        pdfs = {width: [end for end in drawing.files if end.startswith(width)] or ["pdf"] for width in WIDTHS}
+        about = [place for panel in chart.panels for place in panel.about]
+        return {"stem": stem, "pdfs": pdfs, "svgs": drawing.svgs, "places": about}
 
     def everything(self) -> dict[str, Any]:
         """Makes the files, and returns what the page shows of them."""
+        gc.set_threshold(200_000)  # or a tenth of the time goes to looking through objects that are all in use
         analysis = self.analysis
         return {
             "hypotheses": [self._hypothesis(name, verdict) for name, verdict in analysis.verdicts.items()],
@@ -82,7 +75,6 @@ class _Exports:
                 self.table(tables.cost(analysis, key), "cost by", key.removesuffix("_id")) for key in tables.COST_KEYS
             ],
             "tables": {make.__name__: self.table(make(analysis), make.__name__) for make in _SIMPLE},
-            "drawn": dict(self._drawn()),
         }
 
     def _hypothesis(self, name: str, verdict: RegisteredVerdict) -> dict[str, Any]:
@@ -169,7 +161,7 @@ def write_selection(analysis: Analysis, selection: Selection, folder: Path) -> s
     for name, content in exports.files.items():
         write_if_changed(folder / name, content)
     write_bytes(record, "".join(f"{checksum}  {name}\n" for name, checksum in (ours | checksums).items()).encode())
-    message = f"Wrote {count(len(checksums), 'file')} to {folder}. Verdicts are those of the whole study."
+    message = f"Wrote {count(len(checksums), 'file')} to {folder}. Verdicts and warnings are those of the whole study."
     if earlier := [name for name in ours if name not in checksums and (folder / name).exists()]:
         message += f"\nLeft from an earlier command, and not of this selection: {some(earlier)}."
     return message

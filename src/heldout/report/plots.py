@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import ScaledTranslation, Transform
 
 from heldout.report.cells import About, size
-from heldout.report.lettering import height_of, width_of, wrapped
+from heldout.report.lettering import Label, height_of, width_of, wrapped
 
 # Paul Tol's muted scheme, which is safe for colour-blind readers, then black, grey and brown.
 COLOURS = (
@@ -110,7 +110,8 @@ def _add(axes: Axes, about: About, kind: str, *strokes: Iterable[tuple[float, fl
 def write(axes: Axes, text: str, at: tuple[float, float], within: Transform, by: Sequence[float], **look: Any) -> Text:
     """`by` moves it by so many points."""
     moved = within + ScaledTranslation(by[0] / 72, by[1] / 72, axes.figure.dpi_scale_trans)
-    return axes.text(*at, text, transform=moved, **look)
+    axes.add_artist(label := Label(*at, text, transform=moved, clip_on=False, **look))
+    return label
 
 
 def lines(panel: Panel, y: Scale, axes: Axes) -> Tags:

@@ -70,11 +70,12 @@ def progress(survey: Survey) -> str:
     """One line: the count, then how far each running run is."""
     runs = survey.distinct()
     statuses = [survey.statuses[run.id] for run in runs]
-    line = f"{survey.study}: {sum(one.is_done for one in statuses)} of {len(runs)} finished"
-    if others := tally(one.state for one in statuses if one.state in ("running", "queued", "failed")):
+    line = f"{survey.study}: {sum(status.is_done for status in statuses)} of {len(runs)} finished"
+    if others := tally(status.state for status in statuses if status.state in ("running", "queued", "failed")):
         line += f", {others}"
-    going = [(run, one.progress) for run, one in zip(runs, statuses, strict=True) if one.state == "running"]
-    for run, made in going if len(going) <= 4 else ():
-        loss = f", loss {made.curve[-1].loss:.3f}" if made and made.curve else ""
-        line += f" | {run.arm} seed {run.seed}: {made.step / made.steps if made else 0:.0%}{loss}"
+    going = [(run, status.progress) for run, status in zip(runs, statuses, strict=True) if status.state == "running"]
+    if len(going) <= 4:
+        for run, so_far in going:
+            loss = f", loss {so_far.curve[-1].loss:.3f}" if so_far and so_far.curve else ""
+            line += f" | {run.arm} seed {run.seed}: {so_far.step / so_far.steps if so_far else 0:.0%}{loss}"
     return line

@@ -76,7 +76,7 @@ def _measures_left(survey: Survey, run: Run) -> str:
     if not survey.statuses[run.id].result:
         return ""
     left = ((measure, survey.statuses[work_id(run.id, measure)]) for measure in survey.remaining_measures(run))
-    return "; ".join(f"{measure.label} is {one.state}{one.cause and ': '}{one.cause}" for measure, one in left)
+    return "; ".join(f"{measure.label} is {work.state}{work.cause and ': '}{work.cause}" for measure, work in left)
 
 
 def _where(status: Status) -> str:

@@ -1,18 +1,21 @@
 """What the figures hold, and `heldout report --only`."""
 
 import math
+import shutil
 
 import pytest
 from matplotlib.figure import Figure
 from support import line, program, shell
-from support.fabricate import fabricate, sparse_wins
+from support.fabricate import fabricate, register_all, sparse_wins
 from support.reading import csv_rows, folder_of
+from support.report_studies import GRID
 
 from heldout.control.aggregate import analyse
-from heldout.report.drawing import Chart, draw
+from heldout.report.drawing import Chart, Key, draw
 from heldout.report.figures import round_charts
-from heldout.report.plots import COLOURS, Line, Panel, Scale, lines, strips
-from heldout.report.selection import selected
+from heldout.report.page import write_selection
+from heldout.report.plots import COLOURS, Line, Panel, Scale, lines, mark, strips
+from heldout.report.selection import Selection, selected
 
 
 def words_of(pdf):
@@ -30,7 +33,7 @@ def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project):
     for round_ in ("first", "later"):
         ((_, _, chart),) = round_charts(analysis, round_)["scores"]
         tags = strips(chart.panels[0], Figure().subplots())
-        dots += [(mark.get_color(), list(mark.get_xdata())) for mark, kind, _ in tags if kind == "dots"]
+        dots += [(artist.get_color(), list(artist.get_xdata())) for artist, kind, _ in tags if kind == "dots"]
     table, sparse = COLOURS[:2]
     assert dots == [(table, [0.2, 0.25]), (sparse, [0.8, 0.85]), (sparse, [0.8, 0.85, 0.8])]
 
@@ -38,7 +41,7 @@ def test_the_figure_has_a_dot_for_each_seed_in_its_arms_own_colour(project):
 def test_a_seed_with_no_value_leaves_the_others_without_a_mean():
     panel = Panel("", Scale("x"), Scale("y"), [Line(0, [(1, [2, 4]), (2, [1, math.nan]), (3, [5, 7])])])
     tags = lines(panel, panel.y, Figure().subplots())
-    drawn = {kind: list(mark.get_ydata()) for mark, kind, _ in tags if kind in ("line", "dots")}
+    drawn = {kind: list(artist.get_ydata()) for artist, kind, _ in tags if kind in ("line", "dots")}
     assert drawn == {"line": [3, 6], "dots": [2, 4, 1, 5, 7]}
 
 
@@ -47,6 +50,15 @@ def test_any_values_can_be_drawn(values):
     points = [(index, [value]) for index, value in enumerate(values)]
     panel = Panel("t", Scale("x", is_whole=True), Scale("y", log_from=10), [Line(0, points)] if points else [])
     assert draw(Chart([panel])).files["png"].startswith(b"\x89PNG")
+
+
+def test_a_legend_keeps_its_keys_apart_and_within_the_figure(tmp_path):
+    names = [f"_arm{'x' * number}" for number in range(14)]
+    keys = [Key(name, mark("line", arm=number)) for number, name in enumerate(names)]
+    files = draw(Chart([Panel("t", Scale("x"), Scale("y"))], keys)).files
+    for ending in ("pdf", "column.pdf"):
+        (tmp_path / ending).write_bytes(files[ending])
+        assert set(names) < words_of(tmp_path / ending)
 
 
 def test_a_selection_holds_just_its_runs_and_the_whole_studys_verdicts(reported, heldout, tmp_path):
@@ -105,6 +117,41 @@ def test_a_selection_destroys_nothing_in_its_folder(finished, heldout):
     before = files_in(out)
     assert "tables/held-out-first.tex" in heldout(*command, "--out", out, code=2)
     assert files_in(out) == before and before[out / "figures/mine.png"] == b"mine"
+
+
+def test_no_table_or_figure_changes_with_a_hidden_score(project, tmp_path):
+    """Of a pilot, of a withheld test, and of the other seeds of an arm that leaks."""
+    both = ["table", "sparse"]
+    project.write(
+        arms__peeks={"front_end": {"kind": "dense", "parts": 16}},
+        tests={"roles": GRID, "secret": GRID | {"data_seed": 1, "withhold_until": "better"}},
+        rounds={
+            "pilot": {"pilot": True, "runs": [line(both, seeds=[7, 8], vary={"model.width": [16, 32]})]},
+            "first": {"runs": [line([*both, "peeks"], seeds=[0, 1, 2]), line(both, ["secret"], [0, 1])]},
+        },
+        hypotheses__peeking={"round": "first", "arm": "peeks", "against": "table", "tests": ["roles"]},
+        hypotheses__waiting={"round": "first", "arm": "sparse", "against": "table", "tests": ["secret"]},
+    )
+
+    def files_with(hidden):
+        def score(run):
+            is_hidden = run.round == "pilot" or run.test == "secret" or run.arm == "peeks"
+            return (hidden if is_hidden else 0.5) + run.seed / 100
+
+        shutil.rmtree(project.results, ignore_errors=True)
+        register_all(project)
+        leaking = [run for run in project.study.runs if (run.arm, run.seed) == ("peeks", 0)]
+        fabricate(project, score, leaking, outcome="leaked", leaks=("later tokens",), curve=[])
+        fabricate(project, score)
+        write_selection(analyse(project.store, project.study), Selection(), out := tmp_path / str(hidden))
+        mistakes = csv_rows((out / "tables/mistakes.csv").read_text())
+        assert {(row["round"], row["test"]) for row in mistakes} == {("first", "roles")}
+        paths = (path for path in out.glob("*/*") if path.stem not in ("mistakes", "registrations"))
+        return {path.name: path.read_bytes() for path in paths}
+
+    low, high = files_with(0.1), files_with(0.9)
+    assert {"curves-pilot.png", "hypothesis-peeking.png", "statistics-waiting.csv"} < set(low)
+    assert [name for name in low | high if low.get(name) != high.get(name)] == []
 
 
 def test_a_study_with_no_finished_run_has_no_figure(project):

@@ -119,7 +119,8 @@ class Encoded:
         """`chosen` in groups of like length, each small enough to score at once."""
         ordered = chosen[np.argsort(self.lengths[chosen], kind="stable")]
         groups = np.cumsum(self.lengths[ordered]) // _SCORING_TOKENS
-        yield from np.split(ordered, np.flatnonzero(np.diff(groups)) + 1) if len(ordered) else ()
+        if len(ordered):
+            yield from np.split(ordered, np.flatnonzero(np.diff(groups)) + 1)
 
     def judge(self, logits: Tensor, labels: Tensor, lengths: Indices) -> tuple[list[list[Any]], float]:
         """Greedy decoding is right if and only if every choice is right given the true prefix.

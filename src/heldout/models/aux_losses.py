@@ -12,7 +12,8 @@ from heldout.models.transformer import Transformer, device_of
 
 
 def aux_loss_warnings(model: nn.Module) -> list[str]:
-    if not isinstance(model, Transformer) or not (names := unread_aux_losses(model)):
+    keeps_one = any(hasattr(module, "aux_loss") for module in model.modules())
+    if not (keeps_one and isinstance(model, Transformer) and (names := unread_aux_losses(model))):
         return []
     owners = ", ".join(dict.fromkeys(type(model.get_submodule(name)).__name__ for name in names))
     return [

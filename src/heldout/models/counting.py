@@ -1,33 +1,41 @@
-"""Match arms whose parameters only building can tell."""
+"""Measure the parameters that no formula gives, on a built model."""
 
 import torch
 
-from heldout.models.transformer import Transformer, parameter_count
-from heldout.models.weights import seeded_everywhere
+from heldout.data.datasets import DataSet
+from heldout.models.building import build_model
+from heldout.models.outputs import Model
+from heldout.models.transformer import parameter_count
 from heldout.settings.base import Mistake
+from heldout.specs.cost import Cost, Load
 from heldout.specs.design import Design
 from heldout.study.matching import closest
 from heldout.study.runs import RunSettings
-from heldout.usercode.loading import describe, forget_imports
+from heldout.tasks.examples import END, SEPARATOR
+from heldout.usercode.loading import describe
 
 
-def built_parameters(design: Design, vocabulary: int, longest: int) -> int:
+def measured(design: Design, vocabulary: int, longest: int) -> tuple[Model, Cost]:
+    """A model for made-up data of that size, and its cost."""
+    ids, load = list(range(2, vocabulary)), Load(vocabulary, longest=longest)
+    known = {"vocabulary": [SEPARATOR, END, *map(str, ids)], "input_ids": ids, "target_ids": ids, "longest": longest}
+    data = DataSet.model_construct(**known, settings=getattr(design, "data", None))  # type: ignore[arg-type]
+    model = build_model(design, data)
+    return model, design.cost(load, parameter_count(model) - design.cost(load).known_parameters)
+
+
+def _parameters(design: Design, vocabulary: int, longest: int) -> int | None:
     """With no memory for the weights, unless a module needs their values to be built."""
-
-    def on(device: str) -> int:
-        forget_imports()
-        with seeded_everywhere(0, "building"), torch.device(device):
-            return parameter_count(Transformer(design, vocabulary, longest))
-
     try:
-        return on("meta")
+        with torch.device("meta"):
+            return measured(design, vocabulary, longest)[1].parameters
     except (RuntimeError, TypeError):
-        return on("cpu")
+        return measured(design, vocabulary, longest)[1].parameters
 
 
 def _if_it_builds(design: Design, vocabulary: int, longest: int) -> int | None:
     try:
-        return built_parameters(design, vocabulary, longest)
+        return _parameters(design, vocabulary, longest)
     except Exception:  # a module refuses a size in any way that it likes
         return None
 
@@ -35,7 +43,7 @@ def _if_it_builds(design: Design, vocabulary: int, longest: int) -> int | None:
 def closest_by_building(run: RunSettings, other: RunSettings, by: str, sizes: tuple[int, int]) -> int:
     torch.set_num_threads(1)  # this may be a login node
     try:
-        built_parameters(other, *sizes)
+        _parameters(other, *sizes)
     except Exception as error:
         files = [file for part in other.modules() for file in getattr(part, "texts", ())] or ["its model"]
         raise Mistake(f"that arm cannot be built: {describe(error, *files)}", "arm") from None

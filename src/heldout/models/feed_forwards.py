@@ -77,8 +77,6 @@ def _weights(layers: nn.ModuleList, owners: Tensor) -> Tensor:
 def build(settings: FeedForwardSettings, width: int, model: ModelSettings, layer: int) -> nn.Module:
     if isinstance(settings, UserModule):
         return build_user_module(settings, width, layer=layer)
-    return (
-        ExpertsLayer(settings, width, model)
-        if isinstance(settings, Experts)
-        else FeedForward(model, branch_gain(model))
-    )
+    if isinstance(settings, Experts):
+        return ExpertsLayer(settings, width, model)
+    return FeedForward(model, branch_gain(model))

@@ -92,18 +92,17 @@ class Place(NamedTuple):
 def fill_slots(stack: Stack, design: Design, longest: int, positions: Positions) -> None:
     """The usual layers were drawn first, so what an arm leaves alone starts as in every other arm."""
     places = [Place(layer, design.model, longest, positions) for layer in range(design.model.layers)]
-    with seeded(design.seed, "feed-forward"):  # one stream for all layers, as released
-        for place, block in zip(places, stack.blocks, strict=True) if design.feed_forward else ():
-            assert isinstance(block, Block)
-            part = design.feed_forward_at(place.layer)
-            block.take_feed_forward(_built(part, place, block.feed_forward), part.needs_every_token())
-    for place, block in zip(places, list(stack.blocks), strict=True):
-        assert isinstance(block, Block)
+    blocks = [block for block in stack.blocks if isinstance(block, Block)]
+    if design.feed_forward:
+        with seeded(design.seed, "feed-forward"):  # one stream for all layers, as released
+            for place, block in zip(places, blocks, strict=True):
+                part = design.feed_forward_at(place.layer)
+                block.take_feed_forward(_built(part, place, block.feed_forward), part.needs_every_token())
+    for place, block in zip(places, blocks, strict=True):
         with seeded(design.seed, f"layer {place.layer}"):
             if design.block:
-                stack.blocks[place.layer] = WholeBlock(
-                    design, _built(at_layer(design.block, place.layer), place, block)
-                )
+                whole = _built(at_layer(design.block, place.layer), place, block)
+                stack.blocks[place.layer] = WholeBlock(design, whole)
             elif design.mixer:
                 block.attention = _built(design.mixer_at(place.layer), place, block.attention)
 

@@ -41,10 +41,9 @@ def warn_readers(model: nn.Module, run: RunSettings, sets: Sets, warn: Callable[
     """Call it after scoring: it runs the model, which may change what a user's module keeps outside its weights."""
     trained, held_out = (int(sets[name].lengths.max(initial=0)) for name in ("train", "held_out"))
     warnings = list(run_warnings(run, (trained, held_out)).values())
-    if any(hasattr(module, "aux_loss") for module in model.modules()):
-        # A module may refuse a lone short example, and a finished run is not lost for that.
-        with suppress(Exception), precision(run, device_of(model)):
-            warnings += aux_loss_warnings(model)
+    # A module may refuse a lone short example, and a finished run is not lost for that.
+    with suppress(Exception), precision(run, device_of(model)):
+        warnings += aux_loss_warnings(model)
     for text in warnings:
         warn(text)
 

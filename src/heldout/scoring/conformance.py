@@ -1,19 +1,17 @@
 """The tests that any variant must pass, on made-up examples and before it is trained."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from heldout.batches.packed import Batch, Encoded
-from heldout.data.datasets import DataSet
 from heldout.models.aux_losses import aux_loss_warnings
-from heldout.models.building import build_model
+from heldout.models.counting import measured
 from heldout.models.transformer import Transformer, parameter_count
 from heldout.models.weights import seeded_everywhere
 from heldout.scoring.leaks import Effort, LeakTest, leak_test
-from heldout.specs.cost import Load
 from heldout.specs.design import Design
 from heldout.store.results import Leak
 from heldout.study.runs import RunSettings
@@ -42,23 +40,23 @@ def findings(design: Design) -> Findings:
     found, run = Findings(), design if isinstance(design, RunSettings) else None
     batch = _windows() if run and run.data.window else _packed()
     try:
-        model = build_model(design, _made_up_data(design))
+        model, cost = measured(design, len(_WORDS), _LONGEST)
     except Exception as error:
         return Findings(faults=[_failure(design, error)])
     bodies = [model.stack, model.depth] if isinstance(model, Transformer) else [model]
-    found.parameters = sum(map(parameter_count, bodies))
-    found.own_parameters = parameter_count(model) - design.cost(Load(len(_WORDS), longest=_LONGEST)).known_parameters
+    found.parameters, found.own_parameters = sum(map(parameter_count, bodies)), cost.measured
     with seeded_everywhere(0, "check"), torch.no_grad():
         for parameter in (one for one in model.parameters() if one.is_floating_point()):
             parameter.add_(0.05 * torch.randn_like(parameter))  # a layer that starts at zero would hide what it sees
-    for is_training, into, examination in (
+    examinations: list[tuple[bool, list[str], Callable[[LeakTest, Batch], Iterable[str]]]] = [
         (True, found.faults, _gradients),
         (True, found.notes, _repeats),
-        (True, found.notes, _unread_losses),
+        (True, found.notes, lambda test, _: aux_loss_warnings(test.model)),
         (True, found.leaks, _changed_tokens),
         (False, found.leaks, _changed_tokens),
         (False, found.leaks, _decoding),
-    ):
+    ]
+    for is_training, into, examination in examinations:
         try:
             with leak_test(model.train(is_training), run, batch, _EFFORT) as test:
                 into += [text for text in examination(test, batch) if text not in into]
@@ -72,12 +70,6 @@ def _failure(design: Design, error: Exception) -> str:
     files = (getattr(part, "texts", None) or [str(part.module().__file__)] for part in design.modules())
     texts = [describe(error, *names) for names in files]
     return f"it cannot be built and run: {max(texts, key=len, default=repr(error))}"
-
-
-def _made_up_data(design: Design) -> DataSet:
-    ids = list(range(2, len(_WORDS)))
-    known = {"vocabulary": _WORDS, "input_ids": ids, "target_ids": ids, "longest": _LONGEST}
-    return DataSet.model_construct(**known, settings=getattr(design, "data", None))  # type: ignore[arg-type]
 
 
 def _packed() -> Batch:
@@ -105,11 +97,6 @@ def _changed_tokens(test: LeakTest, batch: Batch) -> Iterator[str]:
 
 def _decoding(test: LeakTest, batch: Batch) -> Iterator[str]:
     return (_SAID[leak] for leak in test.on_decoding(batch))
-
-
-def _unread_losses(test: LeakTest, batch: Batch) -> Iterator[str]:
-    if any(hasattr(module, "aux_loss") for module in test.model.modules()):
-        yield from aux_loss_warnings(test.model)
 
 
 def _gradients(test: LeakTest, batch: Batch) -> Iterator[str]:

@@ -42,12 +42,6 @@ class Probe:
     other: Reading
     reshapes: bool = False  # kernels then differ, and so does their rounding
 
-    def sides(self, logits: Callable[[Batch], Tensor]) -> list[Callable[[], Tensor]]:
-        def side(reading: Reading) -> Callable[[], Tensor]:
-            return lambda: torch.cat([logits(batch)[kept] for batch, kept in reading])
-
-        return [side(self.one), side(self.other)]
-
 
 class Probes:
     """Only answers are watched, since an encoder may read the whole of its input."""
@@ -176,9 +170,14 @@ class LeakTest:
                 given: Tensor = self.model(batch.tokens, batch.layout(), batch.answers)[0]
             return given.float()
 
+        def read(reading: Reading) -> Tensor:
+            return torch.cat([logits(batch)[kept] for batch, kept in reading])
+
         self.draws += 1
-        turn = -1 if trial % 2 else 1  # a model that changes with every call then moves each way in turn
-        one, other = [side() for side in probe.sides(logits)[::turn]][::turn]
+        if trial % 2:  # a model that changes with every call then moves each way in turn
+            other, one = read(probe.other), read(probe.one)
+        else:
+            one, other = read(probe.one), read(probe.other)
         move = (other - one).nan_to_num(0, 0, 0)
         tolerance = max(self.effort.tolerance, _RESHAPED_TOLERANCE if probe.reshapes else 0)
         is_moved = (move.abs().amax(-1) > tolerance * one.amax(-1).abs().clamp(min=1)).any()

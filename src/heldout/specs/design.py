@@ -149,7 +149,9 @@ class Design(Slots):
 
     def shown(self, statistics: Mapping[str, Any]) -> Mapping[str, Any]:
         """A run's named statistics, as columns of scores.csv."""
-        for part in self.parts().values() if statistics else ():
+        if not statistics:
+            return statistics
+        for part in self.parts().values():
             statistics = part.shown(statistics)
         return statistics
 
@@ -169,7 +171,7 @@ class Design(Slots):
 
     def leaves_positions_untrained(self, trained: int, scored: int) -> bool:
         """Whether an example of `scored` tokens reaches weights for positions that none of `trained` tokens does."""
-        if not self.learner.reads("model.positions"):
+        if not isinstance(self.learner, OneTransformer):
             return False
         has_filter = any(self.mixer_at(layer).learns_each_distance(layer) for layer in range(self.model.layers))
         return self.position_scheme.leaves_untrained(trained, scored) or (has_filter and scored > trained)

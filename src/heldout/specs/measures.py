@@ -95,7 +95,7 @@ class ExitBelow(Measure):
         return [f"exit_below {self.exit_below:g}"]
 
     def applies(self, design: Design) -> bool:
-        return design.depth.body_runs() > 0
+        return super().applies(design) and design.depth.body_runs() > 0
 
     def cells(self) -> dict[str, Any]:
         return {"exit_below": self.exit_below}
@@ -113,7 +113,7 @@ class Convergence(Measure):
         return [f"convergence {self.convergence}"]
 
     def applies(self, design: Design) -> bool:
-        return 0 < design.depth.body_runs() <= self.convergence
+        return super().applies(design) and 0 < design.depth.body_runs() <= self.convergence
 
     def cells(self) -> None:
         return None

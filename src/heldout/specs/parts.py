@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from heldout.errors import HeldoutError
 from heldout.settings.kinds import Kind
 from heldout.settings.named_files import Surroundings
 from heldout.specs.cost import Cost, Load, RoughCost
@@ -14,9 +15,25 @@ from heldout.usercode.freezing import UserCode, imports_in_a_function
 if TYPE_CHECKING:
     from heldout.specs.design import Design
 
+# A kind written for an earlier release would be trained, counted or scored wrongly if one of these were passed over.
+_REPLACED = {
+    "adjustments": "as_trained",
+    "trained_passes": "as_trained and body_runs",
+    "passes_at": "drawn",
+    "detached": "detached_runs",
+    "body_layers": "body",
+    "metric": "metric_at",
+}
+
 
 class SmallFamily(Kind):
     """Its built-in kinds share one module, `home`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, replacement in _REPLACED.items():
+            if callable(vars(cls).get(name)):
+                raise HeldoutError(f"heldout never calls {cls.__name__}.{name}. Define {replacement} in its place.")
 
     def module(self) -> ModuleType:
         return import_module(self.home) if self.is_built_in() else super().module()

@@ -165,7 +165,7 @@ class CompiledLosses:
             else:
                 save_code(key)
         except Exception as error:
-            self._give_up(_brief(error))
+            self._give_up(brief(error))
         model.zero_grad()
         model.load_state_dict(before)  # a user's module may keep running averages
 
@@ -175,7 +175,7 @@ class CompiledLosses:
                 torch.compiler.cudagraph_mark_step_begin()
                 return self.code(model, batch)
             except Exception as error:
-                self._give_up(_brief(error))
+                self._give_up(brief(error))
         return losses(model, batch)
 
     def _gradient(self, objective: Objective, batch: Batch) -> Tensor:
@@ -192,8 +192,8 @@ class CompiledLosses:
         self.warn(f"compiling failed, so it ran eagerly, which is slower: {cause}")
 
 
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+def brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
 
 
 _SAMPLE = 400  # batches

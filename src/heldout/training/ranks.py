@@ -62,7 +62,3 @@ class Ranks(OneRank):
     def gathered(self, value: Any) -> list[Any]:
         distributed.all_gather_object(found := [None] * self.size, value, self.orders)
         return found
-
-
-def join(host: str, port: int, rank: int, size: int, tensors: dict[str, Tensor]) -> Ranks:
-    return Ranks(distributed.TCPStore(host, port, size, timeout=JOINING), rank, size, tensors)

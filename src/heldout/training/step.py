@@ -47,7 +47,7 @@ class Stepper:
             self.compiled = self._compile(peers) if should_compile(run, self.device, compile) else None
         if not (self.compiled and self.compiled.code):
             self.flops.follow(state.model)
-        self.unwrapped = Objective(state.model, self.compiled) if self.compiled else Objective(state.model)
+        self.unwrapped = Objective(state.model, self.compiled or losses)
         self.objective = ranks.wrap(self.unwrapped)
 
     def _compile(self, peers: Iterable[Encoded | Windows]) -> CompiledLosses:

@@ -62,5 +62,8 @@ def _answer(request: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(_answer(sys.stdin.buffer.read()))
+    reply_file, asked_process = Path(sys.argv[1]).absolute(), os.getpid()
+    answer = _answer(sys.stdin.buffer.read())
+    if os.getpid() == asked_process:  # a fork of the user's comes back here too
+        reply_file.write_bytes(answer)
     os._exit(0)  # a thread of the user's may never end, and unloading torch takes a second

@@ -14,6 +14,7 @@ from heldout.errors import HeldoutError
 from heldout.scoring.prediction import predict
 from heldout.store.layout import Store
 from heldout.study.runs import RunSettings
+from heldout.training.compiling import brief
 from heldout.training.ranks import OneRank
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
@@ -69,7 +70,7 @@ def self_test(device: torch.device) -> str:
             except Exception as error:
                 is_unbuilt = "no kernel image" in str(error)
                 advice = " This build of torch has no code for that card. Install one that has." if is_unbuilt else ""
-                raise HeldoutError(f"Training in {precision} failed on {where}: {_brief(error)}.{advice}") from error
+                raise HeldoutError(f"Training in {precision} failed on {where}: {brief(error)}.{advice}") from error
             if not abs(loss - expected) <= _TOLERANCE * expected:
                 raise HeldoutError(
                     f"Training in {precision} on {where} gave a loss of {loss:.4g}, and the CPU {expected:.4g}. "
@@ -104,8 +105,4 @@ def _try_compiler(device: torch.device) -> None:
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device)).cpu()
     except Exception as error:
-        print(f"This node cannot compile, so its runs will be slower ({_brief(error)}).", flush=True)
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200].rstrip('.')}"
+        print(f"This node cannot compile, so its runs will be slower ({brief(error)}).", flush=True)

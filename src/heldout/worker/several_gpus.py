@@ -21,7 +21,7 @@ from heldout.batches.sets import load_data
 from heldout.store.packs import Pack, PackFolder
 from heldout.store.requests import flags
 from heldout.study.runs import RunSettings
-from heldout.training.ranks import JOINING, OneRank, Ranks, join
+from heldout.training.ranks import JOINING, OneRank, Ranks
 from heldout.training.state import TrainState
 from heldout.training.step import Stepper
 from heldout.worker.peers import peers_of
@@ -106,7 +106,8 @@ def follow(folder: PackFolder, index: int, host: str, port: int, compile: bool, 
         torch.cuda.set_device(rank % (run.train.gpus // pack.nodes))
     dataset, sets = load_data(folder.store().root, member.data_id)
     state = TrainState(run, dataset, torch.device(pack.device))
-    ranks = join(host, port, rank, run.train.gpus, state.tensors())
+    meeting = distributed.TCPStore(host, port, run.train.gpus, timeout=JOINING)
+    ranks = Ranks(meeting, rank, run.train.gpus, state.tensors())
     curve_steps = pack.record.curve_steps(run.train.steps)
     stepper = Stepper(state, run, sets["train"], ranks, compile, curve_steps, peers_of(folder, member))
     while (step := ranks.next_step(None)) is not None:

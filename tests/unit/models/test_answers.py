@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from heldout.errors import HeldoutError
 from heldout.specs.at import at_words
 from heldout.specs.cost import Load
+from heldout.specs.depths import DepthSettings
 from heldout.specs.design import Design
-from heldout.specs.measures import FamiliarLoss, Rescoring
+from heldout.specs.measures import ExitBelow, FamiliarLoss, Rescoring
 from heldout.specs.model import TrainSettings
+from heldout.specs.parts import Architecture
 
 LOAD = Load(20, tokens=12, answers=4, pairs=78, longest=12)
 SQ, COMMAND = {"architecture": {"kind": "sq_transformer"}}, {"command": ["theirs"]}
@@ -78,3 +81,25 @@ def test_a_kits_statistics_become_columns():
         "kit_use_by": "weights",
     }
     assert kit.shown(statistics | {"kit_by_picks": 1.0})["kit_use_by"] == "picks"
+
+
+def test_only_the_one_transformer_is_said_to_leave_positions_untrained():
+    class Theirs(Architecture):
+        pass
+
+    assert design().leaves_positions_untrained(4, 8)
+    assert not design(architecture=Theirs(kind="theirs")).leaves_positions_untrained(4, 8)
+
+
+def test_a_measure_at_a_value_that_no_part_has_does_not_apply():
+    measure = ExitBelow(exit_below=0.1, refine=2)
+    assert measure.applies(looped(1, 2))
+    assert not measure.applies(design(depth={"kind": "recurrent"}))
+
+
+def test_a_kind_that_defines_a_replaced_method_is_refused():
+    with pytest.raises(HeldoutError, match=r"Theirs\.passes_at\. Define drawn"):
+
+        class Theirs(DepthSettings):
+            def passes_at(self, seed, step):
+                return step

@@ -7,11 +7,11 @@ import torch
 from support import MIRROR, line
 from support.in_process import stay_in_process
 
+from heldout.specs.blocks import BlockSettings
 from heldout.specs.depths import DepthSettings
 from heldout.specs.design import Slots
 from heldout.specs.feed_forwards import FeedForwardSettings
 from heldout.specs.front_ends import FrontEndSettings
-from heldout.specs.layers import BlockSettings
 from heldout.specs.measures import Measure
 from heldout.specs.mixers import MixerSettings
 from heldout.specs.optimizers import OptimizerSettings

@@ -44,3 +44,15 @@ def test_an_error_of_a_class_that_only_the_other_process_has_comes_back():
 def test_an_exit_a_crash_and_a_hang_are_explained(code, seconds, words):
     with pytest.raises(NoAnswer, match=words):
         isolated(exec, code, seconds=seconds)
+
+
+def test_a_fork_does_not_answer_in_place_of_the_process_that_was_asked():
+    with pytest.raises(NoAnswer, match=r"ended early, with code 0$"):
+        isolated(exec, "import os\nif os.fork():\n    os.wait()\n    os._exit(0)", seconds=100)
+
+
+def test_an_error_and_a_result_that_cannot_be_pickled_are_explained():
+    with pytest.raises(NoAnswer, match="code 1: ValueError: <function"):
+        isolated(exec, "raise ValueError(lambda: 0)")
+    with pytest.raises(NoAnswer, match="pickle"):
+        isolated(eval, "lambda: 0")

@@ -38,7 +38,7 @@ def test_one_pass_exact_match_equals_free_decoding_on_a_partly_trained_model(tmp
     sizes = {
         "model__width": 48,
         "model__layers": 2,
-        "train__steps": 700,
+        "train__steps": 1000,
         "train__batch_size": 48,
         "train__learning_rate": 0.005,
     }

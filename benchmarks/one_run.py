@@ -24,7 +24,7 @@ def main(study_file: str, results: str, index: str, folder: str) -> None:
     prepare_run(run.train)
     dataset, sets = load_data(store.root, run.data.id)
     train(state := TrainState(run, dataset, torch.device("cpu")), run, sets, study.settings.record, lambda: None)
-    predictions, _ = Scorer(store, run, dataset, sets, lambda: None).all_checkpoints(state)
+    predictions = Scorer(store, run, dataset, sets, lambda: None).all_checkpoints(state.model, {})
     Path(folder, "weights.safetensors").write_bytes(state.weights())
     Path(folder, "predictions.json").write_text(json.dumps(predictions))
 

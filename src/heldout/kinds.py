@@ -1,9 +1,9 @@
 """The classes that a kind in another package is made of. None imports torch."""
 
+from heldout.specs.blocks import BlockSettings as BlockSettings
 from heldout.specs.depths import DepthSettings as DepthSettings
 from heldout.specs.feed_forwards import FeedForwardSettings as FeedForwardSettings
 from heldout.specs.front_ends import FrontEndSettings as FrontEndSettings
-from heldout.specs.layers import BlockSettings as BlockSettings
 from heldout.specs.measures import Measure as Measure
 from heldout.specs.metrics import Metric as Metric
 from heldout.specs.mixers import MixerSettings as MixerSettings

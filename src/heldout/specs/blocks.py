@@ -1,3 +1,18 @@
-"""Where a block from another package may import its base class."""
+"""Settings of whole blocks."""
 
-from heldout.specs.layers import BlockSettings as BlockSettings
+from typing import Literal
+
+from heldout.specs.layers import LayerPart
+from heldout.specs.parts import UserModule
+
+
+class BlockSettings(LayerPart):
+    """What its module builds maps (x, layout) to the next state, with any norms and residuals of its own."""
+
+
+class ModuleBlock(UserModule, BlockSettings):
+    """A whole block in your own Python file."""
+
+    built_by = "heldout.models.own_layer"
+
+    kind: Literal["module"]

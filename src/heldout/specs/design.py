@@ -9,12 +9,13 @@ from heldout.settings.base import Mistake, Natural, Settings, located
 from heldout.settings.kinds import AnyKind
 from heldout.settings.named_files import Surroundings
 from heldout.specs.at import AT_KEYS, At
+from heldout.specs.blocks import BlockSettings
 from heldout.specs.command import Command
 from heldout.specs.cost import Cost, Load
 from heldout.specs.depths import AnyDepth, Standard
 from heldout.specs.feed_forwards import DenseFeedForward, FeedForwardSettings
 from heldout.specs.front_ends import AnyFrontEnd, TokenTable
-from heldout.specs.layers import BlockSettings, LayerPart, per_layer
+from heldout.specs.layers import LayerPart, per_layer
 from heldout.specs.mixers import MixerSettings, SoftmaxAttention
 from heldout.specs.model import ModelSettings
 from heldout.specs.parts import Architecture, Learner, OneTransformer, Part

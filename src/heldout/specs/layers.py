@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
@@ -10,7 +10,7 @@ from pydantic_core import CoreSchema, core_schema
 from heldout.settings.base import Mistake
 from heldout.settings.kinds import AnyKind
 from heldout.specs.model import ModelSettings
-from heldout.specs.parts import Part, UserModule
+from heldout.specs.parts import Part
 
 
 class LayerPart(Part):
@@ -44,15 +44,3 @@ def per_layer(family: Any) -> GetPydanticSchema:
         return core_schema.no_info_plain_validator_function(read, json_schema_input_schema=written, serialization=whole)
 
     return GetPydanticSchema(schema)
-
-
-class BlockSettings(LayerPart):
-    """What its module builds maps (x, layout) to the next state, with any norms and residuals of its own."""
-
-
-class ModuleBlock(UserModule, BlockSettings):
-    """A whole block in your own Python file."""
-
-    built_by = "heldout.models.own_layer"
-
-    kind: Literal["module"]

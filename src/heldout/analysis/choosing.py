@@ -19,10 +19,10 @@ class StoredEvidence:
     evaluator: Evaluator
 
     def has_ended(self, work: str) -> bool:
-        return self.evaluator.of(work) is not None
+        return self.evaluator.check(work) is not None
 
     def has_failed(self, work: str) -> bool:
-        return (ended := self.evaluator.of(work)) is not None and ended.state != "finished"
+        return (result := self.evaluator.check(work)) is not None and result.outcome != "finished"
 
     def value(self, work: str, metric: str) -> float | None:
         return ended.value(metric) if (ended := self.evaluator.of(work)) else None

@@ -132,15 +132,18 @@ class Plan(Settings):
         return digest([self.rule.identity() | {"wins_needed": self.wins_needed}, runs, self.exploratory])
 
 
+_Sides = dict[tuple[object, ...], tuple[Cell, ...]]
+
+
 def resolve_hypotheses(study: StudySettings, runs: list[Run]) -> dict[str, Plan]:
     by_place = defaultdict(list)
     for run in runs:
         if not (run.is_trial or run.stand_in):
             by_place[run.test, run.arm].append(run)
-    plans, alternatives = {}, Alternatives(runs)
+    plans, alternatives, sides = {}, Alternatives(runs), _Sides()
     for name, hypothesis in study.hypotheses.items():
         with located("hypotheses", name):
-            plans[name] = _Resolver(study, hypothesis, by_place, alternatives).plan()
+            plans[name] = _Resolver(study, hypothesis, by_place, alternatives, sides).plan()
     for name, plan in plans.items():
         if plan.replicates:
             at = ("hypotheses", name, "replicates")
@@ -172,9 +175,9 @@ class _Resolver:
     hypothesis: Hypothesis
     by_place: dict[tuple[str, str], list[Run]]
     alternatives: Alternatives
+    sides: _Sides  # those resolved so far: many comparisons, of many hypotheses, share one
 
     def __post_init__(self) -> None:
-        self.cells = cache(self._cells)  # many comparisons share a side
         self.runs_by_cell = cache(self._runs_by_cell)
 
     def plan(self) -> Plan:
@@ -277,19 +280,22 @@ class _Resolver:
             raise Mistake(f"a gain is taken seed by seed. Give both arms the same seeds on '{test}'.", key)
         return Sample(label=side.label, cells=cells, starts=starts)
 
-    def _cells(self, test: str, cell: Point, scored: Scored, key: str) -> tuple[Cell, ...]:
-        runs = self.runs(test, cell, scored, key)
-        if self.hypothesis.uses_familiar and not runs[0].settings.data.has_familiar:
+    def cells(self, test: str, cell: Point, scored: Scored, key: str) -> tuple[Cell, ...]:
+        given, runs = self.hypothesis, self.runs(test, cell, scored, key)
+        if given.uses_familiar and not runs[0].settings.data.has_familiar:
             raise Mistake(f"the rule needs familiar scores, and '{test}' has no familiar set. Give it one.", "tests")
-        # Runs that differ only in their seed have their scores in the same place, which is slow to work out.
+        if (side := (given.round, given.score, test, cell, scored)) not in self.sides:
+            self.sides[side] = tuple(self._seeds(runs, scored, key))
+        return self.sides[side]
+
+    def _seeds(self, runs: list[Run], scored: Scored, key: str) -> Iterator[Cell]:
+        """Runs that differ only in their seed have their scores in the same place, which is slow to work out."""
         firsts: dict[tuple[str, ...], Cell] = {}
-        cells = []
         for run in runs:
             alike = run.round, run.place, run.tuning, run.checkpoint, *(measure.id for measure in run.measures)
             if run.is_waiting or alike not in firsts:
                 firsts[alike] = self.cell(run, scored, key)
-            cells.append(firsts[alike].model_copy(update={"seed": run.seed, "work": _work_of(run, firsts[alike])}))
-        return tuple(cells)
+            yield firsts[alike].model_copy(update={"seed": run.seed, "work": _work_of(run, firsts[alike])})
 
     def cell(self, run: Run, scored: Scored, key: str) -> Cell:
         if run.is_waiting:

@@ -57,8 +57,8 @@ class Settings(BaseModel):
         values = _field_getter(type(self))(self)
         try:
             return hash(values)
-        except TypeError:  # settings that differ only inside a dictionary are told apart by equality
-            return hash(tuple(value for value in values if isinstance(value, Hashable)))
+        except TypeError:
+            return hash(_hashable(values))
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
@@ -96,6 +96,12 @@ def _keys(settings: type[Settings]) -> tuple[str, ...]:
 @cache
 def _field_getter(settings: type[Settings]) -> Callable[[Settings], Any]:
     return attrgetter("__class__", *settings.model_fields)
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
 class Fields(BaseModel):

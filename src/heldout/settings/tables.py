@@ -11,7 +11,7 @@ from typing import NamedTuple
 from heldout.errors import HeldoutError
 
 SEPARATORS = ",;\t|"
-_QUOTING = (",", ";", "|")  # among tokens, only these go with CSV's rules of quoting
+QUOTING = (",", ";", "|")  # among tokens, only these go with CSV's rules of quoting
 _QUOTED = re.compile(r'"(?! .* "$)([^"]|"")*"')
 _SAMPLE_LINES = 200  # that settle the separator
 _HEAD_ROWS = 1000
@@ -47,8 +47,9 @@ def read_table(
     del ahead  # it would keep every line
     if not separator and of_tokens and 2 * sum("\t" in line.strip() for line in sample) >= len(sample):
         separator = "\t"
-    headed = (mark for line in sample[:title_rows] for mark in SEPARATORS if is_header(cells_of(line, mark)))
-    separator = separator or next(headed, None) or choose([mark for mark in _QUOTING if _fits(sample, mark)], sample)
+    marks = QUOTING if of_tokens else SEPARATORS  # a tab that most rows lack parts no examples
+    headed = (mark for line in sample[:title_rows] for mark in marks if is_header(cells_of(line, mark)))
+    separator = separator or next(headed, None) or choose([mark for mark in QUOTING if _fits(sample, mark)], sample)
     rows = table_rows(path, lines, separator, of_tokens)
     head = list(islice(rows, _HEAD_ROWS))
     header = next((index for index, (_, cells, _) in enumerate(head[:title_rows]) if is_header(cells)), None)
@@ -70,7 +71,7 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def table_rows(path: Path, lines: Iterable[str], separator: str, of_tokens: bool) -> Iterator[Row]:
-    if of_tokens and separator not in _QUOTING:
+    if of_tokens and separator not in QUOTING:
         for number, line in enumerate(lines, 1):
             cells = [cell.strip() for cell in line.split(separator)]
             if separator == "\t" and '"' in line:  # only a cell wholly in quotes loses them

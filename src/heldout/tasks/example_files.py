@@ -10,17 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from heldout.errors import HeldoutError, count, some
-from heldout.settings.tables import (
-    SEPARATORS,
-    Row,
-    Table,
-    cells_of,
-    folded,
-    read_table,
-    sample_of,
-    table_rows,
-    width_of,
-)
+from heldout.settings.tables import QUOTING, Row, Table, cells_of, folded, read_table, sample_of, table_rows, width_of
 from heldout.settings.text_file import json_rows, lines_of, require_no_pointer, require_within
 from heldout.tasks import columns as naming
 from heldout.tasks.columns import Columns, Places
@@ -88,7 +78,7 @@ class ExampleFile:
         )
         if self.separator is None and (re.match(r'\{\s*"', start) or (is_array and "\t" not in first)):
             return self._json()
-        is_headed = self.header or any(self._is_header(cells_of(first, mark)) for mark in SEPARATORS)
+        is_headed = self.header or any(self._is_header(cells_of(first, mark)) for mark in QUOTING)
         in_form = sum(bool(re.match(r"\s*IN:[^\t]*OUT:", line)) for line in sample)
         if self.separator is None and (start.startswith("IN:") or (2 * in_form > len(sample) and not is_headed)):
             return self._scan()

@@ -36,6 +36,10 @@ def test_among_tokens_tabs_come_first_and_a_stray_quote_is_refused():
         table(["a,b\n", '"c"d,e\n'], of_tokens=True)
 
 
+def test_among_tokens_a_tab_in_the_header_alone_is_no_separator():
+    assert table(["a\tb\n", "1;2\n", "3;4\n"], of_tokens=True).separator == ";"
+
+
 def test_a_long_table_is_read_only_as_far_as_it_is_used():
     lines = (f"{number},x\n" for number in range(10**6))
     assert next(table(lines).rest)[0] == 1001
@@ -58,3 +62,5 @@ def test_settings_that_hold_a_dictionary_are_hashed():
         return TrainSettings(optimizer=optimizer)
 
     assert len({train(1), train(1), train(2)}) == 2
+    assert hash(train(1)) != hash(train(2))
+    assert hash(train(2).model_copy(update={"optimizer": train(1).optimizer})) == hash(train(1))

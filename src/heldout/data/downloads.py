@@ -101,20 +101,22 @@ def files_to_come(store: Store, source: Source, kind: str, mirror: str | None) -
             hub.hf_hub_download(source.hub, name, local_dir=folders[0], repo_type=kind, revision=source.revision)
         return folders[0] / name
 
-    if listing := next(filter(None, (Listing.read(_listing_file(folder, source)) for folder in folders[:2])), None):
+    listing_name = f"listing-{digest(source.path)[:12]}.json"
+    if listing := next(filter(None, (Listing.read(folder / listing_name) for folder in folders[:2])), None):
         names = listing.names
     elif is_copy:
         if not (names := _matching(_names_in_copy(folders[-1]), source.path)):
             raise _unavailable(source, kind, f"it is not in {mirror}")
     else:
-        names = _names_on_hub(source, kind, mirror)
+        names = [source.path]
+        if "*" in source.path:
+            with _client(source, kind, mirror) as hub:
+                listed = hub.list_repo_files(source.hub, repo_type=kind, revision=source.revision)
+            if not (names := _matching(listed, source.path)):
+                raise _unavailable(source, kind, "no file there matches")
         fetch(names[0])  # a name with no pattern has not been looked up yet
-        Listing(names=names).write(_listing_file(folders[0], source))
+        Listing(names=names).write(folders[0] / listing_name)
     return [partial(fetch, name) for name in names]
-
-
-def _listing_file(folder: Path, source: Source) -> Path:
-    return folder / f"listing-{digest(source.path)[:12]}.json"
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:
@@ -143,16 +145,6 @@ def _client(source: Source, kind: str, endpoint: str | None) -> Iterator[Any]:
         yield hub
     except Exception as error:  # the hub's client raises those of several libraries
         raise _unavailable(source, kind, f"the download failed ({type(error).__name__})") from None
-
-
-def _names_on_hub(source: Source, kind: str, endpoint: str | None) -> list[str]:
-    if "*" not in source.path:
-        return [source.path]
-    with _client(source, kind, endpoint) as hub:
-        names = _matching(hub.list_repo_files(source.hub, repo_type=kind, revision=source.revision), source.path)
-    if not names:
-        raise _unavailable(source, kind, "no file there matches")
-    return names
 
 
 def _unavailable(source: Source, kind: str, why: str) -> HeldoutError:

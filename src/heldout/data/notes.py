@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from heldout.data.datasets import DataSet, StoreSupply, generate, read_examples, stored_dataset
@@ -26,10 +27,6 @@ class DataShape:
     answers: float
 
 
-class _NotAtHand(Exception):
-    """Passes the cache by, since the data may be there the next time."""
-
-
 def data_shape(store: Store, test: Task, may_make: bool) -> DataShape | None:
     """It downloads nothing, and writes nothing in the store. Without `may_make` it is quick enough for a dry run."""
     if window := test.window:
@@ -43,26 +40,20 @@ def data_shape(store: Store, test: Task, may_make: bool) -> DataShape | None:
         is_here = all((store.downloads / file.name).exists() for file in test.remote_files().values())
         is_cheap = may_make and is_small and not test.is_own_code()
         if test.hub_files() or not (is_here and (is_cheap or test.is_read_first)):
-            raise _NotAtHand
+            raise HeldoutError("The data is not at hand.")  # an error is not cached, and it may be there next time
         full = generate(store, test, None)
-        words = {word for one in full.values() for text in (*one.inputs, *one.targets) for word in text.split(" ")}
-        longest = max(length for one in full.values() for length in _lengths(test, one))
-        return _shape(test, len(words) + 2, longest, test.capped(full))
+        tokens = set[str]().union(*(examples.tokens() for examples in full.values()))
+        return _shape(test, len(tokens) + 2, test.longest(*full.values()), test.capped(full))
 
-    with suppress(_NotAtHand, HeldoutError):  # whatever makes the data set reports the second
+    with suppress(HeldoutError):  # whatever makes the data set reports it
         return DataShape(**(cached(["data shape", test.id], measured) if test.is_built_in() else measured()))
     return None
 
 
-def _lengths(test: Task, examples: Examples) -> list[int]:
-    return [test.lengths(given, target)[0] for given, target, _ in examples.rows()]
-
-
 def _shape(test: Task, vocabulary: int, longest: int, sets: dict[str, Examples]) -> dict[str, Any]:
-    train, held_out = _lengths(test, sets["train"]), _lengths(test, sets["held_out"])
-    answers = sum(test.lengths(given, target)[1] for given, target, _ in sets["train"].rows())
-    means = sum(train) / len(train), answers / len(train)
-    return asdict(DataShape(vocabulary, longest, max(train), max(held_out, default=0), *means))
+    tokens, answers = zip(*(test.lengths(given, target) for given, target, _ in sets["train"].rows()), strict=True)
+    held_out = test.longest(sets["held_out"])
+    return asdict(DataShape(vocabulary, longest, max(tokens), held_out, fmean(tokens), fmean(answers)))
 
 
 _READ_OTHERWISE = (

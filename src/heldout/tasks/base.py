@@ -208,6 +208,9 @@ class Task(DataSettings):
             return given.count(" ") + 1, len(labels_in(target))
         return given.count(" ") + target.count(" ") + 3, target.count(" ") + 2
 
+    def longest(self, *sets: Examples) -> int:
+        return max((self.lengths(given, target)[0] for one in sets for given, target, _ in one.rows()), default=0)
+
     def trained_range(self) -> tuple[float, float] | None:
         """The least and the most in train of the number in its categories, where its familiar set does not tell."""
         return None
@@ -245,7 +248,7 @@ class Task(DataSettings):
             reserved = {text for text in inputs if int(digest(text)[:8], 16) < portion.share * 16**8}
         else:
             reserved = {inputs[index] for index in validation_split(len(inputs), portion.share, self.data_seed)[0]}
-        for name in (name for name in names if sets[name]):
+        for name in filter(sets.get, names):
             rows = (row for row in sets[name].rows() if (row[0] in reserved) == portion.is_for_choosing)
             if not (sets := sets | {name: Examples.of(rows)})[name]:
                 raise HeldoutError(f"The {self.kind} test has too few {name} examples to set a share aside for tuning.")
@@ -258,12 +261,8 @@ class Task(DataSettings):
 
     def write(self, supply: Supply, save: Save) -> Contents:
         full = self.sets(supply)
-        inputs, targets, longest = set(), set(), 0
-        for examples in full.values():
-            for given, target, _ in examples.rows():
-                inputs.update(given.split(" "))
-                targets.update(target.split(" "))
-                longest = max(longest, self.lengths(given, target)[0])
+        inputs = {token for examples in full.values() for text in examples.inputs for token in text.split(" ")}
+        targets = {token for examples in full.values() for text in examples.targets for token in text.split(" ")}
         for name, examples in self.capped(kept := self.portioned(full)).items():
             save(f"{name}.tsv", examples.encode())
         vocabulary = [SEPARATOR, END, *sorted(inputs | targets)]
@@ -273,7 +272,7 @@ class Task(DataSettings):
             vocabulary=vocabulary,
             input_ids=[index for index, token in enumerate(vocabulary) if token in inputs],
             target_ids=[index for index, token in enumerate(vocabulary) if token in targets],
-            longest=longest,
+            longest=self.longest(*full.values()),
             notes=self.remarks(full),
         )
 

@@ -31,10 +31,10 @@ class WrongAnswer(Fields):
 
 class SetScores(Tally):
     full_size: int  # more than `total` if the set was capped
-    categories: dict[str, Tally]
-    groups: dict[str, Tally]
-    first_wrong_step: dict[str, int]
-    mistakes: list[WrongAnswer]
+    categories: dict[str, Tally] = Field(default_factory=dict)
+    groups: dict[str, Tally] = Field(default_factory=dict)
+    first_wrong_step: dict[str, int] = Field(default_factory=dict)
+    mistakes: list[WrongAnswer] = Field(default_factory=list)
     labels: Tally | None = None  # of single labels, if the test has any
     label_categories: dict[str, Tally] = Field(default_factory=dict)
 

@@ -51,7 +51,5 @@ class Copy(Generated):
         return [t for gap, symbol in zip(gaps, string, strict=True) for t in [FILLER] * gap + [symbol]], string
 
     def solve(self, given: Tokens) -> Tokens:
-        answer: Tokens = []
-        for token in (token for token in given if token != FILLER):
-            answer.insert(0 if self.variant == "reversed" else len(answer), token)
-        return answer
+        symbols = [token for token in given if token != FILLER]
+        return list(reversed(symbols)) if self.variant == "reversed" else symbols

@@ -64,10 +64,8 @@ class ExampleFile:
         return examples
 
     def unused(self) -> list[str]:
-        titles, used = self.titles, self.places.roles()
-        return [
-            naming.name_of(titles, index) for index in range(max(self.width, width_of(titles))) if index not in used
-        ]
+        width, used = max(self.width, width_of(self.titles)), self.places.roles()
+        return [naming.name_of(self.titles, index) for index in range(width) if index not in used]
 
     def _rows(self) -> Iterator[Cells]:
         sample = sample_of(_lines(self.path))
@@ -225,9 +223,8 @@ class ExampleFile:
             return 0
         (line, first, _), skipped = head[0], 1 if self.header else 0
         where, widths, lines = f"{self.path}:{line}", Counter[int](), dict[int, int]()
-        for number, _, width in islice(
-            table_rows(self.path, _lines(self.path), separator, of_tokens=True), skipped, None
-        ):
+        rows = table_rows(self.path, _lines(self.path), separator, of_tokens=True)
+        for number, _, width in islice(rows, skipped, None):
             widths[width] += 1
             lines.setdefault(width, number)
         self.width = max(2, widths.most_common(1)[0][0]) if widths else 2

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -42,12 +43,19 @@ class Examples:
     def pick(self, indices: Iterable[int]) -> "Examples":
         return Examples.of((self.inputs[i], self.targets[i], self.categories[i]) for i in indices)
 
+    def tokens(self) -> set[str]:
+        return tokens_in(self.inputs) | tokens_in(self.targets)
+
     def encode(self) -> bytes:
         return (_HEADER + "".join(f"{a}\t{b}\t{c}\n" for a, b, c in self.rows())).encode()
 
     @classmethod
     def decode(cls, content: bytes) -> "Examples":
         return cls.of(line.split("\t") for line in content.decode().split("\n")[1:-1])
+
+
+def tokens_in(texts: Iterable[str]) -> set[str]:
+    return set(chain.from_iterable(text.split(" ") for text in texts))
 
 
 def labels_in(target: str) -> list[str]:

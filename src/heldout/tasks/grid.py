@@ -13,18 +13,7 @@ from heldout.settings.base import Count, Mistake, Natural, Several, Whole, diges
 from heldout.settings.named_files import Surroundings
 from heldout.tasks.base import Size, Supply, Task
 from heldout.tasks.examples import Examples, random_stream
-from heldout.tasks.grid_world import (
-    MAP_OF,
-    OPERATIONS,
-    PAIRS,
-    POINTS,
-    ROLES,
-    SHIFTS,
-    Programs,
-    count_programs,
-    match_lengths,
-    share_evenly,
-)
+from heldout.tasks.grid_world import MAP_OF, OPERATIONS, PAIRS, POINTS, ROLES, SHIFTS, Programs, Row, count_programs
 
 
 class GridSettings(Task):
@@ -76,18 +65,13 @@ class GridSettings(Task):
         plain, marked = sum(self.available(0)), sum(self.available(1))
         if not marked:
             raise Mistake("no program this short holds a held-out combination. Raise it.", "max_steps")
-        if self.programs + self.familiar > plain:
-            raise Mistake(
-                f"train and familiar need {self.programs + self.familiar:,} programs, but only {plain:,} "
-                f"exist with max_steps {self.max_steps}. Lower programs or raise max_steps.",
-                "programs",
-            )
-        if self.familiar > marked:
-            raise Mistake(
-                f"the held-out set needs {self.familiar:,} programs, but only {marked:,} exist with "
-                f"max_steps {self.max_steps}. Lower familiar or raise max_steps.",
-                "familiar",
-            )
+        for key, needs, wanted, exist in (
+            ("programs", "train and familiar need", self.programs + self.familiar, plain),
+            ("familiar", "the held-out set needs", self.familiar, marked),
+        ):
+            if wanted > exist:
+                cause = f"{needs} {wanted:,} programs, but only {exist:,} exist with max_steps {self.max_steps}."
+                raise Mistake(f"{cause} Lower {key} or raise max_steps.", key)
 
     def _listed(self) -> list[str]:
         if self.choice_seed is not None or self.choices is not None:
@@ -132,12 +116,10 @@ class GridSettings(Task):
         """For each length, the programs that hold `found` held-out combinations."""
         return count_programs(set(self.held_out or ()), self.max_steps, found)
 
-    def draw(self, lengths: Sequence[int], found: int, random: np.random.RandomState) -> list[tuple[str, str, str]]:
+    def draw(self, lengths: Sequence[int], found: int, random: np.random.RandomState) -> list[Row]:
         """`lengths[i]` distinct programs of i + 1 steps, shortest first."""
-        source = Programs(list(self.held_out or ()), random)
-        return [
-            row for length, count in enumerate(lengths, 1) for row in source.rows(length, count, found, self.answer)
-        ]
+        source = Programs(self.held_out or (), found, random)
+        return [row for length, n in enumerate(lengths, 1) if n for row in source.rows(length, n, self.answer)]
 
     def first_wrong_step(self, target: str, answer: str) -> str:
         """The step whose point is the first wrong one; `end` if the answer only fails to stop."""
@@ -208,6 +190,25 @@ class GridRoles(GridSettings):
                 "the move itself is unseen, not just its spelling."
             ]
         return []
+
+
+def share_evenly(total: int, supply: Sequence[int]) -> list[int]:
+    """As many programs of each length; what a scarce length cannot give is shared among the rest."""
+    counts = [0] * len(supply)
+    for done, index in enumerate(sorted(range(len(supply)), key=supply.__getitem__)):
+        counts[index] = min(supply[index], (total - sum(counts)) // (len(supply) - done))
+    return counts
+
+
+def match_lengths(wanted: Sequence[int], supply: Sequence[int]) -> list[int]:
+    """The wanted counts where they exist, with any shortfall moved to the nearest lengths."""
+    counts = [min(pair) for pair in zip(wanted, supply, strict=True)]
+    for index, shortfall in enumerate(np.subtract(wanted, counts).tolist()):
+        for other in sorted(range(len(supply)), key=lambda other: (abs(other - index), -other)):
+            moved = min(shortfall, supply[other] - counts[other])
+            counts[other] += moved
+            shortfall -= moved
+    return counts
 
 
 def generate(settings: GridSettings) -> dict[str, Examples]:

@@ -7,18 +7,17 @@ import numpy as np
 from pydantic import Field
 
 from heldout.settings.base import Count, Mistake, Whole
+from heldout.tasks import grid_world
 from heldout.tasks.base import Size
 from heldout.tasks.examples import SEEN
 from heldout.tasks.grid import GridSettings, first_absent
-from heldout.tasks.grid_world import LANDING, MAP_OF, MAPS, POINT_TEXT, POINTS, STEP_CHANCE, STEPS, Indices, answers
+from heldout.tasks.grid_world import LANDING, MAP_OF, MAPS, POINT_TEXT, POINTS, STEP_CHANCE, STEPS, Indices, Row
 
 WORDS = ("dax", "wug", "fep", "zup", "lug", "kiki", "tufa", "blick", "toma", "gazzer", "modi", "pilk")
 
 _MAP_STEPS = np.array([STEPS.index(name) for name in MAPS])
 _WORKED = [[f"{POINT_TEXT[p]} > {POINT_TEXT[to]}" for p, to in enumerate(row)] for row in LANDING]
 _CHUNK = 50_000
-
-Row = tuple[str, str, str]
 
 
 class GridNames(GridSettings):
@@ -86,15 +85,12 @@ class _Writer:
         spelled = steps.copy()
         spelled[every, places] = len(STEPS) + words[:, :length]
         starts = self.random.randint(len(POINTS), size=count)
-        texts = (*STEPS, *WORDS)
-        columns = (words, meanings, shown, self._shuffled(count, defined), starts, spelled)
-        targets = answers(starts, steps, self.settings.answer)
-        for word, meaning, points, order, start, program, target in zip(
-            *(column.tolist() for column in columns), targets, strict=True
-        ):
+        programs = grid_world.written(starts, spelled, (*STEPS, *WORDS))
+        targets = grid_world.answers(starts, steps, self.settings.answer)
+        columns = (column.tolist() for column in (words, meanings, shown, self._shuffled(count, defined)))
+        for word, meaning, points, order, program, target in zip(*columns, programs, targets, strict=True):
             parts = [f"{WORDS[word[i]]} {' , '.join(_WORKED[meaning[i]][p] for p in points[i])}" for i in order]
-            parts.append(" ".join([POINT_TEXT[start], *[texts[index] for index in program]]))
-            yield " ; ".join(parts), target, f"{WORDS[word[0]]} {STEPS[meaning[0]]}" if held_out else SEEN
+            yield " ; ".join([*parts, program]), target, f"{WORDS[word[0]]} {STEPS[meaning[0]]}" if held_out else SEEN
 
     def _bindings(self, count: int, held_out: bool) -> tuple[Indices, Indices]:
         """Distinct words and the steps that they stand for, both [count, defined]."""

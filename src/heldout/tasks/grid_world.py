@@ -64,6 +64,7 @@ def count_programs(held_out: Collection[str], max_steps: int, combinations: int)
 
 
 Indices = NDArray[np.int64]
+Row = tuple[str, str, str]
 
 POINT_TEXT = [f"{x} {y}" for x, y in POINTS]
 LANDING = np.array([LANDINGS[step] for step in STEPS])  # [step, point]
@@ -76,23 +77,9 @@ _MOST_DRAWS = 200_000_000
 _CHUNK = 100_000
 
 
-def share_evenly(total: int, supply: Sequence[int]) -> list[int]:
-    """As many programs of each length; what a scarce length cannot give is shared among the rest."""
-    counts = [0] * len(supply)
-    for done, index in enumerate(sorted(range(len(supply)), key=supply.__getitem__)):
-        counts[index] = min(supply[index], (total - sum(counts)) // (len(supply) - done))
-    return counts
-
-
-def match_lengths(wanted: Sequence[int], supply: Sequence[int]) -> list[int]:
-    """The wanted counts where they exist, with any shortfall moved to the nearest lengths."""
-    counts = [min(pair) for pair in zip(wanted, supply, strict=True)]
-    for index, shortfall in enumerate(np.subtract(wanted, counts).tolist()):
-        for other in sorted(range(len(supply)), key=lambda other: (abs(other - index), -other)):
-            moved = min(shortfall, supply[other] - counts[other])
-            counts[other] += moved
-            shortfall -= moved
-    return counts
+def written(starts: Indices, steps: Indices, words: Sequence[str]) -> list[str]:
+    programs = zip(starts.tolist(), steps.tolist(), strict=True)
+    return [" ".join([POINT_TEXT[start], *[words[step] for step in row]]) for start, row in programs]
 
 
 def answers(starts: Indices, steps: Indices, form: str) -> list[str]:
@@ -106,26 +93,20 @@ def answers(starts: Indices, steps: Indices, form: str) -> list[str]:
 
 
 class Programs:
-    """Draws distinct programs that hold a given number of held-out combinations."""
+    """Draws distinct programs that hold `found` of the held-out combinations."""
 
-    def __init__(self, names: list[str], random: np.random.RandomState) -> None:
-        self.categories, self.random = [SEEN, *names], random
+    def __init__(self, names: Sequence[str], found: int, random: np.random.RandomState) -> None:
+        self.categories, self.found, self.random = [SEEN, *names], found, random
         made = [[combination(before, step, names) or SEEN for step in STEPS] for before in (*OPERATIONS, None)]
         self.made = np.array([[self.categories.index(name) for name in row] for row in made])
 
-    def rows(self, length: int, count: int, found: int, form: str) -> Iterator[tuple[str, str, str]]:
-        if not count:
-            return
-        codes = (self._from_list if length <= _LISTED_UP_TO else self._from_draws)(length, count, found)
+    def rows(self, length: int, count: int, form: str) -> Iterator[Row]:
+        codes = (self._from_list if length <= _LISTED_UP_TO else self._from_draws)(length, count)
         for begin in range(0, count, _CHUNK):
             sequences, starts = np.divmod(codes[begin : begin + _CHUNK], len(POINTS))
             steps = _decode(sequences, length)
-            inputs = (
-                " ".join([POINT_TEXT[start], *[STEPS[step] for step in row]])
-                for start, row in zip(starts.tolist(), steps.tolist(), strict=True)
-            )
             categories = (self.categories[index] for index in self._marks(steps).max(axis=1).tolist())
-            yield from zip(inputs, answers(starts, steps, form), categories, strict=True)
+            yield from zip(written(starts, steps, STEPS), answers(starts, steps, form), categories, strict=True)
 
     def _marks(self, steps: Indices) -> Indices:
         """[programs, length]: the category that each step makes, or 0."""
@@ -134,9 +115,9 @@ class Programs:
         marks: Indices = self.made[before, steps]
         return marks
 
-    def _from_list(self, length: int, count: int, found: int) -> Indices:
+    def _from_list(self, length: int, count: int) -> Indices:
         steps = _decode(np.arange(len(STEPS) ** length), length)
-        sequences = np.flatnonzero(np.count_nonzero(self._marks(steps), axis=1) == found)
+        sequences = np.flatnonzero(np.count_nonzero(self._marks(steps), axis=1) == self.found)
         chances = STEP_CHANCE[steps[sequences]].prod(axis=1, keepdims=True)
         # Taking the earliest of exponential waiting times is drawing without replacement.
         waits = self.random.standard_exponential((len(sequences), len(POINTS))) / chances
@@ -144,12 +125,12 @@ class Programs:
         codes: Indices = sequences[rows] * len(POINTS) + starts
         return codes
 
-    def _from_draws(self, length: int, count: int, found: int) -> Indices:
+    def _from_draws(self, length: int, count: int) -> Indices:
         codes: dict[int, None] = {}
         size = min(_CHUNK, 1000 + 4 * count)
         for _ in range(_MOST_DRAWS // size):
             steps = self.random.choice(len(STEPS), (size, length), p=STEP_CHANCE)
-            steps = steps[np.count_nonzero(self._marks(steps), axis=1) == found]
+            steps = steps[np.count_nonzero(self._marks(steps), axis=1) == self.found]
             starts = self.random.randint(len(POINTS), size=len(steps))
             codes.update(dict.fromkeys((steps @ len(STEPS) ** np.arange(length) * len(POINTS) + starts).tolist()))
             if len(codes) >= count:

@@ -11,9 +11,9 @@ from pydantic import Field
 from heldout.errors import HeldoutError
 from heldout.settings.base import Number, Settings, digest
 from heldout.settings.named_files import Surroundings
-from heldout.tasks import remarks
 from heldout.tasks.base import MayHaveLabels, Supply
 from heldout.tasks.examples import SEEN, Examples, flaw, set_familiar_aside
+from heldout.tasks.remarks import remarks_on
 from heldout.usercode.freezing import UserCode
 from heldout.usercode.isolation import NoAnswer, isolated
 from heldout.usercode.loading import call, describe, load
@@ -54,7 +54,7 @@ class ModuleTask(MayHaveLabels, UserCode):
         return {"train": train, "held_out": held_out, "familiar": familiar}
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
-        return remarks.remarks(sets) + (remarks.no_familiar(sets) if self.has_familiar else [])
+        return list(remarks_on(sets, self.has_familiar))
 
 
 def _encoded_splits(task: ModuleTask) -> list[bytes]:

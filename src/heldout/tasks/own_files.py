@@ -94,7 +94,7 @@ class Files(OwnData, MayHaveLabels):
 
     def remarks(self, sets: dict[str, Examples]) -> list[str]:
         notes = sets.notes if isinstance(sets, _Sets) else []
-        return [*notes, *remarks.remarks(sets), *(remarks.no_familiar(sets) if self.has_familiar else ())]
+        return [*notes, *remarks.remarks_on(sets, self.has_familiar)]
 
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         typed = " ".join(text.split())
@@ -124,7 +124,7 @@ def read_files(settings: Files, paths: Mapping[str, Path | list[Path]], notes: l
     files: Read = list(read.values())
     if (columns := settings.columns) and columns.category and all(file.places.category is None for file, _ in files):
         raise HeldoutError(f"{files[0][0].path}: no file of this test has '{columns.category}', which `columns` names.")
-    for cause in _doubts(files):
+    for cause in chain(_header_as_example(files), _disagreements(files), _third_column(files)):
         doubt(None, cause)
     return {
         name: _spelled(*one, settings.labels) if settings.tokens == "characters" else one[1]
@@ -145,15 +145,6 @@ def _spelled(file: ExampleFile, examples: Examples, has_labels: bool) -> Example
         if problem := flaw(list(given), list(target), has_labels):
             raise HeldoutError(f"{file.path}: example {number:,}: {problem}.")
     return Examples(_characters(examples.inputs), _characters(examples.targets), examples.categories)
-
-
-def _doubts(read: Read) -> Iterator[str]:
-    """Those that show only once all of a test's files are read."""
-    yield from _header_as_example(read)
-    for file, _ in read[1:]:
-        if cause := _disagreement(read[0][0], file):
-            yield f"{file.path}: {cause}"
-    yield from _third_column(read)
 
 
 def _header_as_example(read: Read) -> Iterator[str]:
@@ -200,18 +191,23 @@ def _is_odd_one_out(examples: Examples) -> bool:
     return 2 * repeating > len(others) and len(seen) < sum(map(len, others)) / 2
 
 
+def _disagreements(read: Read) -> list[str]:
+    (train, _), *others = read
+    return [f"{file.path}: {cause}" for file, _ in others if (cause := _disagreement(train, file))]
+
+
 def _disagreement(train: ExampleFile, other: ExampleFile) -> str | None:
     def roles(file: ExampleFile) -> dict[str, str]:
-        used = file.places.roles()
+        used = {index: f"the {role}" for index, role in file.places.roles().items()}
         return {folded(title): used.get(index, "unused") for index, title in enumerate(file.titles) if title.strip()}
 
-    ours, theirs = roles(train), roles(other)
+    ours, theirs, sides = roles(train), roles(other), {"the input", "the target"}
     for index, title in enumerate(other.titles):
         here, there = theirs.get(folded(title)), ours.get(folded(title))
-        if there and here != there and {here, there} & {"input", "target"}:
+        if there and here != there and {here, there} & sides:
             line = train.places.setting(train.titles)
-            return f"'{name_of(other.titles, index)}' would be {_a(here)}, but in train it is {_a(there)}. Add {line}."
-    needed = {name for name, role in ours.items() if role in ("input", "target")}
+            return f"'{name_of(other.titles, index)}' would be {here}, but in train it is {there}. Add {line}."
+    needed = {name for name, role in ours.items() if role in sides}
     if ours and theirs and (train.by_order or other.by_order) and not needed <= set(theirs):
         return (
             f"has the columns {some(other.titles)}, but {train.path.name} has {some(train.titles)}. Give them the "
@@ -225,10 +221,6 @@ def _disagreement(train: ExampleFile, other: ExampleFile) -> str | None:
                 "which comes first. Give both the same header."
             )
     return None
-
-
-def _a(role: str | None) -> str:
-    return "unused" if role == "unused" else f"the {role}"
 
 
 def _third_column(read: Read) -> Iterator[str]:

@@ -1,23 +1,11 @@
 """What to tell the user of examples that they made: how they were read, and what their scores can mean."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterator
 
 from heldout.errors import count, some
-from heldout.tasks.examples import SETS, Examples
+from heldout.tasks.examples import SETS, Examples, tokens_in
 
 _SHOWN_TOKENS = 24
-
-
-def tokens_in(texts: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for text in texts:
-        found.update(text.split(" "))
-    return found
-
-
-def vocabulary_of(examples: Examples) -> set[str]:
-    return tokens_in(chain(examples.inputs, examples.targets))
 
 
 def shown_tokens(tokens: list[str]) -> str:
@@ -27,46 +15,34 @@ def shown_tokens(tokens: list[str]) -> str:
 
 def account(sets: dict[str, Examples]) -> list[str]:
     """The first example as tokens, the counts, the vocabulary, and the share of held-out examples with a new token."""
-    train, held_out, known = sets["train"], sets["held_out"], vocabulary_of(sets["train"])
+    train, held_out, known = sets["train"], sets["held_out"], sets["train"].tokens()
+    first = " -> ".join(shown_tokens(text.split(" ")) for text in (*train.inputs[:1], *train.targets[:1]))
     sizes = ", ".join(f"{len(sets[name]):,} {name.replace('_', '-')}" for name in SETS)
     categories = sorted(set(held_out.categories))
     unseen_percent = 100 * len(_with_unseen(held_out, known)) / max(len(held_out), 1)
-    lines = [
-        f"the first example is read as {shown_tokens(given.split(' '))} -> {shown_tokens(target.split(' '))}"
-        for given, target in zip(train.inputs[:1], train.targets[:1], strict=True)
-    ]
     return [
-        *lines,
+        f"the first example is read as {first}",
         f"examples: {sizes}." + ("" if categories in ([], ["all"]) else f" Held-out categories: {some(categories)}."),
         f"train has a vocabulary of {count(len(known), 'token')}: {some((t[:40] for t in sorted(known)), 12)}. "
         f"{unseen_percent:.3g}% of held-out examples hold an unseen token.",
     ]
 
 
-def remarks(sets: dict[str, Examples]) -> list[str]:
+def remarks_on(sets: dict[str, Examples], wants_familiar: bool) -> Iterator[str]:
     """What a reader of the scores must know."""
-    return [*overlap(sets), *unseen(sets)]
-
-
-def no_familiar(sets: dict[str, Examples]) -> list[str]:
-    cause = "train has too few distinct inputs to set any aside, so there is no familiar score."
-    return [] if sets["familiar"] else [f"{cause} Give a familiar file, or more examples."]
-
-
-def overlap(sets: dict[str, Examples]) -> list[str]:
-    shared = set(sets["held_out"].inputs).intersection(sets["train"].inputs)
-    if not (both := [given for given in sets["held_out"].inputs if given in shared]):
-        return []
-    shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
-    return [f"{len(both):,} of {count(len(sets['held_out']), 'held-out example')} also occur in train: {shown}."]
-
-
-def unseen(sets: dict[str, Examples]) -> list[str]:
-    held_out, known = sets["held_out"], vocabulary_of(sets["train"])
-    if not (holding := _with_unseen(held_out, known)):
-        return []
-    shown = some((f"'{token[:40]}'" for token in sorted(vocabulary_of(holding) - known)), 3)
-    return [f"{len(holding):,} of {count(len(held_out), 'held-out example')} hold a token that train lacks: {shown}."]
+    held_out, known = sets["held_out"], sets["train"].tokens()
+    total, shared = count(len(held_out), "held-out example"), set(held_out.inputs).intersection(sets["train"].inputs)
+    if both := [given for given in held_out.inputs if given in shared]:
+        shown = some((f"'{given[:60]}'" for given in dict.fromkeys(both)), 3)
+        yield f"{len(both):,} of {total} also occur in train: {shown}."
+    if holding := _with_unseen(held_out, known):
+        shown = some((f"'{token[:40]}'" for token in sorted(holding.tokens() - known)), 3)
+        yield f"{len(holding):,} of {total} hold a token that train lacks: {shown}."
+    if wants_familiar and not sets["familiar"]:
+        yield (
+            "train has too few distinct inputs to set any aside, so there is no familiar score. "
+            "Give a familiar file, or more examples."
+        )
 
 
 def unspaced(sets: dict[str, Examples]) -> str | None:
@@ -74,7 +50,7 @@ def unspaced(sets: dict[str, Examples]) -> str | None:
     inputs = sets["held_out"].inputs
     lone = [given for given in inputs if " " not in given and len(given) > 1]
     if 2 * len(lone) > len(inputs):
-        known = vocabulary_of(sets["train"])
+        known = sets["train"].tokens()
         if 2 * len(lone := [given for given in lone if given not in known]) > len(inputs):
             return (
                 f"{len(lone):,} of {count(len(inputs), 'held-out input')} are one token that train lacks, such as "

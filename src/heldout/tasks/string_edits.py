@@ -102,7 +102,7 @@ class StringEdits(Generated):
                 case "echo":
                     top.append(top[-1])
                 case "repeat":
-                    top *= 2
+                    top.extend(top)
                 case "swap_first_last":
                     top[0], top[-1] = top[-1], top[0]
                 case "append":

@@ -18,17 +18,7 @@ from heldout.tasks.base import Contents, OwnData, Prompt, Save, Size, Supply
 from heldout.tasks.checking import SetScores
 from heldout.tasks.examples import SCORED_SETS, Examples
 from heldout.tasks.remarks import shown_tokens
-from heldout.tasks.token_stream import (
-    PASSAGE,
-    Overlap,
-    Position,
-    Stream,
-    Tokens,
-    ids_of,
-    not_text,
-    rough_tokens,
-    tokenised,
-)
+from heldout.tasks.token_stream import PASSAGE, Overlap, Stream, Tokens, ids_of, not_text, rough_tokens, tokenised
 from heldout.tasks.tokenizer import BYTE_VOCABULARY, TOKENIZER, Tokenizer
 
 _CONTINUED_TOKENS = 100
@@ -110,11 +100,10 @@ class Text(OwnData):
         tokenizer = Tokenizer(supply.files(self.tokenizer, "model")[0] if self.tokenizer else None)
         wanted = _SPARE * (self.max_tokens + (0 if self.held_out else self.held_out_tokens))
         for file in (fetch() for source in self.corpus for fetch in supply.files_to_come(source)):
-            wanted -= (
-                file.stat().st_size / np.dtype(self.ids).itemsize
-                if self.ids
-                else rough_tokens(file, self.field, tokenizer)
-            )
+            if self.ids:
+                wanted -= file.stat().st_size / np.dtype(self.ids).itemsize
+            else:
+                wanted -= rough_tokens(file, self.field, tokenizer)
             if wanted <= 0:
                 break
         return None
@@ -159,20 +148,27 @@ class Text(OwnData):
             return []
         if not any(file.stat().st_size for source in self.corpus for file in supply.files(source)):
             return ["its corpus is empty."]
-        is_cut = (self.max_tokens or math.inf) > _LOOKED_AT
-        shards = _Shards(
-            self.model_copy(update={"max_tokens": _LOOKED_AT} if is_cut else {}), supply, lambda *_: Path()
-        )
-        train = "the start of train" if is_cut and shards.tokens["train"] >= _LOOKED_AT - self.context else "train"
+        most = min(self.max_tokens or _LOOKED_AT, _LOOKED_AT)
+        shards = _Shards(self.model_copy(update={"max_tokens": most}), supply, lambda *_: Path())
+        is_cut = most != self.max_tokens and shards.tokens["train"] >= most - self.context
+        train = "the start of train" if is_cut else "train"
         return [*shards.account(train), *shards.remarks(train)]
 
     def answers(self, read: Callable[[str], bytes]) -> None:
         """Losses need no shards to be added up."""
 
     def checked(self, dataset: Contents, answers: Any, given: dict[str, Any]) -> dict[str, Any]:
-        (familiar, _), (held_out, loss) = (check_text(dataset, name, given[name]) for name in SCORED_SETS)
-        metrics = {"loss": loss, "perplexity": math.exp(min(loss, 700))}
-        return {"familiar": familiar, "held_out": held_out, "metrics": metrics}
+        """Each window gives its summed loss, and its count of top choices."""
+        scores = {
+            name: SetScores(
+                right=int(sum(tops for _, tops in given[name])),
+                total=len(given[name]) * dataset.longest,
+                full_size=dataset.full_sizes[name] * dataset.longest,
+            )
+            for name in SCORED_SETS
+        }
+        loss = math.fsum(loss for loss, _ in given["held_out"]) / scores["held_out"].total
+        return {**scores, "metrics": {"loss": loss, "perplexity": math.exp(min(loss, 700))}}
 
     def prompt(self, dataset: Contents, folder: Path, text: str) -> Prompt:
         if self.ids and not self.tokenizer:
@@ -189,21 +185,6 @@ class Text(OwnData):
 
     def chance(self, score: str, answers: Callable[[], Any]) -> float:
         return {"perplexity": self.vocabulary, "loss": math.log(self.vocabulary)}.get(score, 1 / self.vocabulary)
-
-
-def check_text(dataset: Contents, name: str, windows: Sequence[Sequence[float]]) -> tuple[SetScores, float]:
-    """Next-token accuracy and the mean loss, from each window's summed loss and count of top choices."""
-    tokens = len(windows) * dataset.longest
-    scores = SetScores(
-        right=int(sum(tops for _, tops in windows)),
-        total=tokens,
-        full_size=dataset.full_sizes[name] * dataset.longest,
-        categories={},
-        groups={},
-        first_wrong_step={},
-        mistakes=[],
-    )
-    return scores, math.fsum(loss for loss, _ in windows) / tokens
 
 
 class _Shards:
@@ -266,11 +247,9 @@ class _Shards:
                 return
             file = f"{name}-{number:05}.bin"
             if earlier := marks and marks.marked(file):
-                shard, (position, has_ended, self.notes) = (
-                    np.frombuffer(earlier[0], self.settings.token_type),
-                    earlier[1],
-                )
-                source.go_to(Position(*position), has_ended)
+                content, (position, has_ended, self.notes) = earlier
+                shard = np.frombuffer(content, self.settings.token_type)
+                source.go_to(position, has_ended)
             elif len(shard := source.take(min(size, most))) <= context:
                 return
             save(file, shard.tobytes())
@@ -295,10 +274,8 @@ class _Shards:
             settings.doubt(f"By default {sizes} {advice}", self.notes)
 
     def remarks(self, train: str = "train") -> list[str]:
-        share, text = self.overlap.share(), "the held-out text"
-        text = (
-            f"the first {self.overlap.size:,} held-out tokens" if self.overlap.size < self.tokens["held_out"] else text
-        )
+        share, size = self.overlap.share(), self.overlap.size
+        text = f"the first {size:,} held-out tokens" if size < self.tokens["held_out"] else "the held-out text"
         repeated = f"{share:.0%} of {text} also occurs in {train}, in passages of {PASSAGE} tokens or more."
         return list(dict.fromkeys(self.notes)) + ([repeated] if share >= _LEAST_OVERLAP else [])
 

@@ -142,14 +142,11 @@ def tokenised(path: Path, first: int, field: str, tokenizer: Tokenizer, kind: st
 def rough_tokens(path: Path, field: str, tokenizer: Tokenizer) -> float:
     """Judged by the start of the file."""
     texts, size = [], 0
-    for text, _ in islice(pieces_of(path, field), _SAMPLED_PIECES):
+    for text, _ in pieces_of(path, field):
         texts.append(text)
-        if (size := size + len(text)) >= 4 * _CHARACTERS_AT_ONCE:
-            break
-    else:
-        if len(texts) < _SAMPLED_PIECES:
-            return sum(map(len, tokenizer.encode(texts)))
-    return sum(map(len, tokenizer.encode(texts))) / len(texts) * rough_pieces(path)
+        if (size := size + len(text)) >= 4 * _CHARACTERS_AT_ONCE or len(texts) == _SAMPLED_PIECES:
+            return sum(map(len, tokenizer.encode(texts))) / len(texts) * rough_pieces(path)
+    return sum(map(len, tokenizer.encode(texts)))
 
 
 class Stream:
@@ -158,9 +155,9 @@ class Stream:
         self.files, self.read = files, read
         self.go_to(Position(), has_ended=False)
 
-    def go_to(self, position: Position, has_ended: bool) -> None:
-        self.position, self.has_ended = position, has_ended
-        self.arrays = self._arrays(position)
+    def go_to(self, position: Sequence[int], has_ended: bool) -> None:
+        self.position, self.has_ended = Position(*position), has_ended
+        self.arrays = self._arrays(self.position)
         self.left_over: Tokens = np.zeros(0, np.uint16)  # begins at `position`
 
     def _arrays(self, start: Position) -> Iterator[tuple[Position, Tokens]]:

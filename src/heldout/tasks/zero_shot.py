@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -27,15 +28,6 @@ BenchmarkName = Annotated[
     Literal["hellaswag", "lambada_openai", "arc_easy", "commonsense_qa", "commonsense_qa_cloze"],
     BeforeValidator(lambda name: "lambada_openai" if name == "lambada" else name),
 ]
-TASK_METRICS = {
-    "hellaswag": ("acc", "acc_norm"),
-    "lambada_openai": ("acc", "perplexity"),
-    "arc_easy": ("acc", "acc_norm"),
-    "commonsense_qa": ("acc",),
-    "commonsense_qa_cloze": ("acc", "acc_norm"),
-}
-# One over the usual number of choices. LAMBADA has none to choose among.
-TASK_CHANCES = {"hellaswag": 0.25, "arc_easy": 0.25, "commonsense_qa": 0.2, "commonsense_qa_cloze": 0.2}
 
 
 class Question(Fields):
@@ -53,6 +45,59 @@ class Likelihoods(Fields):
 
     loglikelihoods: list[float]
     is_greedy: list[bool]
+
+
+def _hellaswag(row: Row) -> Question:
+    def clean(text: str) -> str:
+        return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
+
+    context = clean(f"{row['activity_label']}: {row['ctx_a']} {row['ctx_b'].capitalize()}")
+    return Question(context=context, choices=[clean(ending) for ending in row["endings"]], gold=int(row["label"]))
+
+
+def _lambada(row: Row) -> Question:
+    context, word = row["text"].rsplit(" ", 1)
+    return Question(context=context, choices=[word], gold=0)
+
+
+def _multiple_choice(row: Row) -> tuple[str, list[str], int]:
+    """From the hub's layout, or from the original one, which nests the choices in the question."""
+    if isinstance(question := row["question"], dict):
+        labels, texts = ([choice[key] for choice in question["choices"]] for key in ("label", "text"))
+        question = question["stem"]
+    else:
+        labels, texts = row["choices"]["label"], row["choices"]["text"]
+    return question, texts, labels.index(row["answerKey"].strip())
+
+
+def _cloze(row: Row) -> Question:
+    question, texts, gold = _multiple_choice(row)
+    return Question(context=f"Question: {question}\nAnswer:", choices=texts, gold=gold)
+
+
+def _letters(row: Row) -> Question:
+    question, texts, gold = _multiple_choice(row)
+    listed = "".join(f"\n{letter}. {text}" for letter, text in zip("ABCDE", texts, strict=True))
+    return Question(context=f"Question: {question.strip()}{listed}\nAnswer:", choices=list("ABCDE"), gold=gold)
+
+
+class _Task(NamedTuple):
+    question: Callable[[Row], Question]
+    metrics: tuple[str, ...]
+    chance: float  # one over the usual number of choices, if it has any
+    source: str
+    size: tuple[int, int]  # rows in the whole benchmark, and tokens read for a row, for estimates
+
+
+_TASKS = {
+    "hellaswag": _Task(_hellaswag, ("acc", "acc_norm"), 0.25, "zellers2019hellaswag", (10_042, 170)),
+    "lambada_openai": _Task(_lambada, ("acc", "perplexity"), 0.0, "paperno2016lambada", (5153, 80)),
+    "arc_easy": _Task(_cloze, ("acc", "acc_norm"), 0.25, "clark2018arc", (2376, 50)),
+    "commonsense_qa": _Task(_letters, ("acc",), 0.2, "talmor2019commonsenseqa", (1221, 50)),
+    "commonsense_qa_cloze": _Task(_cloze, ("acc", "acc_norm"), 0.2, "talmor2019commonsenseqa", (1221, 50)),
+}
+TASK_METRICS = {name: task.metrics for name, task in _TASKS.items()}
+TASK_CHANCES = {name: task.chance for name, task in _TASKS.items()}
 
 
 class Benchmark(DataSettings):
@@ -118,55 +163,6 @@ class ZeroShot(Measure):
         return super().flops(design, row, size.scored)
 
 
-def _hellaswag(row: Row) -> Question:
-    def clean(text: str) -> str:
-        return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
-
-    context = clean(f"{row['activity_label']}: {row['ctx_a']} {row['ctx_b'].capitalize()}")
-    return Question(context=context, choices=[clean(ending) for ending in row["endings"]], gold=int(row["label"]))
-
-
-def _lambada(row: Row) -> Question:
-    context, word = row["text"].rsplit(" ", 1)
-    return Question(context=context, choices=[word], gold=0)
-
-
-def _multiple_choice(row: Row) -> tuple[str, list[str], int]:
-    """From the hub's layout, or from the original one, which nests the choices in the question."""
-    if isinstance(question := row["question"], dict):
-        labels, texts = ([choice[key] for choice in question["choices"]] for key in ("label", "text"))
-        question = question["stem"]
-    else:
-        labels, texts = row["choices"]["label"], row["choices"]["text"]
-    return question, texts, labels.index(row["answerKey"].strip())
-
-
-def _cloze(row: Row) -> Question:
-    question, texts, gold = _multiple_choice(row)
-    return Question(context=f"Question: {question}\nAnswer:", choices=texts, gold=gold)
-
-
-def _letters(row: Row) -> Question:
-    question, texts, gold = _multiple_choice(row)
-    listed = "".join(f"\n{letter}. {text}" for letter, text in zip("ABCDE", texts, strict=True))
-    return Question(context=f"Question: {question.strip()}{listed}\nAnswer:", choices=list("ABCDE"), gold=gold)
-
-
-class _Task(NamedTuple):
-    question: Callable[[Row], Question]
-    source: str
-    size: tuple[int, int]  # rows in the whole benchmark, and tokens read for a row, for estimates
-
-
-_TASKS = {
-    "hellaswag": _Task(_hellaswag, "zellers2019hellaswag", (10_042, 170)),
-    "lambada_openai": _Task(_lambada, "paperno2016lambada", (5153, 80)),
-    "arc_easy": _Task(_cloze, "clark2018arc", (2376, 50)),
-    "commonsense_qa": _Task(_letters, "talmor2019commonsenseqa", (1221, 50)),
-    "commonsense_qa_cloze": _Task(_cloze, "talmor2019commonsenseqa", (1221, 50)),
-}
-
-
 def read_questions(task: str, path: Path) -> list[Question]:
     questions = []
     for number, row in rows_of(path):
@@ -186,21 +182,16 @@ def read_questions(task: str, path: Path) -> list[Question]:
 
 def metrics(task: str, questions: Sequence[Question], rows: Sequence[Likelihoods]) -> dict[str, float]:
     """Each metric, with its standard error if there are two rows or more."""
-    pairs = list(zip(questions, rows, strict=True))
-    if task == "lambada_openai":
-        values = {
-            "acc": [float(row.is_greedy[0]) for row in rows],
-            "perplexity": [-row.loglikelihoods[0] for row in rows],
-        }
-    else:
-        values = {
-            "acc": [_is_best(row.loglikelihoods, question.gold) for question, row in pairs],
+    values = defaultdict(list)
+    for question, row in zip(questions, rows, strict=True):
+        if task == "lambada_openai":
+            values["acc"].append(float(row.is_greedy[0]))
+            values["perplexity"].append(-row.loglikelihoods[0])
+        else:
             # By Unicode characters: not by bytes or tokens, and not counting the added space.
-            "acc_norm": [
-                _is_best([ll / max(len(c), 1e-9) for ll, c in zip(row.loglikelihoods, q.choices, strict=True)], q.gold)
-                for q, row in pairs
-            ],
-        }
+            normed = [ll / max(len(text), 1e-9) for ll, text in zip(row.loglikelihoods, question.choices, strict=True)]
+            for name, scores in (("acc", row.loglikelihoods), ("acc_norm", normed)):
+                values[name].append(float(scores.index(max(scores)) == question.gold))  # a tie goes to the first
     found = {}
     for name in TASK_METRICS[task]:
         mean = statistics.fmean(values[name])
@@ -209,7 +200,3 @@ def metrics(task: str, questions: Sequence[Question], rows: Sequence[Likelihoods
             error = statistics.stdev(values[name]) / math.sqrt(len(rows))
             found[f"{name}_stderr"] = error * (found[name] if name == "perplexity" else 1)
     return found
-
-
-def _is_best(scores: list[float], gold: int) -> float:
-    return float(scores.index(max(scores)) == gold)  # a tie goes to the first

@@ -79,7 +79,9 @@ def test_a_task_repeats_trains_and_gives_the_scores_that_it_declares(tmp_path, l
     predictions = scorer_of(trainer).whole_sets(trainer.finish(trainer.fresh()).model)
     answers = read_answers(trainer.store, dataset)
     found = task.checked(dataset, answers, json.loads(json.dumps(predictions)))
-    assert {*SCORED_SETS, *found.get("metrics", ())} == set(task.scores) and task.main_score in task.scores
+    of_labels = [f"{one}_labels" for one in SCORED_SETS if found[one].labels]
+    assert {*SCORED_SETS, *of_labels, *found.get("metrics", ())} == set(filter(task.gives, task.scores))
+    assert task.gives(task.main_score)
     assert all(0 <= found[one].score <= 1 for one in SCORED_SETS)
     if answers:
         right = {one: [f"{target} {END}" for target in answers[one].targets] for one in SCORED_SETS}

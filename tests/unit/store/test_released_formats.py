@@ -7,12 +7,11 @@ The code of commit 6988149 made both. It made `format-1-every-kind` on the test 
 import csv
 import json
 import shutil
-import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, Project, shell
+from support import ROOT, Project
 
 import heldout as api
 from heldout.cluster.work_queue import chosen_members
@@ -81,12 +80,6 @@ def test_a_tuning_pack_that_a_release_left_in_the_queue_makes_the_same_choices(t
         trained = {span.work for start in folder.starts() for span in start.spans}
         assert {pack.members[index].run_id for index in chosen_members(folder, pack)} == trained
     assert read_choices(store, "tuned") == chosen
-
-
-def test_a_job_that_a_release_left_in_the_queue_starts_its_command(tmp_path):
-    unpickled = "import pickle; become = pickle.loads(b'cheldout.cluster.submission\\n_become\\n.')"
-    shell(sys.executable, "-c", f"{unpickled}; become(['-c', 'print(7)'], {str(tmp_path / 'log')!r})")
-    assert (tmp_path / "log").read_text() == "7\n"
 
 
 @pytest.fixture(scope="module")

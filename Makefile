@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: setup demo lint test test-slow test-newer-slurm bench gpu gpu-wheels format schema
+.PHONY: setup demo lint test-quick test test-slow test-newer-slurm bench gpu gpu-wheels format schema
 
 setup: .venv/ready
 
@@ -23,6 +23,13 @@ lint: setup
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
+
+# What starts no workflow and trains next to nothing.
+QUICK := $(addprefix tests/unit/,study analysis/test_verdicts.py analysis/test_score_tables.py models/test_answers.py \
+	models/test_formulas.py store/test_shared_disks.py tasks/test_own_files.py tasks/test_standard_tasks.py \
+	tasks/test_tables.py training/test_feeding.py usercode/test_helper_files.py usercode/test_isolated.py)
+test-quick: setup
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal

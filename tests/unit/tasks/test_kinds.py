@@ -12,10 +12,10 @@ from heldout.analysis.scores import Score
 from heldout.analysis.verdicts import judge
 from heldout.data.datasets import ensure_dataset, read_answers, stored_dataset
 from heldout.scoring.scorer import Scorer
+from heldout.specs.blocks import BlockSettings
 from heldout.specs.depths import DepthSettings
 from heldout.specs.feed_forwards import FeedForwardSettings
 from heldout.specs.front_ends import FrontEndSettings
-from heldout.specs.layers import BlockSettings
 from heldout.specs.measures import Measure
 from heldout.specs.mixers import MixerSettings
 from heldout.specs.optimizers import OptimizerSettings

@@ -336,7 +336,7 @@ def test_a_reservation_a_forced_node_and_a_cap_on_queued_jobs(cluster):
 
 @pytest.mark.slow
 @needs_mirror
-def test_the_whole_front_end_study_shrunk(cluster):
+def test_the_whole_front_end_study_shrunk_killed_once_and_resumed(cluster):
     study = yaml.safe_load((ROOT / "config/studies/front-ends.yaml").read_text())
     for layer in (study, *study["tests"].values(), *(one for r in study["rounds"].values() for one in r["runs"])):
         layer |= {"model": {"layers": 1, "width": 16, "heads": 2}, "train": {"steps": 2, "batch_size": 4}}
@@ -345,7 +345,19 @@ def test_the_whole_front_end_study_shrunk(cluster):
             {"programs": test["programs"] // 100, "familiar": 20} if "programs" in test else {}
         )
     cluster.write(study, record={"curve_points": 1, "curve_examples": 4})
+    killed = cluster.on_slurm(mirror=MIRROR)
+    until(lambda: len(list(cluster.results.glob("runs/*/result.json"))) >= 20, "some runs to finish", 900, pause=1)
+    killed.signal_group(signal.SIGKILL)
+    killed.ends(None)
+    shell("scancel", *slurm.live_jobs(cluster.store))
+    until(lambda: not slurm.live_jobs(cluster.store), "the jobs to end", pause=1)
+    finished, tried = cluster.outcomes(), cluster.attempts()
+    assert 20 <= len(finished) < 447
     assert "447 of 447 runs finished" in cluster.on_slurm(mirror=MIRROR).ends(seconds=1800)
+    assert finished.items() < cluster.outcomes().items()
+    assert {run: count for run, count in cluster.attempts().items() if run in finished} == {
+        run: tried[run] for run in finished
+    }
     assert len(cluster.table()) == 447
     assert_cost_is_saccts(cluster)
     jobs, attempts = job_ids(cluster), cluster.attempts()

@@ -71,13 +71,16 @@ def _calibrated(machine: Machine, survey: Survey) -> Speed:
     return speed.calibrated(machine.name, ((settings, result) for settings, result in sample if result))
 
 
-def _seconds_left(run: Run, survey: Survey, speed: Speed) -> float:
-    status = survey.statuses[run.id]
-    seconds = sum(speed.scoring(run.settings, measure) for measure in survey.remaining_measures(run))
-    if not status.is_done:
-        done = status.progress.step / status.progress.steps if status.progress else 0
-        seconds += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
-    return seconds
+def _seconds_left(run: Run, survey: Survey, speed: Speed, known: dict[tuple[object, ...], float]) -> float:
+    """`known` keeps what was worked out for the run's other seeds on that kind of node."""
+    status, measures = survey.statuses[run.id], survey.remaining_measures(run)
+    done = status.progress.step / status.progress.steps if status.progress else 0
+    key = (run.recipe, run.data_id, status.is_done, done, *(measure.id for measure in measures))
+    if key not in known:
+        known[key] = sum(speed.scoring(run.settings, measure) for measure in measures)
+        if not status.is_done:
+            known[key] += speed.training(run.settings) * (1 - done) + speed.scoring(run.settings)
+    return known[key]
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class PackPlan:
             require_fit(study, run, *self.placement.machine(study, run.round).memory())
         groups: dict[tuple[str, int, int], list[tuple[Run, Member]]] = defaultdict(list)  # by round, stage and GPUs
         speeds, over_budget, left = dict(self.speeds), self.over_budget, math.inf if budget is None else budget
+        known: dict[str, dict[tuple[object, ...], float]] = defaultdict(dict)
         for run in runs:
             machine, decisions = self.placement.machine(study, run.round), study.open_decisions(run)
             if machine.name not in speeds:
@@ -107,7 +111,7 @@ class PackPlan:
                 if left < 0:  # else those inputs are held back, and that is told
                     over_budget += 1
             elif not packed.issuperset(run.works()):
-                seconds = _seconds_left(run, survey, speeds[machine.name])
+                seconds = _seconds_left(run, survey, speeds[machine.name], known[machine.name])
                 ranks = 1 if survey.statuses[run.id].is_done else run.settings.train.gpus  # a measure takes one
                 left -= seconds / 3600 * machine.nodes(ranks) / machine.slots(run.settings.train.threads, ranks)
                 if left < 0:

@@ -12,6 +12,7 @@ import torch
 import yaml
 from support import ROOT, TINY, Project, changed, line, shell, study_of, until
 from support.fabricate import fabricate
+from support.report_studies import try_out
 from support.trainer import Trainer
 from torch.nn import functional as F
 from unit.tasks.test_kinds import scorer_of
@@ -31,7 +32,7 @@ from heldout.specs.measures import FamiliarLoss
 from heldout.store.claims import Holder, take
 from heldout.store.packs import pack_folders
 from heldout.store.registrations import read_choices
-from heldout.store.results import PREDICTIONS, publish, read_result, set_aside
+from heldout.store.results import read_result, set_aside
 from heldout.study.decisions.tuning import Tried, best
 from heldout.study.loading import load_study
 from heldout.study.site import load_site
@@ -45,19 +46,6 @@ BY_SHARE = changed(TUNED, rounds__first__runs__0__tune__by="held_out_share")
 
 def rate(run):
     return run.settings.train.learning_rate
-
-
-def try_out(project, loss_of, held_out=lambda run: 0.5):
-    """Every trial answers its whole familiar set, so the loss decides."""
-    trials = [run for run in project.study.runs if run.is_trial and not read_result(project.store, run.id)]
-    fabricate(project, held_out, trials)
-    for run in trials:
-        work, measure = list(run.works().items())[1]
-        result = read_result(project.store, run.id).model_copy(update={"work": work, "measure": measure.model_dump()})
-        claim = take(project.store.attempts(work), Holder.of(os.getpid()))
-        content = json.dumps({"metrics": {"familiar_loss": loss_of(run)}}).encode()
-        publish(project.store, claim, result, {PREDICTIONS: content})
-        claim.end("finished")
 
 
 def own_best(run):
